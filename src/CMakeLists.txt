@@ -6,21 +6,33 @@ add_library(tilewright_objects OBJECT
   core/tensor.cpp
   plan/plan.cpp
   plan/quant.cpp
+  plan/reduce_fit_cpu.cpp
+  plan/reduce_fit_gpu.cpp
+  plan/reduce_tiling.cpp
   plan/row_fit_cpu.cpp
   plan/row_fit_gpu.cpp
   plan/row_tiling.cpp
+  cpu/affine_kernels.cpp
+  cpu/fold_kernels.cpp
   cpu/harness.cpp
+  cpu/normalize.cpp
+  cpu/ordering_kernels.cpp
   cpu/platform.cpp
   cpu/quant.cpp
   cpu/quant_kernels.cpp
+  cpu/reduce.cpp
   cpu/staging.cpp
+  cpu/strips.cpp
   cpu/thread_pool.cpp
   ops/arguments.cpp
   ops/compare.cpp
   ops/dispatch.cpp
+  ops/norm.cpp
   ops/platform.cpp
   ops/quant.cpp
-  ops/quant_call.cpp)
+  ops/quant_call.cpp
+  ops/reduce.cpp
+  ops/reduce_call.cpp)
 target_include_directories(tilewright_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(tilewright_objects
   PUBLIC hwy::hwy fmt::fmt-header-only Threads::Threads
@@ -44,12 +56,17 @@ target_compile_definitions(tilewright_objects PUBLIC
 if(TILEWRIGHT_CUDA)
   target_sources(tilewright_objects PRIVATE
     cuda/harness.cu
+    cuda/merge_kernels.cu
+    cuda/norm_kernels.cu
     cuda/platform.cu
     cuda/quant.cpp
     cuda/quant_halves.cu
     cuda/quant_interleaved.cu
     cuda/quant_ungated.cu
-    cuda/runtime.cpp)
+    cuda/reduce.cpp
+    cuda/reduce_kernels.cu
+    cuda/runtime.cpp
+    cuda/softmax_kernels.cu)
   target_link_libraries(tilewright_objects PUBLIC CUDA::cudart_static)
 else()
   target_sources(tilewright_objects PRIVATE cuda/absent.cpp)

@@ -5,6 +5,7 @@ Usage: python tests/conformance.py FOLDER_OR_FILE...
 A list has one JSON object a line. Inputs are filled as that benchmark fills them.
 """
 
+import itertools
 import json
 import sys
 from collections import Counter
@@ -49,33 +50,50 @@ def dynamic_quant_case(inputs, random):
     return tw.dynamic_quant, normal(random, inputs["x"]), options
 
 
-BUILDERS = {"DequantSwigluQuant": dequant_swiglu_quant_case, "DynamicQuant": dynamic_quant_case}
+def sum_case(inputs, random):
+    options = {"axis": inputs["dim"]["value"], "keepdims": inputs["keepdim"]["value"]}
+    return tw.sum, normal(random, inputs["x"]), options
 
 
-def reference(op, x, options):
-    slabs = min(-(-x.size // SLAB_ELEMENTS), len(x)) if op is tw.dynamic_quant else 1
-    parts = [getattr(_reference, op.__name__)(part, **options) for part in np.array_split(x, slabs)]
-    return [np.concatenate(results) for results in zip(*parts, strict=True)]
+BUILDERS = {
+    "DequantSwigluQuant": dequant_swiglu_quant_case,
+    "DynamicQuant": dynamic_quant_case,
+    "Sum": sum_case,
+}
+
+
+def judge(op, results, x, options):
+    """Yields each result's verdicts, a slab at a time along an axis that isn't reduced."""
+    axis = 1 if op is tw.sum and options["axis"] % x.ndim == 0 else 0
+    if op is tw.dequant_swiglu_quant or axis == x.ndim:
+        yield from _reference.judge(op.__name__, results, x, **options)
+        return
+    slabs = min(-(-x.size // SLAB_ELEMENTS), x.shape[axis])
+    parts = [np.array_split(one, slabs, axis if one.ndim == x.ndim else 0) for one in (x, *results)]
+    for part, *its_results in zip(*parts, strict=True):
+        yield from _reference.judge(op.__name__, tuple(its_results), part, **options)
 
 
 def run_case(op, x, options, devices, worst):
     """Returns what went wrong, if anything."""
-    expected = reference(op, x, options)
     problems, outputs = [], []
     for device in devices:
         placed = {
             name: device.put(value) if isinstance(value, np.ndarray) else value
             for name, value in options.items()
         }
-        y, scale = map(device.get, op(device.put(x), **placed))
-        outputs.append(y.tobytes() + scale.tobytes())
+        results = tuple(map(device.get, _reference.as_tuple(op(device.put(x), **placed))))
+        outputs.append(b"".join(one.tobytes() for one in results))
         if outputs[-1] != outputs[0]:
             problems.append(f"{device.name}: other bits than the CPU's")
         elif len(outputs) > 1:
             continue  # The same bits have the same verdict.
-        codes, scales = tw.compare(y, expected[0]), tw.compare(scale, expected[1])
-        problems += [f"{device.name}: {verdict}" for verdict in (codes, scales) if not verdict]
-        worst |= Counter(code=codes.max_abs_error, mere=scales.mere, mare=scales.mare)
+        for verdict, result in zip(judge(op, results, x, options), itertools.cycle(results)):
+            problems += [] if verdict else [f"{device.name}: {verdict}"]
+            if result.dtype == np.int8:
+                worst |= Counter(code=verdict.max_abs_error)
+            else:
+                worst |= Counter(mere=verdict.mere, mare=verdict.mare)
     return problems
 
 
@@ -95,7 +113,7 @@ def run_list(path, devices, tally):
             print(f"{path.name}, case {number}, {problem}")
     print(
         f"{path.name}: {len(lines)} cases on {' and '.join(one.name for one in devices)}. Codes "
-        f"within {worst['code']:.0f}; scales at MERE {worst['mere']:.2g}, MARE {worst['mare']:.2g}"
+        f"within {worst['code']:.0f}; floats at MERE {worst['mere']:.2g}, MARE {worst['mare']:.2g}"
     )
 
 

@@ -3,15 +3,26 @@
 
 #include <nanobind/nanobind.h>
 
+#include <functional>
+#include <utility>
+
 namespace tilewright::python {
 
 /// Binds a function of positional objects, any of which may be None.
 template <class Result, class... Handles>
+void define(nanobind::module_& module, const char* name,
+            std::function<Result(Handles...)> function) {
+  module.def(name, std::move(function), (static_cast<void>(Handles()), nanobind::arg().none())...);
+}
+
+template <class Result, class... Handles>
 void define(nanobind::module_& module, const char* name, Result (*function)(Handles...)) {
-  module.def(name, function, (static_cast<void>(Handles()), nanobind::arg().none())...);
+  define(module, name, std::function(function));
 }
 
 void bind_quant(nanobind::module_& module);
+void bind_reduce(nanobind::module_& module);
+void bind_norm(nanobind::module_& module);
 void bind_harness(nanobind::module_& module);
 
 }  // namespace tilewright::python

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "tilewright/error.h"
@@ -91,6 +92,36 @@ std::optional<std::int64_t> Invocation::optional_integer(std::string_view name,
                                                          nb::handle object) const {
   if (object.is_none()) return std::nullopt;
   return integer(name, object);
+}
+
+bool Invocation::flag(std::string_view name, nb::handle object) const {
+  const int truth =
+      nb::hasattr(object, "__bool__") && !object.is_none() ? PyObject_IsTrue(object.ptr()) : -1;
+  if (truth < 0) {
+    PyErr_Clear();
+    wrong_type(name, "True or False", object);
+  }
+  return truth != 0;
+}
+
+std::optional<Dims> Invocation::axes(nb::handle object) const {
+  if (object.is_none()) return std::nullopt;
+  if (!nb::isinstance<nb::tuple>(object) && !nb::isinstance<nb::list>(object)) {
+    if (PyIndex_Check(object.ptr()) == 0)
+      wrong_type("axis", "None, an integer or a tuple of them", object);
+    return Dims{integer("axis", object)};
+  }
+  if (nb::len(object) > kMaxRank) {
+    fail(fmt::format("axis must name each of at most {} axes once, got {}", kMaxRank,
+                     nb::repr(object).c_str()));
+  }
+  Dims axes;
+  for (const nb::handle item : object) axes = axes.append(integer("each axis", item));
+  return axes;
+}
+
+Precision Invocation::precision(nb::handle object) const {
+  return choice<Precision>("precision", object, std::array<std::string_view, 2>{"strict", "fast"});
 }
 
 DType Invocation::dtype(nb::handle object) const {

@@ -37,7 +37,11 @@ class Invocation {
   [[nodiscard]] std::int64_t integer(std::string_view name, nb::handle object) const;
   [[nodiscard]] std::optional<std::int64_t> optional_integer(std::string_view name,
                                                              nb::handle object) const;
+  [[nodiscard]] bool flag(std::string_view name, nb::handle object) const;
+  /// None, an integer, or a tuple or list of them.
+  [[nodiscard]] std::optional<Dims> axes(nb::handle object) const;
   [[nodiscard]] DType dtype(nb::handle object) const;
+  [[nodiscard]] Precision precision(nb::handle object) const;
 
   /// `names` are in the enumeration's order.
   template <class Enum>

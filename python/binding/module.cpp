@@ -127,6 +127,8 @@ void bind_all(nb::module_& module) {
   bind_plan(module);
   bind_compare(module);
   bind_quant(module);
+  bind_reduce(module);
+  bind_norm(module);
   bind_harness(module);
 }
 

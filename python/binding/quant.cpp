@@ -14,7 +14,6 @@ using nb::handle;
 
 constexpr std::array<std::string_view, 3> kGates = {"first", "second", "even"};
 constexpr std::array<std::string_view, 3> kActivations = {"silu", "gelu", "gelu_tanh"};
-constexpr std::array<std::string_view, 2> kPrecisions = {"strict", "fast"};
 
 nb::object swiglu(handle x, handle gate, handle activation, handle clamp, handle alpha,
                   handle linear_bias, handle out) {
@@ -50,7 +49,7 @@ nb::object dequant_swiglu_quant(handle x, handle weight_scale, handle activation
       .scale = in.optional_number_or_tensor("scale", scale),
       .offset = in.optional_number_or_tensor("offset", offset),
       .dtype = in.dtype(dtype),
-      .precision = in.choice<Precision>("precision", precision, kPrecisions)};
+      .precision = in.precision(precision)};
   return in.finish(*prepare_dequant_swiglu_quant(input, options), out);
 }
 

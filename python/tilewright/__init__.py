@@ -16,8 +16,29 @@ from tilewright._core import (
     get_num_threads,
     set_num_threads,
 )
+from tilewright._norm import (
+    add_rms_norm,
+    add_rms_norm_quant,
+    batch_norm,
+    layer_norm,
+    log_softmax,
+    rms_norm,
+    softmax,
+)
 from tilewright._plan import plan
 from tilewright._quant import dequant_swiglu_quant, dequantize, dynamic_quant, quantize, swiglu
+from tilewright._reduce import (
+    argmax,
+    argmin,
+    max,
+    max_with_index,
+    mean,
+    min,
+    min_with_index,
+    sum,
+    var,
+    var_mean,
+)
 
 __all__ = [
     "ArgumentError",
@@ -26,14 +47,31 @@ __all__ = [
     "Plan",
     "Spec",
     "__version__",
+    "add_rms_norm",
+    "add_rms_norm_quant",
+    "argmax",
+    "argmin",
+    "batch_norm",
     "compare",
     "cuda_device_count",
     "dequant_swiglu_quant",
     "dequantize",
     "dynamic_quant",
     "get_num_threads",
+    "layer_norm",
+    "log_softmax",
+    "max",
+    "max_with_index",
+    "mean",
+    "min",
+    "min_with_index",
     "plan",
     "quantize",
+    "rms_norm",
     "set_num_threads",
+    "softmax",
+    "sum",
     "swiglu",
+    "var",
+    "var_mean",
 ]

@@ -1,7 +1,7 @@
 """The frameworks' side of tensor exchange. The binding calls these."""
 
 import sys
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
@@ -13,6 +13,8 @@ type Array = Any
 
 type DTypeLike = Any
 """A name such as "int8", or a NumPy or PyTorch dtype."""
+
+type Precision = Literal["strict", "fast"]
 
 # DLPack won't carry these from NumPy, so they cross as unsigned integers.
 _CARRIERS = {np.dtype(ml_dtypes.bfloat16): np.uint16, np.dtype(ml_dtypes.float8_e4m3fn): np.uint8}

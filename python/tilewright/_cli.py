@@ -61,6 +61,10 @@ def _parse_spec(text: str) -> tw.Spec:
 def _parse_value(text: str) -> Any:
     if ":" in text:
         return _parse_spec(text)
+    if re.fullmatch(r"-?\d+(,-?\d+)+", text):
+        return tuple(map(int, text.split(",")))
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
     for number in (int, float):
         with contextlib.suppress(ValueError):
             return number(text)
@@ -93,7 +97,7 @@ def plan(
         typer.Argument(
             metavar="DTYPE:SHAPE...",
             help="Tensors in the operator's order, such as int32:4096x28672. Any argument may be "
-            "named: smooth_scale=float32:14336, gate=even, block=128.",
+            "named: smooth_scale=float32:14336, gate=even, block=128, axis=0,2.",
         ),
     ],
     target: Annotated[str, typer.Option(help="cpu, cuda, or h100, which needs no device.")] = "cpu",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilewright import _quant
+from tilewright import _norm, _quant, _reduce
 from tilewright._core import ArgumentError, Plan, PlanRequest
 
 _ALL: list[Callable[..., Any]] = [
@@ -12,6 +12,23 @@ _ALL: list[Callable[..., Any]] = [
     _quant.dynamic_quant,
     _quant.quantize,
     _quant.dequantize,
+    _reduce.sum,
+    _reduce.mean,
+    _reduce.max,
+    _reduce.min,
+    _reduce.var,
+    _reduce.var_mean,
+    _reduce.argmax,
+    _reduce.argmin,
+    _reduce.max_with_index,
+    _reduce.min_with_index,
+    _norm.softmax,
+    _norm.log_softmax,
+    _norm.rms_norm,
+    _norm.layer_norm,
+    _norm.batch_norm,
+    _norm.add_rms_norm,
+    _norm.add_rms_norm_quant,
 ]
 OPERATORS = {operator.__name__: operator for operator in _ALL}
 

@@ -3,11 +3,10 @@
 from typing import Any, Literal
 
 from tilewright import _core
-from tilewright._arrays import Array, DTypeLike
+from tilewright._arrays import Array, DTypeLike, Precision
 
 type Gate = Literal["first", "second", "even"]
 type Activation = Literal["silu", "gelu", "gelu_tanh"]
-type Precision = Literal["strict", "fast"]
 
 
 def swiglu(

@@ -10,8 +10,7 @@ namespace tilewright {
 
 inline std::int64_t group_size(const RowGroups& groups, std::int64_t group) {
   const std::byte* address = groups.sizes + group * groups.stride;
-  return groups.wide ? read_unaligned<std::int64_t>(address)
-                     : read_unaligned<std::int32_t>(address);
+  return groups.wide ? read_element<std::int64_t>(address) : read_element<std::int32_t>(address);
 }
 
 /// Finds each row's group. It is quickest when rows come in order.

@@ -1,6 +1,7 @@
 // Integer helpers, usable in CUDA kernels too.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 namespace tilewright {
@@ -12,5 +13,39 @@ constexpr std::int64_t ceil_div(std::int64_t value, std::int64_t divisor) {
 constexpr std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
   return ceil_div(value, multiple) * multiple;
 }
+
+/// The smallest power of two that is at least `value`.
+constexpr std::int64_t power_of_two_from(std::int64_t value) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
+}
+
+/// Divides by a multiplication and a shift, exactly, for any dividend that isn't negative.
+class Divisor {
+ public:
+  constexpr Divisor() = default;
+  /// `value` is positive.
+  constexpr explicit Divisor(std::int64_t value)
+      : value_(value), shift_(std::countr_zero(std::uint64_t(power_of_two_from(value)))) {
+    multiplier_ = static_cast<std::uint64_t>((Wide{1} << (63 + shift_)) / value) + 1;
+  }
+
+  [[nodiscard]] constexpr std::int64_t value() const { return value_; }
+
+  [[nodiscard]] constexpr std::int64_t quotient(std::int64_t dividend) const {
+    const Wide product = Wide{2 * static_cast<std::uint64_t>(dividend)} * multiplier_;
+    return static_cast<std::int64_t>(static_cast<std::uint64_t>(product >> 64) >> shift_);
+  }
+
+  [[nodiscard]] constexpr std::int64_t remainder(std::int64_t dividend) const {
+    return dividend - quotient(dividend) * value_;
+  }
+
+ private:
+  using Wide = unsigned __int128;
+
+  std::int64_t value_ = 1;
+  std::uint64_t multiplier_ = (std::uint64_t{1} << 63) + 1;
+  int shift_ = 0;
+};
 
 }  // namespace tilewright

@@ -74,6 +74,17 @@ bool may_overlap(const Tensor& first, const Tensor& second) {
                     b.last - a.first, budget);
 }
 
+bool is_same_view(const Tensor& first, const Tensor& second) {
+  if (first.data() != second.data() || first.dtype() != second.dtype() ||
+      first.shape() != second.shape()) {
+    return false;
+  }
+  for (int axis = 0; axis < first.rank(); ++axis) {
+    if (first.shape()[axis] > 1 && first.strides()[axis] != second.strides()[axis]) return false;
+  }
+  return true;
+}
+
 bool may_overlap_itself(const Tensor& tensor) {
   if (tensor.size() == 0) return false;
   const Dims& shape = tensor.shape();

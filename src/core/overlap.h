@@ -1,4 +1,4 @@
-// Whether views share memory. Both tests say yes when the strides are too tangled to tell.
+// Whether views share memory. The `may_` tests say yes when the strides are too tangled to tell.
 #pragma once
 
 #include "tilewright/tensor.h"
@@ -7,6 +7,9 @@ namespace tilewright {
 
 /// Whether two views on one device share a byte. Interleaved slices of one buffer don't.
 bool may_overlap(const Tensor& first, const Tensor& second);
+
+/// Whether each element of one view is the same element of the other.
+bool is_same_view(const Tensor& first, const Tensor& second);
 
 /// Whether two elements of a view share memory, as in a broadcast.
 bool may_overlap_itself(const Tensor& tensor);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "core/quant_problem.h"
+#include "core/reduce_problem.h"
+#include "plan/reduce_tiling.h"
 #include "plan/row_tiling.h"
 #include "tilewright/platform.h"
 
@@ -12,5 +14,7 @@ Platform platform();
 
 /// The group sizes must have been checked.
 void run(const QuantProblem& problem, const RowTiling& tiling);
+
+void run(const ReduceProblem& problem, const ReduceTiling& tiling);
 
 }  // namespace tilewright::cpu

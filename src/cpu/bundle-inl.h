@@ -80,6 +80,9 @@ TW_LANES Mask is_nan(Float x) { return each<one::is_nan>(x); }
 TW_LANES Float select(Mask mask, Float yes, Float no) { return each<one::select>(mask, yes, no); }
 TW_LANES Float reciprocal(Float x) { return each<one::reciprocal>(x); }
 TW_LANES Float at_least(Float x, Float bound) { return each<one::at_least>(x, bound); }
+TW_LANES Float at_least_or_nan(Float x, Float bound) {
+  return each<one::at_least_or_nan>(x, bound);
+}
 TW_LANES Float at_most(Float x, Float bound) { return each<one::at_most>(x, bound); }
 
 #include "numeric/exponential-inl.h"

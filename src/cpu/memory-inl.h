@@ -8,8 +8,11 @@
 #define TILEWRIGHT_CPU_MEMORY_INL_H
 #endif
 
+#include <hwy/cache_control.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "cpu/lanes-inl.h"
 #include "tilewright/dtype.h"
@@ -19,6 +22,21 @@ namespace tilewright::cpu::HWY_NAMESPACE {
 
 // The instruction sets that have FMA convert float16 too.
 inline constexpr bool kConvertsFloat16 = HWY_NATIVE_FMA != 0;
+
+/// Asks for the bytes that a loop will come to soon after these. Hardware prefetchers stop at each
+/// page's end.
+HWY_INLINE void prefetch_ahead(const std::byte* address, std::int64_t bytes) {
+  constexpr std::int64_t kDistance = 2048;
+  for (std::int64_t line = 0; line < bytes; line += 64) hwy::Prefetch(address + kDistance + line);
+}
+
+/// Calls `visit` with a constant that is one of the three float dtypes.
+template <class Visit>
+auto with_float_type(DType dtype, const Visit& visit) {
+  if (dtype == DType::kFloat16) return visit(std::integral_constant<DType, DType::kFloat16>{});
+  if (dtype == DType::kBFloat16) return visit(std::integral_constant<DType, DType::kBFloat16>{});
+  return visit(std::integral_constant<DType, DType::kFloat32>{});
+}
 
 /// In place of a count: all the lanes, known at compile time.
 struct Whole {};
@@ -83,6 +101,20 @@ HWY_INLINE void store_float(Float x, std::byte* target, Count count) {
   } else {
     const Bits codes = kDType == DType::kFloat16 ? encode_float16(x) : encode_bfloat16(x);
     store_lanes(hn::DemoteTo(halves, hn::BitCast(kIntegers, codes)), target, count);
+  }
+}
+
+/// Stores two whole vectors, which for bfloat16 takes one shuffle fewer.
+template <DType kDType>
+HWY_INLINE void store_float_pair(Float first, Float second, std::byte* target) {
+  if constexpr (kDType == DType::kBFloat16) {
+    store_lanes(hn::OrderedDemote2To(hn::ScalableTag<std::uint16_t>(),
+                                     hn::BitCast(kIntegers, encode_bfloat16(first)),
+                                     hn::BitCast(kIntegers, encode_bfloat16(second))),
+                target, Whole{});
+  } else {
+    store_float<kDType>(first, target, Whole{});
+    store_float<kDType>(second, target + kLanes * size_of(kDType), Whole{});
   }
 }
 

@@ -14,12 +14,6 @@
 namespace tilewright::cpu {
 namespace {
 
-void raise_to(std::atomic<std::uint32_t>& peak, std::uint32_t value) {
-  std::uint32_t seen = peak.load(std::memory_order_relaxed);
-  while (seen < value && !peak.compare_exchange_weak(seen, value, std::memory_order_relaxed)) {
-  }
-}
-
 class QuantRun {
  public:
   QuantRun(const QuantProblem& problem, const RowTiling& tiling)

@@ -1,7 +1,5 @@
 #include "cpu/quant_kernels.h"
 
-#include <hwy/cache_control.h>
-
 #include <algorithm>
 #include <array>
 #include <type_traits>
@@ -22,14 +20,11 @@ namespace {
 
 static_assert(kCpuStep % (4 * kLanes) == 0);
 
-// Hardware prefetchers stop at each page's end.
-constexpr std::int64_t kPrefetchBytes = 2048;
-
 template <DType kInput, class Count>
 HWY_INLINE Float dequantize(const InputStream& stream, bool integer_bias, Float activation_scale,
                             std::int64_t column, Count count) {
   const std::byte* x = stream.x + column * size_of(kInput);
-  hwy::Prefetch(x + kPrefetchBytes);
+  prefetch_ahead(x, 1);
   Float bias = splat(-0.0F);
   Float value;
   if (kInput == DType::kInt32 && integer_bias) {
@@ -132,7 +127,7 @@ std::uint32_t compute_ungated(const SegmentInputs& segment, const GateFormula& /
   Bits peak = splat_bits(0);
   for_each_step<kLanes>(columns, [&](std::int64_t column, auto count) HWY_ATTR {
     const std::byte* x = inputs.gate.x + column * size_of(kInput);
-    hwy::Prefetch(x + kPrefetchBytes);
+    prefetch_ahead(x, 1);
     peak = finish_step(load_as_float<kInput>(x, count), inputs.smooth_scale, column, count, values,
                        peak);
   });

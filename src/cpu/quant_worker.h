@@ -10,6 +10,7 @@
 #include "cpu/quant_kernels.h"
 #include "cpu/row_tiles.h"
 #include "cpu/staging.h"
+#include "numeric/results.h"
 
 namespace tilewright::cpu {
 
@@ -70,7 +71,7 @@ class QuantWorker {
   }
 
   [[nodiscard]] float number(QuantOperand index, const Segment& segment) const {
-    return read_float(span_address(index, segment), operand(index).dtype);
+    return scalar::read_float(span_address(index, segment), operand(index).dtype);
   }
 
   // The operand has `spread` elements for each column of y, from its column `start` on.

@@ -1,25 +1,13 @@
 #include "cpu/staging.h"
 
-#include <cstring>
+#include <algorithm>
 #include <new>
 
 #include "core/bytes.h"
 #include "core/integer.h"
-#include "numeric/scalar.h"
-#include "plan/row_tiling.h"
+#include "plan/hardware.h"
 
 namespace tilewright::cpu {
-namespace {
-
-template <int kBytes>
-void copy_elements(std::byte* target, std::int64_t target_stride, const std::byte* source,
-                   std::int64_t source_stride, std::int64_t count) {
-  for (std::int64_t i = 0; i < count; ++i) {
-    std::memcpy(target + i * target_stride, source + i * source_stride, kBytes);
-  }
-}
-
-}  // namespace
 
 float* Buffer::reserve(std::int64_t count) {
   if (count > capacity_ || !floats_) {
@@ -32,16 +20,16 @@ float* Buffer::reserve(std::int64_t count) {
 
 void copy_strided(std::byte* target, std::int64_t target_stride, const std::byte* source,
                   std::int64_t source_stride, int element_bytes, std::int64_t count) {
-  auto copy = copy_elements<4>;
-  if (element_bytes == 1) copy = copy_elements<1>;
-  if (element_bytes == 2) copy = copy_elements<2>;
-  copy(target, target_stride, source, source_stride, count);
-}
-
-float read_float(const std::byte* address, DType dtype) {
-  if (dtype == DType::kFloat32) return read_unaligned<float>(address);
-  const auto code = read_unaligned<std::uint16_t>(address);
-  return dtype == DType::kFloat16 ? scalar::decode_float16(code) : scalar::decode_bfloat16(code);
+  if (target_stride == element_bytes && source_stride == element_bytes) {
+    std::copy_n(source, count * element_bytes, target);
+    return;
+  }
+  with_unsigned_type(element_bytes, [=](auto zero) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      write_element(target + i * target_stride,
+                    read_element<decltype(zero)>(source + i * source_stride));
+    }
+  });
 }
 
 void HoistedParameter::refill(const RowOperand& operand, const std::byte* first, std::int64_t count,

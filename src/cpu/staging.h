@@ -23,12 +23,9 @@ class Buffer {
   std::int64_t capacity_ = 0;
 };
 
-/// Copies `count` elements of 1, 2 or 4 bytes. Strides are in bytes.
+/// Copies `count` elements of 1, 2, 4 or 8 bytes. Strides are in bytes.
 void copy_strided(std::byte* target, std::int64_t target_stride, const std::byte* source,
                   std::int64_t source_stride, int element_bytes, std::int64_t count);
-
-/// One element of a float operand.
-float read_float(const std::byte* address, DType dtype);
 
 constexpr bool is_contiguous(const RowOperand& operand) {
   return operand.column_stride == size_of(operand.dtype);

@@ -44,6 +44,13 @@ class TileQueue {
   std::int64_t shares_;
 };
 
+/// Threads' maximum of one word.
+inline void raise_to(std::atomic<std::uint32_t>& peak, std::uint32_t value) {
+  std::uint32_t seen = peak.load(std::memory_order_relaxed);
+  while (seen < value && !peak.compare_exchange_weak(seen, value, std::memory_order_relaxed)) {
+  }
+}
+
 /// Runs `worker` on the calling thread and on up to `threads - 1` others, each of which drains one
 /// queue of `tiles`. Workers run in the default floating-point environment, whatever the caller's.
 /// It may be called from many threads at once, and after `fork`. A worker's exception is rethrown.

@@ -5,6 +5,12 @@
 #include "plan/row_tiling.h"
 #include "tilewright/platform.h"
 
+// Only named, so that a change to one family doesn't recompile the other's kernels.
+namespace tilewright {
+struct ReduceProblem;
+struct ReduceTiling;
+}  // namespace tilewright
+
 namespace tilewright::cuda {
 
 int device_count();
@@ -20,5 +26,6 @@ struct Queue {
 };
 
 void run(const QuantProblem& problem, const RowTiling& tiling, const Queue& queue);
+void run(const ReduceProblem& problem, const ReduceTiling& tiling, const Queue& queue);
 
 }  // namespace tilewright::cuda

@@ -125,4 +125,29 @@ __device__ __forceinline__ void pack(const float (&values)[kCount], DType dtype,
   }
 }
 
+/// Adds packed floats of kBytes each. A 16-bit sum that is rounded once equals the float32 sum
+/// rounded again, because float32 has more than twice the bits.
+template <int kBytes, int kWords>
+__device__ __forceinline__ void add_packed(std::uint32_t (&words)[kWords],
+                                           const std::uint32_t (&others)[kWords], DType dtype) {
+  const auto each = [&](auto add) {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) add(words[i], others[i]);
+  };
+  if constexpr (kBytes == 4) {
+    each([](std::uint32_t& word, std::uint32_t other) {
+      word = __float_as_uint(__uint_as_float(word) + __uint_as_float(other));
+    });
+  } else if (dtype == DType::kBFloat16) {
+    each([](std::uint32_t& word, std::uint32_t other) {
+      constexpr std::uint32_t kOnes = 0x3F803F80;
+      asm("fma.rn.bf16x2 %0, %0, %2, %1;" : "+r"(word) : "r"(other), "r"(kOnes));
+    });
+  } else {
+    each([](std::uint32_t& word, std::uint32_t other) {
+      asm("add.rn.f16x2 %0, %0, %1;" : "+r"(word) : "r"(other));
+    });
+  }
+}
+
 }  // namespace tilewright::cuda

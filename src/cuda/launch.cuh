@@ -1,4 +1,4 @@
-// Launches a row kernel as its plan says.
+// Launches a kernel as its plan says.
 #pragma once
 
 #include <atomic>
@@ -19,9 +19,16 @@ __device__ __forceinline__ void await_stream() {
 #endif
 }
 
+struct LaunchShape {
+  dim3 grid;
+  dim3 block;
+  int cluster = 1;
+  int shared_bytes = 0;
+};
+
 /// The device must be current.
 template <auto kKernel, class... Arguments>
-void launch(const GpuGrid& grid, const Queue& queue, const Arguments&... arguments) {
+void launch(const LaunchShape& shape, const Queue& queue, const Arguments&... arguments) {
   const Platform& device = platform(queue.device);
   static std::atomic<std::uint64_t> prepared_devices{0};
   const std::uint64_t bit = queue.device < 64 ? std::uint64_t{1} << queue.device : 0;
@@ -31,6 +38,10 @@ void launch(const GpuGrid& grid, const Queue& queue, const Arguments&... argumen
           "reading the shared memory limit");
     check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
           "raising a kernel's shared memory limit");
+    if (device.max_cluster > 1) {
+      check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
+            "allowing clusters of over 8 blocks");
+    }
     prepared_devices |= bit;
   }
 
@@ -38,14 +49,14 @@ void launch(const GpuGrid& grid, const Queue& queue, const Arguments&... argumen
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attributes[0].val.programmaticStreamSerializationAllowed = device.max_cluster > 1 ? 1 : 0;
   attributes[1].id = cudaLaunchAttributeClusterDimension;
-  attributes[1].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  attributes[1].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
   cudaLaunchConfig_t config{};
-  config.gridDim = dim3(grid.column_blocks, grid.row_blocks);
-  config.blockDim = dim3(grid.team_threads, grid.segments_per_block, grid.rows_per_block);
-  config.dynamicSmemBytes = grid.shared_bytes;
+  config.gridDim = shape.grid;
+  config.blockDim = shape.block;
+  config.dynamicSmemBytes = shape.shared_bytes;
   config.stream = static_cast<cudaStream_t>(queue.stream);
   config.attrs = attributes;
-  config.numAttrs = grid.cluster > 1 ? 2 : 1;
+  config.numAttrs = shape.cluster > 1 ? 2 : 1;
   check(cudaLaunchKernelEx(&config, kKernel, arguments...), "launching a kernel");
 }
 

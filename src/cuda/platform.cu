@@ -13,9 +13,7 @@
 namespace tilewright::cuda {
 namespace {
 
-// The largest cluster that every Hopper part can run.
-constexpr int kPortableCluster = 8;
-// The largest that the driver answers questions about.
+// The largest cluster that Hopper can run.
 constexpr int kLargestCluster = 16;
 
 __global__ void probe() {}
@@ -80,8 +78,10 @@ Platform describe_device(int device) {
   check(cudaFuncGetAttributes(&code, probe), "loading the kernels");
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here changes the environment.
   if (code.ptxVersion >= 90 && std::getenv("TILEWRIGHT_PORTABLE_CUDA") == nullptr) {
-    platform.max_cluster = kPortableCluster;
     platform.cluster_domains = cluster_domains(static_cast<int>(properties.sharedMemPerBlockOptin));
+    for (const int domain : platform.cluster_domains) {
+      platform.max_cluster = std::clamp(domain, platform.max_cluster, kLargestCluster);
+    }
   }
   return platform;
 }

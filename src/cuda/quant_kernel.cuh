@@ -16,7 +16,7 @@ __global__ void __maxnreg__(Thread::kShape.registers)
     quant_kernel(const __grid_constant__ QuantLaunch launch,
                  const __grid_constant__ QuantProblem problem) {
   extern __shared__ uint4 shared[];
-  const auto shared_base = static_cast<std::uint32_t>(__cvta_generic_to_shared(shared));
+  const std::uint32_t shared_base = shared_address(shared);
   const Thread thread(problem, launch.schedule, launch.slots, shared_base);
   const Rows& rows = thread.rows();
   RowSink sink(problem, launch, thread,
@@ -85,10 +85,16 @@ void launch_for_layout(const QuantProblem& problem, const RowTiling& tiling, con
                               .slots = Thread::lay_out(problem),
                               .pass = pass,
                               .peaks = static_cast<std::uint32_t*>(queue.workspace)};
+  const GpuGrid& grid = tiling.gpu;
+  const LaunchShape shape{
+      .grid = dim3(grid.column_blocks, grid.row_blocks),
+      .block = dim3(grid.team_threads, grid.segments_per_block, grid.rows_per_block),
+      .cluster = grid.cluster,
+      .shared_bytes = grid.shared_bytes};
   if (problem.sink != Sink::kDynamic) {
-    launch<quant_kernel<Thread, StreamSink<Thread>>>(tiling.gpu, queue, arguments, problem);
+    launch<quant_kernel<Thread, StreamSink<Thread>>>(shape, queue, arguments, problem);
   } else if constexpr (kBytes > 1) {  // Codes are only ever dequantized.
-    launch<quant_kernel<Thread, DynamicSink<Thread>>>(tiling.gpu, queue, arguments, problem);
+    launch<quant_kernel<Thread, DynamicSink<Thread>>>(shape, queue, arguments, problem);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "cuda/dynamic_codes.cuh"
 #include "cuda/quant_launch.h"
 #include "cuda/quant_thread.cuh"
 
@@ -78,14 +79,8 @@ class DynamicSink {
     const scalar::DynamicScale found = scalar::dynamic_scale(__uint_as_float(peak), codes);
     if (columns.leads && exists) *reinterpret_cast<float*>(scale_.at(step)) = found.scale;
 
-    float scaled[Thread::kValues];
-#pragma unroll
-    for (int i = 0; i < Thread::kValues; ++i)
-      scaled[i] = values_[i / kChunk][i % kChunk] * found.inverse;
     std::uint32_t words[Thread::kValues / 4];
-    pack<1>(scaled, codes, words);
-#pragma unroll
-    for (std::uint32_t& word : words) word = found.inverse == 0 ? 0 : word;
+    encode_dynamically([&](int i) { return values_[i / kChunk][i % kChunk]; }, found, codes, words);
     thread_.template write<1>(y_.at(step), exists ? columns.count : 0, words);
   }
 
@@ -105,12 +100,7 @@ class DynamicSink {
       for (int i = 0; i < kChunk; ++i) values[i] = i < count ? values[i] : 0.0F;
       asm volatile("");  // Keeps this a branch, which full chunks skip.
     }
-    float peaks[2] = {peak, 0};  // Two chains halve the latency.
-#pragma unroll
-    for (int i = 0; i < kChunk; ++i) {
-      peaks[i % 2] = scalar::at_least_or_nan(fabsf(values[i]), peaks[i % 2]);
-    }
-    peak = scalar::at_least_or_nan(peaks[0], peaks[1]);
+    peak = largest_magnitude(values, peak);
   }
 
   const QuantProblem& problem_;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "cuda/mbarrier.cuh"
 #include "cuda/team.cuh"
 
 namespace tilewright::cuda {
@@ -21,8 +22,8 @@ class TeamMax {
     if (threadIdx.x == 0) {
       // In a cluster, a barrier has one arrival and then counts the bytes that come in.
       const unsigned arrivals = cluster == 1 ? blockDim.x : 1;
-      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(mailbox), "r"(arrivals));
-      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(mailbox + 8), "r"(arrivals));
+      init_barrier(mailbox, arrivals);
+      init_barrier(mailbox + 8, arrivals);
       // A side is read four words at a time.
 #pragma unroll 1
       for (unsigned padding = warps_; padding % 4 != 0; ++padding) {
@@ -30,22 +31,16 @@ class TeamMax {
         store_word(words() + side_bytes() + 4 * padding, 0);
       }
     }
-#if __CUDA_ARCH__ >= 900
     if (cluster > 1) {
-      asm volatile("fence.mbarrier_init.release.cluster;");
-      __syncwarp();
-      asm volatile("barrier.cluster.arrive.relaxed.aligned;");
-      return;
+      announce_barriers();
+    } else {
+      __syncthreads();
     }
-#endif
-    __syncthreads();
   }
 
   /// Call once before the first `post`, as late as is free: it waits for the cluster's mailboxes.
   __device__ __forceinline__ void connect() const {
-#if __CUDA_ARCH__ >= 900
-    if (cluster_ > 1) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
-#endif
+    if (cluster_ > 1) await_cluster();
   }
 
   __device__ __forceinline__ void post(std::uint32_t word) {
@@ -68,7 +63,7 @@ class TeamMax {
 
   __device__ __forceinline__ std::uint32_t collect() {
     if (warps_ <= 1) return word_;
-    await_barrier();
+    await_barrier(barrier(), round_ / 2 % 2);
     static_assert(kMaxTeamWarps <= 4 * kWarpThreads);
     uint4 four;
     asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
@@ -98,44 +93,15 @@ class TeamMax {
     return mailbox_side_bytes(warps_);
   }
 
-  // Lane n sends the warp's word to block n. Unlike a cluster barrier, this doesn't wait for the
-  // previous row's stores to reach memory.
+  // Lane n sends the warp's word to block n.
   __device__ __forceinline__ void send_to_cluster() const {
 #if __CUDA_ARCH__ >= 900
-    if (threadIdx.x == 0) {
-      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                   :
-                   : "r"(barrier()), "r"(4 * warps_)
-                   : "memory");
-    }
+    if (threadIdx.x == 0) expect_bytes(barrier(), 4 * warps_);
     unsigned rank = 0;
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
     const unsigned warp = (rank * blockDim.x + threadIdx.x) / kWarpThreads;
-    if (lane() < cluster_) {
-      asm volatile(
-          "{ .reg .b32 word, barrier;\n"
-          "mapa.shared::cluster.u32 word, %0, %2;\n"
-          "mapa.shared::cluster.u32 barrier, %1, %2;\n"
-          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [word], %3, [barrier]; }"
-          :
-          : "r"(words() + 4 * warp), "r"(barrier()), "r"(lane()), "r"(word_)
-          : "memory");
-    }
+    if (lane() < cluster_) send_word(lane(), words() + 4 * warp, barrier(), word_);
 #endif
-  }
-
-  __device__ __forceinline__ void await_barrier() const {
-    asm volatile(
-        "{ .reg .pred done;\n"
-#if __CUDA_ARCH__ >= 900
-        "waiting: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
-#else
-        "waiting: mbarrier.test_wait.parity.shared.b64 done, [%0], %1;\n"
-#endif
-        "@!done bra waiting; }"
-        :
-        : "r"(barrier()), "r"(round_ / 2 % 2)
-        : "memory");
   }
 
   std::uint32_t mailbox_;

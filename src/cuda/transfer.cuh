@@ -115,15 +115,18 @@ __device__ __forceinline__ void fetch_widened(Slots target, const Elements& sour
   }
 }
 
-/// Asks for a warp's elements to be brought into the L2 cache, unless the row ends among them. That
-/// cache is coherent, so this is safe while an earlier kernel may still write them.
+/// Asks for 128 bytes to be brought into the L2 cache. That cache is coherent, so this is safe
+/// while an earlier kernel may still write them.
+__device__ __forceinline__ void prefetch_line(const std::byte* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+/// Prefetches a warp's elements, unless the row ends among them.
 template <int kRun, int kCount>
 __device__ __forceinline__ void prefetch(const Elements& source) {
   // Between them the lanes touch every kCount-th element, which is 128 bytes at most.
   const int ahead = static_cast<int>(threadIdx.x % kWarpThreads) * (kCount - kRun);
-  if (source.count == kCount) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(source.first + ahead * source.stride));
-  }
+  if (source.count == kCount) prefetch_line(source.first + ahead * source.stride);
 }
 
 template <int kBytes>

@@ -27,14 +27,26 @@ TW_LANES ReducedRange reduce_range(Float x) {
   return {.rest = rest, .low = from_bits(low), .high = from_bits(high)};
 }
 
-/// exp(x) for |x| <= 0.3467. The polynomial is minimax, within 2^-28 before rounding.
-TW_LANES Float exp_near_zero(Float x) {
-  Float sum = mul_add(x, splat(0.00138208864F), splat(0.00836866908F));
-  sum = mul_add(sum, x, splat(0.0416682623F));
-  sum = mul_add(sum, x, splat(0.166665211F));
-  sum = mul_add(sum, x, splat(0.49999994F));
-  sum = mul_add(sum, x, splat(1.0F));
-  return mul_add(sum, x, splat(1.0F));
+/// exp(x) for |x| <= 0.3467, times a constant power of two. The polynomial is minimax, within 2^-28
+/// before rounding.
+TW_LANES Float exp_near_zero(Float x, float scale = 1.0F) {
+  Float sum = mul_add(x, splat(scale * 0.00138208864F), splat(scale * 0.00836866908F));
+  sum = mul_add(sum, x, splat(scale * 0.0416682623F));
+  sum = mul_add(sum, x, splat(scale * 0.166665211F));
+  sum = mul_add(sum, x, splat(scale * 0.49999994F));
+  sum = mul_add(sum, x, splat(scale));
+  return mul_add(sum, x, splat(scale));
+}
+
+/// exp(x) for softmax's x <= 0, in 12 operations. It underflows through the subnormals to zero, and
+/// passes NaN on. ln 2 in one part adds an error of |x| 2^-28, less than rounding x has cost.
+TW_LANES Float exp_of_nonpositive(Float x) {
+  // The exponent field gets n + 159, which is 2^(n + 32), or zero at the bound.
+  const Float bounded = at_least_or_nan(x, splat(-110.25F));
+  const Float shifter = splat(0x1.8p23F + 159.0F);
+  const Float shifted = mul_add(bounded, splat(0x1.715476p0F), shifter);
+  const Float rest = mul_add(shifted - shifter, splat(-0x1.62e43p-1F), bounded);
+  return exp_near_zero(rest, 0x1p-32F) * from_bits(shift_left<23>(bits_of(shifted)));
 }
 
 /// Within 2^-23 relative where the result is normal. It overflows to infinity, underflows through

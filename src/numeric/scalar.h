@@ -91,5 +91,6 @@ TW_LANES Float reciprocal(Float x) { return 1.0F / x; }
 #include "numeric/exponential-inl.h"
 #include "numeric/formats-inl.h"
 #include "numeric/quant-inl.h"
+#include "numeric/reduction-inl.h"
 
 }  // namespace tilewright::scalar

@@ -89,7 +89,14 @@ void Arguments::check_memory(std::span<const std::string_view> names,
         fail(names[i], fmt::format("not overlap {}", other_name), "views of the same memory");
       }
     };
-    for (const Input& input : inputs_) check_apart(input.name, input.tensor);
+    for (const Input& input : inputs_) {
+      if (!input.in_place) {
+        check_apart(input.name, input.tensor);
+      } else if (!is_same_view(output, input.tensor) && may_overlap(output, input.tensor)) {
+        fail(names[i], fmt::format("be {} itself or not overlap it", input.name),
+             "another view of the same memory");
+      }
+    }
     for (std::size_t earlier = 0; earlier < i; ++earlier) {
       check_apart(names[earlier], outputs[earlier]);
     }

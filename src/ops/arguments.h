@@ -12,6 +12,7 @@
 namespace tilewright {
 
 inline constexpr std::array kFloatDTypes = {DType::kFloat32, DType::kFloat16, DType::kBFloat16};
+inline constexpr std::array kCodeDTypes = {DType::kInt8, DType::kFloat8E4M3};
 /// What a matrix product accumulates in.
 inline constexpr std::array kAccumulatorDTypes = {DType::kInt32, DType::kFloat32, DType::kFloat16,
                                                   DType::kBFloat16};
@@ -31,6 +32,9 @@ class Arguments {
 
   /// Checks an input's dtype and remembers it. The first input decides the device.
   void add(std::string_view name, const Tensor& tensor, std::span<const DType> allowed);
+
+  /// Lets an output be the very view that the input added last is.
+  void allow_in_place() { inputs_.back().in_place = true; }
 
   /// Adds `group_sizes`.
   RowGroups add_groups(const Tensor& sizes);
@@ -54,6 +58,7 @@ class Arguments {
   struct Input {
     std::string_view name;
     Tensor tensor;
+    bool in_place = false;
   };
 
   void check_addressable(std::string_view name, const Tensor& tensor) const;

@@ -22,35 +22,35 @@ using Wide = long double;
 // Keeps the relative error finite where the expected value is zero.
 constexpr double kGuard = 1e-7;
 
-Wide read_element(const std::byte* address, DType dtype) {
+Wide read_number(const std::byte* address, DType dtype) {
   switch (dtype) {
     case DType::kBool:
     case DType::kUInt8:
-      return read_unaligned<std::uint8_t>(address);
+      return read_element<std::uint8_t>(address);
     case DType::kInt8:
-      return read_unaligned<std::int8_t>(address);
+      return read_element<std::int8_t>(address);
     case DType::kInt16:
-      return read_unaligned<std::int16_t>(address);
+      return read_element<std::int16_t>(address);
     case DType::kInt32:
-      return read_unaligned<std::int32_t>(address);
+      return read_element<std::int32_t>(address);
     case DType::kInt64:
-      return read_unaligned<std::int64_t>(address);
+      return read_element<std::int64_t>(address);
     case DType::kUInt16:
-      return read_unaligned<std::uint16_t>(address);
+      return read_element<std::uint16_t>(address);
     case DType::kUInt32:
-      return read_unaligned<std::uint32_t>(address);
+      return read_element<std::uint32_t>(address);
     case DType::kUInt64:
-      return read_unaligned<std::uint64_t>(address);
+      return read_element<std::uint64_t>(address);
     case DType::kFloat8E4M3:
-      return scalar::decode_float8(read_unaligned<std::uint8_t>(address));
+      return scalar::decode_float8(read_element<std::uint8_t>(address));
     case DType::kFloat16:
-      return scalar::decode_float16(read_unaligned<std::uint16_t>(address));
+      return scalar::decode_float16(read_element<std::uint16_t>(address));
     case DType::kBFloat16:
-      return scalar::decode_bfloat16(read_unaligned<std::uint16_t>(address));
+      return scalar::decode_bfloat16(read_element<std::uint16_t>(address));
     case DType::kFloat32:
-      return read_unaligned<float>(address);
+      return read_element<float>(address);
     default:
-      return read_unaligned<double>(address);
+      return read_element<double>(address);
   }
 }
 
@@ -184,7 +184,7 @@ void advance(Dims& index, const Dims& shape) {
 Wide element_at(const Tensor& tensor, const Dims& index) {
   std::int64_t offset = 0;
   for (int axis = 0; axis < index.rank(); ++axis) offset += index[axis] * tensor.strides()[axis];
-  return read_element(tensor.data() + offset * size_of(tensor.dtype()), tensor.dtype());
+  return read_number(tensor.data() + offset * size_of(tensor.dtype()), tensor.dtype());
 }
 
 }  // namespace

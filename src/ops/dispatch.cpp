@@ -4,9 +4,9 @@
 
 namespace tilewright {
 
-RowTiling plan_for_context(const Arguments& arguments, const RowWork& work, const Context& context,
-                           const Platform& own) {
-  if (context.platform == nullptr) return plan_rows(work, own);
+const Platform& platform_for(const Arguments& arguments, const Context& context,
+                             const Platform& own) {
+  if (context.platform == nullptr) return own;
   const Platform& chosen = *context.platform;
   if (chosen.kind != own.kind || chosen.cores < 1 || chosen.max_cluster < 1 ||
       chosen.max_cluster > own.max_cluster) {
@@ -14,7 +14,7 @@ RowTiling plan_for_context(const Arguments& arguments, const RowWork& work, cons
                    fmt::format("\"{}\" with {} cores and clusters of {}", chosen.name, chosen.cores,
                                chosen.max_cluster));
   }
-  return plan_rows(work, chosen);
+  return chosen;
 }
 
 void* borrow_workspace(const Arguments& arguments, const Context& context, std::int64_t bytes) {
@@ -24,6 +24,14 @@ void* borrow_workspace(const Arguments& arguments, const Context& context, std::
     arguments.fail("the context", fmt::format("lend a workspace of {} bytes", bytes), "none");
   }
   return memory;
+}
+
+std::vector<MutableTensor> outputs_to_plan(std::span<const Spec> results,
+                                           std::span<const MutableTensor> given) {
+  std::vector<MutableTensor> outputs(given.begin(), given.end());
+  if (!given.empty()) return outputs;
+  for (const Spec& spec : results) outputs.emplace_back(nullptr, spec.dtype, spec.shape);
+  return outputs;
 }
 
 }  // namespace tilewright

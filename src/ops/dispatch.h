@@ -1,32 +1,38 @@
 // Plans a validated problem for its device and hands it to that back end.
 #pragma once
 
+#include <span>
+#include <vector>
+
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "ops/arguments.h"
-#include "plan/row_tiling.h"
 #include "tilewright/call.h"
 
 namespace tilewright {
 
-/// Plans for the context's platform if it names one, which must suit the device, or else for `own`.
-RowTiling plan_for_context(const Arguments& arguments, const RowWork& work, const Context& context,
-                           const Platform& own);
+/// The context's platform if it names one, which must suit the device, or else `own`.
+const Platform& platform_for(const Arguments& arguments, const Context& context,
+                             const Platform& own);
 
 /// Borrows `bytes` of device memory from the caller.
 void* borrow_workspace(const Arguments& arguments, const Context& context, std::int64_t bytes);
 
-template <class Problem>
-void run_rows(const Arguments& arguments, const Problem& problem, const RowWork& work,
-              const Context& context) {
+/// The outputs that are given or, if there are none, contiguous ones with no data.
+std::vector<MutableTensor> outputs_to_plan(std::span<const Spec> results,
+                                           std::span<const MutableTensor> given);
+
+/// `plan` turns a platform into the problem's tiling.
+template <class Problem, class Planner>
+void plan_and_run(const Arguments& arguments, const Problem& problem, const Context& context,
+                  const Planner& plan) {
   const Device device = arguments.device();
   if (device.kind == Device::Kind::kCpu) {
-    arguments.check_group_sizes(problem.groups, problem.rows);
-    const RowTiling tiling = plan_for_context(arguments, work, context, cpu::platform());
+    const auto tiling = plan(platform_for(arguments, context, cpu::platform()));
     if (tiling.cores > 0) cpu::run(problem, tiling);
     return;
   }
-  const RowTiling tiling = plan_for_context(arguments, work, context, cuda::platform(device.index));
+  const auto tiling = plan(platform_for(arguments, context, cuda::platform(device.index)));
   if (tiling.cores == 0) return;
   cuda::run(problem, tiling,
             {.device = device.index,

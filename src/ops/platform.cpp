@@ -20,7 +20,7 @@ Platform h100() {
           .on_chip_bytes = 228 << 10,
           .max_blocks_per_core = 32,
           .max_threads_per_core = 2048,
-          .max_cluster = 8,
+          .max_cluster = 16,
           .cluster_domains = {18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2}};
 }
 

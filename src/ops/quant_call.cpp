@@ -15,7 +15,6 @@ namespace {
 // From here on, rows are kept: a GPU thread loads its next row while it works on this one.
 constexpr std::int64_t kLongRow = 2048;
 
-constexpr std::array kCodeDTypes = {DType::kInt8, DType::kFloat8E4M3};
 constexpr std::array<std::string_view, 2> kOutputNames = {"out", "the scale in out"};
 
 // `strides` are the tensor's, in elements, along the leading axes and then the columns. A tensor
@@ -248,13 +247,9 @@ QuantProblem QuantCall::problem_for(std::span<const MutableTensor> outputs) cons
 }
 
 Plan QuantCall::do_plan(const Platform& platform, std::span<const MutableTensor> outputs) const {
-  std::vector<MutableTensor> contiguous;
-  if (outputs.empty()) {
-    for (const Spec& spec : results()) contiguous.emplace_back(nullptr, spec.dtype, spec.shape);
-    outputs = contiguous;
-  }
-  arguments_.check_results(kOutputNames, results(), outputs);
-  const QuantProblem problem = problem_for(outputs);
+  const std::vector<MutableTensor> planned = outputs_to_plan(results(), outputs);
+  arguments_.check_results(kOutputNames, results(), planned);
+  const QuantProblem problem = problem_for(planned);
   Plan plan = describe(problem, plan_rows(quant_work(problem), platform), platform);
   plan.op = arguments_.op();
   plan.tier = quant_tier(problem, platform);
@@ -265,7 +260,11 @@ void QuantCall::do_run(std::span<const MutableTensor> outputs, const Context& co
   arguments_.check_results(kOutputNames, results(), outputs);
   arguments_.check_memory(kOutputNames, outputs);
   const QuantProblem problem = problem_for(outputs);
-  run_rows(arguments_, problem, quant_work(problem), context);
+  if (arguments_.device().kind == Device::Kind::kCpu) {
+    arguments_.check_group_sizes(problem.groups, problem.rows);
+  }
+  plan_and_run(arguments_, problem, context,
+               [&](const Platform& platform) { return plan_rows(quant_work(problem), platform); });
 }
 
 }  // namespace tilewright

@@ -6,11 +6,6 @@
 namespace tilewright {
 namespace {
 
-// Input that takes a Zen 3 core about 20 us, the price of waking a thread.
-constexpr std::int64_t kBytesPerThread = 256 << 10;
-// A tile's input. Large enough to hide claiming it, small enough to even out the threads.
-constexpr std::int64_t kTileBytes = 128 << 10;
-
 // Values that stay in L1 while input and parameters stream past them.
 std::int64_t near_values(const Platform& platform) {
   return std::max<std::int64_t>(platform.near_bytes / 2 / 4, kCpuStep);

@@ -9,13 +9,11 @@ namespace tilewright {
 namespace {
 
 // CUDA's limits.
-constexpr int kMaxBlockThreads = 1024;
 constexpr int kMaxRowsPerBlock = 64;
 constexpr int kMaxRowBlocks = 65535;
-constexpr int kMaxClusterBlocksPerCore = 8;
-constexpr int kReservedSharedBytes = 1024;  // The driver's, in each block.
-constexpr int kSharedGranule = 128;
-constexpr int kSchedulers = 4;  // In a multiprocessor. Each has its own warps and registers.
+
+// With more blocks in a cluster, the mailbox would leave each too few warps.
+constexpr int kMaxSplits = 8;
 
 // Blocks that hold many small teams.
 constexpr int kSmallTeamsBlock = 128;
@@ -38,17 +36,14 @@ int thread_bytes(const RowWork& work, int stages) {
   return work.values_per_thread * (stages * work.input_bytes + work.parameter_bytes);
 }
 
-std::int64_t threads_by_registers(const RowWork& work, const Platform& platform) {
-  constexpr std::int64_t kRound = std::int64_t{kSchedulers} * kWarpThreads;
-  return platform.near_bytes / (4 * kRound * work.registers) * kRound;
-}
+int max_splits(const Platform& platform) { return std::min(platform.max_cluster, kMaxSplits); }
 
 std::int64_t max_block_threads(const RowWork& work, const Platform& platform) {
   const std::int64_t shared =
       platform.on_chip_bytes - kReservedSharedBytes - mailbox_bytes(kMaxTeamWarps);
   const auto threads = std::min<std::int64_t>(
-      {shared / thread_bytes(work, 2), threads_by_registers(work, platform), kMaxBlockThreads,
-       kMaxTeamWarps / platform.max_cluster * std::int64_t{kWarpThreads}});
+      {shared / thread_bytes(work, 2), threads_by_registers(platform, work.registers),
+       kMaxBlockThreads, kMaxTeamWarps / max_splits(platform) * std::int64_t{kWarpThreads}});
   return std::max<std::int64_t>(threads / kWarpThreads, 1) * kWarpThreads;
 }
 
@@ -60,12 +55,10 @@ void set_stages(const RowWork& work, int stages, GpuGrid& grid) {
 }
 
 int max_blocks_per_core(const RowWork& work, const Platform& platform, const GpuGrid& grid) {
-  const auto blocks = std::min<std::int64_t>(
-      {platform.on_chip_bytes / round_up(grid.shared_bytes + kReservedSharedBytes, kSharedGranule),
-       threads_by_registers(work, platform) / grid.threads(),
-       platform.max_threads_per_core / grid.threads(),
-       grid.cluster > 1 ? kMaxClusterBlocksPerCore : platform.max_blocks_per_core});
-  return std::max(static_cast<int>(blocks), 1);
+  return max_blocks_per_core(platform, {.threads = grid.threads(),
+                                        .registers = work.registers,
+                                        .shared_bytes = grid.shared_bytes,
+                                        .cluster = grid.cluster});
 }
 
 // The blocks that run at once if each multiprocessor holds `per_core`.
@@ -147,7 +140,7 @@ double deal_rows(const RowWork& work, const Platform& platform, RowTiling& tilin
 RowLimits gpu_limits(const RowWork& work, const Platform& platform) {
   return {.short_span = std::int64_t{kWarpThreads} * work.values_per_thread,
           .core_span = max_block_threads(work, platform) * work.values_per_thread,
-          .max_splits = platform.max_cluster};
+          .max_splits = max_splits(platform)};
 }
 
 std::int64_t gpu_splits(const RowWork& work, const Platform& platform, std::int64_t fewest,

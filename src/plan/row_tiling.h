@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/rows.h"
+#include "plan/hardware.h"
 #include "tilewright/plan.h"
 #include "tilewright/platform.h"
 
@@ -78,9 +79,6 @@ struct RowTiling {
   std::string_view reason;
 };
 
-/// The widest CPU step: buffers are padded to it, and segments start on it.
-inline constexpr int kCpuStep = 64;
-inline constexpr int kWarpThreads = 32;
 inline constexpr int kMaxTeamWarps = 128;
 
 /// A mailbox is two 8-byte barriers, then two sides that have a word for each warp of the team.

@@ -2,6 +2,7 @@ add_executable(tilewright_tests
   core_test.cpp
   numeric_test.cpp
   plan_test.cpp
+  reduce_plan_test.cpp
   strategy_test.cpp
   thread_pool_test.cpp)
 if(TILEWRIGHT_CUDA)

@@ -8,7 +8,7 @@
 #include <limits>
 #include <numbers>
 
-#include "numeric/scalar.h"
+#include "numeric/statistics.h"
 
 namespace tilewright::scalar {
 namespace {
@@ -51,6 +51,25 @@ TEST(Exponential, IsWithinItsBoundUpToOverflow) {
       sweep("exp", -kLargest, 88.72F, exponential, [](double x) { return std::exp(x); });
   EXPECT_LT(errors.relative, 0x1p-23);
   EXPECT_LT(errors.subnormal_steps, 2);
+}
+
+TEST(Exponential, OfNonpositiveIsWithinItsBound) {
+  const auto exact = [](double x) { return std::exp(x); };
+  EXPECT_LT(sweep("softmax's exp, from -8", -8, 0, exp_of_nonpositive, exact).relative, 0x1p-23);
+  const Errors errors = sweep("softmax's exp", -kLargest, -8, exp_of_nonpositive, exact);
+  EXPECT_LT(errors.relative, 0x1p-21);
+  EXPECT_LT(errors.subnormal_steps, 4);
+  EXPECT_EQ(exp_of_nonpositive(0), 1);
+  EXPECT_EQ(bits_of(exp_of_nonpositive(-kInfinity)), 0);
+  EXPECT_TRUE(is_nan(exp_of_nonpositive(kNan)));
+}
+
+TEST(Logarithm, OfASumIsWithinItsBound) {
+  const Errors errors = sweep("log", 1, kLargest, log_of_sum, [](double x) { return std::log(x); });
+  EXPECT_LT(errors.relative, 0x1p-22);
+  EXPECT_EQ(log_of_sum(1), 0);
+  EXPECT_TRUE(is_nan(log_of_sum(0)));
+  EXPECT_TRUE(is_nan(log_of_sum(kNan)));
 }
 
 TEST(Exponential, HasTheRightLimits) {

@@ -1,9 +1,11 @@
-// Seeded calls of the quantization family, in hostile layouts, inside one block of memory.
+// A seeded call, in hostile layouts, inside one block of memory.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <functional>
+#include <numeric>
 #include <random>
 #include <vector>
 
@@ -16,20 +18,6 @@ namespace tilewright {
 /// of it after two runs therefore also finds stray writes.
 class RandomCall {
  public:
-  explicit RandomCall(unsigned seed) : random_(seed), tidy_(chance(2)) {
-    const std::int64_t columns = chance(2) ? 8 * up_to(10) : up_to(13);
-    leading_ = chance(4) ? Dims{up_to(2), up_to(3)} : Dims{up_to(columns > 1000 ? 6 : 9)};
-    const int op = pick({0, 0, 0, 1, 2, 2, 3, 4});
-    const Dims shape = leading_.append(columns);
-    if (op != 1 && op != 4 && chance(3)) add_groups();
-    if (op == 0) make_fused(columns);
-    if (op == 1) make_swiglu(columns);
-    if (op == 2) make_dynamic(shape);
-    if (op >= 3) make_static(shape, op == 3);
-    const auto call = prepare(memory_.data(), {});
-    for (const Spec& spec : call->results()) outputs_.push_back(place(spec.shape, spec.dtype));
-  }
-
   [[nodiscard]] const std::vector<std::byte>& memory() const { return memory_; }
 
   /// Runs on a copy of the memory at `base`, and returns the plan.
@@ -42,7 +30,9 @@ class RandomCall {
     return call->plan(*context.platform, outputs);
   }
 
- private:
+ protected:
+  explicit RandomCall(unsigned seed) : random_(seed), tidy_(chance(2)) {}
+
   struct Place {
     Spec spec;
     Dims strides;
@@ -50,6 +40,7 @@ class RandomCall {
   };
   using Optional = std::optional<Place>;
 
+  std::int64_t below(std::int64_t end) { return static_cast<std::int64_t>(random_() % end); }
   bool chance(unsigned one_in) { return random_() % one_in == 0; }
   std::int64_t up_to(unsigned log) {
     return 1 + static_cast<std::int64_t>(random_() % (2U << (random_() % log)));
@@ -62,10 +53,13 @@ class RandomCall {
   DType any_code() { return pick({DType::kInt8, DType::kFloat8E4M3}); }
 
   // Fills the whole extent, gaps included, with values of the dtype.
-  Place place(const Dims& shape, DType dtype) {
+  Place place(const Dims& shape, DType dtype, bool permuted = false) {
     Place result{.spec = {.shape = shape, .dtype = dtype}, .strides = shape, .offset = 0};
     std::int64_t extent = !tidy_ && chance(5) ? 2 : 1;
-    for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    std::vector<int> order(shape.rank());
+    std::iota(order.rbegin(), order.rend(), 0);
+    if (permuted) std::ranges::shuffle(order, random_);
+    for (const int axis : order) {
       const bool reversed = !tidy_ && chance(8);
       result.strides[axis] = reversed ? -extent : extent;
       if (reversed) result.offset += (shape[axis] - 1) * extent;
@@ -78,7 +72,7 @@ class RandomCall {
     result.offset = start + result.offset * size;
     const bool specials = chance(6);
     for (std::int64_t i = 0; i < extent; ++i) {
-      const std::uint64_t bits = random_bits(dtype, specials);
+      const std::uint64_t bits = random_bits(dtype, specials) * (size == 8 ? 0x100000001 : 1ULL);
       std::memcpy(&memory_[start + i * size], &bits, size);
     }
     return result;
@@ -94,114 +88,20 @@ class RandomCall {
     return dtype == DType::kInt32 ? random_() % 15 - 7 : random_();
   }
 
-  void add_groups() {
-    const Place groups = place({up_to(7)}, pick({DType::kInt32, DType::kInt64}));
-    groups_ = groups;
-    const std::int64_t count = groups.spec.shape[0];
-    const std::int64_t size = size_of(groups.spec.dtype);
-    std::vector<std::int64_t> sizes(count);
-    for (std::int64_t row = 0; row < leading_.product(); ++row) {
-      if (!chance(10)) ++sizes[random_() % count];
-    }
-    for (std::int64_t group = 0; group < count; ++group) {
-      std::memcpy(&memory_[groups.offset + group * groups.strides[0] * size], &sizes[group], size);
+  /// Ends a constructor. `over` names inputs that the first outputs of their shape and dtype
+  /// replace.
+  void finish(std::function<std::unique_ptr<Call>()> prepare_call, std::vector<Place> over = {}) {
+    prepare_ = std::move(prepare_call);
+    const auto call = prepare(memory_.data(), {});
+    for (const Spec& spec : call->results()) {
+      const bool in_place = !over.empty() && over.back().spec == spec;
+      outputs_.push_back(in_place ? over.back() : place(spec.shape, spec.dtype));
+      if (in_place) over.pop_back();
     }
   }
 
-  Optional maybe_per_column(std::int64_t columns, DType dtype) {
-    if (chance(3)) return std::nullopt;
-    return place(groups_ ? Dims{groups_->spec.shape[0], columns} : Dims{columns}, dtype);
-  }
-
-  Place broadcast_operand(const Dims& shape) {
-    Dims own = groups_ ? Dims{groups_->spec.shape[0]} : Dims{};
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      const bool ones = chance(2) || (groups_ && axis < shape.rank() - 1 && shape.product() > 4096);
-      own = own.append(ones ? 1 : shape[axis]);
-    }
-    return place(own, any_float());
-  }
-
-  SwigluOptions gate_options() {
-    return {.gate = pick({Gate::kFirst, Gate::kSecond, Gate::kEven}),
-            .activation = pick({Activation::kSilu, Activation::kGelu, Activation::kGeluTanh}),
-            .clamp = chance(2) ? std::optional(4.0F) : std::nullopt,
-            .alpha = pick({1.0F, 1.702F}),
-            .linear_bias = pick({0.0F, 1.0F})};
-  }
-
-  void make_fused(std::int64_t columns) {
-    const DType input = chance(2) ? DType::kInt32 : any_float();
-    const Dims shape = leading_.append(columns);
-    const bool is_static = chance(3);
-    prepare_ = [this, x = place(leading_.append(2 * columns), input),
-                weights = maybe_per_column(2 * columns, any_float()),
-                rows = chance(3) ? Optional() : place({leading_.product()}, any_float()),
-                bias = maybe_per_column(2 * columns, chance(2) ? input : any_float()),
-                smooth = maybe_per_column(columns, any_float()), gate = gate_options(),
-                scale = is_static ? broadcast_operand(shape) : Optional(),
-                offset = is_static && chance(2) ? broadcast_operand(shape) : Optional(),
-                dtype = any_code()] {
-      return prepare_dequant_swiglu_quant(view(x), {.weight_scale = view(weights),
-                                                    .activation_scale = view(rows),
-                                                    .bias = view(bias),
-                                                    .smooth_scale = view(smooth),
-                                                    .group_sizes = view(groups_),
-                                                    .gate = gate.gate,
-                                                    .activation = gate.activation,
-                                                    .clamp = gate.clamp,
-                                                    .alpha = gate.alpha,
-                                                    .linear_bias = gate.linear_bias,
-                                                    .scale = view(scale),
-                                                    .offset = view(offset),
-                                                    .dtype = dtype});
-    };
-  }
-
-  void make_swiglu(std::int64_t columns) {
-    prepare_ = [this, x = place(leading_.append(2 * columns), any_float()), gate = gate_options()] {
-      return prepare_swiglu(view(x), gate);
-    };
-  }
-
-  std::optional<std::int64_t> maybe_block() {
-    if (chance(2)) return std::nullopt;
-    return chance(2) ? pick({32, 128, 2048}) : up_to(12);
-  }
-
-  void make_dynamic(const Dims& shape) {
-    prepare_ = [this, x = place(shape, any_float()),
-                smooth = maybe_per_column(shape.back(), any_float()), block = maybe_block(),
-                dtype = any_code()] {
-      return prepare_dynamic_quant(view(x), {.smooth_scale = view(smooth),
-                                             .group_sizes = view(groups_),
-                                             .block = block,
-                                             .dtype = dtype});
-    };
-  }
-
-  void make_static(const Dims& shape, bool quantizes) {
-    const auto block = maybe_block();
-    const Dims scales = block ? leading_.append((shape.back() + *block - 1) / *block) : shape;
-    const DType codes = !quantizes && chance(4) ? DType::kInt32 : any_code();
-    const DType floats = any_float();
-    prepare_ = [=, this, x = place(shape, quantizes ? floats : codes),
-                scale = broadcast_operand(scales),
-                offset = chance(2) ? broadcast_operand(scales) : Optional()] {
-      if (!quantizes) {
-        return prepare_dequantize(view(x), view(scale),
-                                  {.offset = view(offset), .block = block, .dtype = floats});
-      }
-      return prepare_quantize(
-          view(x), view(scale),
-          {.offset = view(offset), .group_sizes = view(groups_), .block = block, .dtype = codes});
-    };
-  }
-
-  std::unique_ptr<Call> prepare(std::byte* base, Device device) {
-    base_ = base;
-    device_ = device;
-    return prepare_();
+  void overwrite(std::int64_t offset, const void* value, std::size_t bytes) {
+    std::memcpy(&memory_[offset], value, bytes);
   }
 
   [[nodiscard]] MutableTensor view(const Place& where) const {
@@ -212,11 +112,16 @@ class RandomCall {
     return where ? std::optional<Tensor>(view(*where)) : std::nullopt;
   }
 
+ private:
+  std::unique_ptr<Call> prepare(std::byte* base, Device device) {
+    base_ = base;
+    device_ = device;
+    return prepare_();
+  }
+
   std::mt19937 random_;
   bool tidy_;  // Contiguous and aligned.
   std::vector<std::byte> memory_;
-  Dims leading_;
-  Optional groups_;
   std::vector<Place> outputs_;
   std::function<std::unique_ptr<Call>()> prepare_;
   std::byte* base_ = nullptr;

@@ -9,7 +9,8 @@
 
 #include "cpu/harness.h"
 #include "cuda/harness.h"
-#include "random_call.h"
+#include "random_quant.h"
+#include "random_reduction.h"
 
 namespace tilewright {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 constexpr unsigned kSeeds = 1500;
 
 using Memory = std::vector<std::byte>;
+using Strategies = std::set<std::string>;
 
 class SameBits : public testing::Test {
  protected:
@@ -53,51 +55,76 @@ class SameBits : public testing::Test {
         << to_string(plan_);
   }
 
-  void expect_every_strategy_ran() const {
-    EXPECT_EQ(strategies_, (std::set<std::string>{"stream", "short_rows", "row_per_core",
-                                                  "split_row", "two_pass"}));
+  template <class Family>
+  void try_cpus(const Strategies& strategies) {
+    const std::vector<Platform> platforms = {
+        {.name = "one large core", .cores = 1, .near_bytes = 1 << 20, .on_chip_bytes = 1 << 24},
+        {.name = "tiny L1", .cores = 3, .near_bytes = 512, .on_chip_bytes = 1 << 20},
+        {.name = "tiny L2", .cores = 2, .near_bytes = 512, .on_chip_bytes = 512},
+        {.name = "many cores", .cores = 24, .near_bytes = 512, .on_chip_bytes = 2048}};
+    const std::vector<std::string> instruction_sets = cpu::instruction_sets();
+    for (unsigned seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
+      Family call(seed);
+      const Memory expected = on_cpu(call, platform_of(Device::cpu()));
+      for (const std::string& instruction_set : instruction_sets) {
+        SCOPED_TRACE(instruction_set + ", seed " + std::to_string(seed));
+        cpu::use_instruction_set(instruction_set);
+        for (const Platform& platform : platforms) expect_same(on_cpu(call, platform), expected);
+      }
+      cpu::use_instruction_set(instruction_sets.front());
+    }
+    EXPECT_EQ(strategies_, strategies);
+  }
+
+  // `shrink` takes away from a platform what makes the family split short rows.
+  template <class Family>
+  void try_gpus(const Strategies& strategies, void (*shrink)(Platform&)) {
+    if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+    std::vector<Platform> platforms(4, platform_of(Device::cuda()));
+    // Few multiprocessors give each block many rows.
+    platforms[1].cores = platforms[2].cores = platforms[3].cores = 2;
+    platforms[1].cluster_domains = platforms[2].cluster_domains = {8};
+    shrink(platforms[2]);
+    shrink(platforms[3]);
+    platforms[3].max_cluster = 1;
+    for (unsigned seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
+      SCOPED_TRACE(seed);
+      Family call(seed);
+      const Memory expected = on_cpu(call, platform_of(Device::cpu()));
+      for (const Platform& platform : platforms) expect_same(on_gpu(call, platform), expected);
+    }
+    if (platforms[0].max_cluster > 1) {
+      EXPECT_EQ(strategies_, strategies);
+    }
   }
 
  private:
   Plan plan_;
-  std::set<std::string> strategies_;
+  Strategies strategies_;
 };
 
-TEST_F(SameBits, UnderEveryCpuStrategyAndInstructionSet) {
-  const std::vector<Platform> platforms = {
-      {.name = "one large core", .cores = 1, .near_bytes = 1 << 20, .on_chip_bytes = 1 << 24},
-      {.name = "tiny L1", .cores = 3, .near_bytes = 512, .on_chip_bytes = 1 << 20},
-      {.name = "tiny L2", .cores = 2, .near_bytes = 512, .on_chip_bytes = 512},
-      {.name = "many cores", .cores = 24, .near_bytes = 512, .on_chip_bytes = 2048}};
-  const std::vector<std::string> instruction_sets = cpu::instruction_sets();
-  for (unsigned seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
-    RandomCall call(seed);
-    const Memory expected = on_cpu(call, platform_of(Device::cpu()));
-    for (const std::string& instruction_set : instruction_sets) {
-      SCOPED_TRACE(instruction_set + ", seed " + std::to_string(seed));
-      cpu::use_instruction_set(instruction_set);
-      for (const Platform& platform : platforms) expect_same(on_cpu(call, platform), expected);
-    }
-    cpu::use_instruction_set(instruction_sets.front());
-  }
-  expect_every_strategy_ran();
+Strategies quant_strategies() {
+  return {"stream", "short_rows", "row_per_core", "split_row", "two_pass"};
 }
 
-TEST_F(SameBits, OnTheGpuUnderEveryStrategy) {
-  if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
-  std::vector<Platform> platforms(4, platform_of(Device::cuda()));
-  // Few multiprocessors make each block walk many rows, and little memory splits short rows.
-  platforms[1].cores = platforms[2].cores = platforms[3].cores = 2;
-  platforms[1].cluster_domains = platforms[2].cluster_domains = {8};
-  platforms[2].on_chip_bytes = platforms[3].on_chip_bytes = 32 << 10;
-  platforms[3].max_cluster = 1;
-  for (unsigned seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    RandomCall call(seed);
-    const Memory expected = on_cpu(call, platform_of(Device::cpu()));
-    for (const Platform& platform : platforms) expect_same(on_gpu(call, platform), expected);
-  }
-  if (platforms[0].max_cluster > 1) expect_every_strategy_ran();
+Strategies reduce_strategies(Strategies more = {}) {
+  more.insert({"stream", "short_rows", "row_per_core", "group_reduce", "two_pass", "column_stream",
+               "columns_per_core", "column_group_reduce", "column_two_pass"});
+  return more;
+}
+
+TEST_F(SameBits, OfQuantizersOnEveryCpu) { try_cpus<RandomQuant>(quant_strategies()); }
+
+TEST_F(SameBits, OfReductionsOnEveryCpu) { try_cpus<RandomReduction>(reduce_strategies()); }
+
+TEST_F(SameBits, OfQuantizersOnTheGpu) {
+  try_gpus<RandomQuant>(quant_strategies(),
+                        [](Platform& platform) { platform.on_chip_bytes = 32 << 10; });
+}
+
+TEST_F(SameBits, OfReductionsOnTheGpu) {
+  try_gpus<RandomReduction>(reduce_strategies({"split_row", "split_columns"}),
+                            [](Platform& platform) { platform.near_bytes = 48 << 10; });
 }
 
 }  // namespace

@@ -1,8 +1,14 @@
+import re
+
 import numpy as np
+import pytest
 import torch
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
 
 import tilewright as tw
 from tilewright import _reference
+from tilewright._reference import as_tuple
 
 FLOATS = ["float32", "float16", "bfloat16"]
 CODES = ["int8", "float8_e4m3fn"]
@@ -34,10 +40,6 @@ def to_numpy(tensor):
     return tensor.view(same_size).cpu().numpy().view(dtype)
 
 
-def as_tuple(results):
-    return results if isinstance(results, tuple) else (results,)
-
-
 def assert_same_bits(actual, expected):
     for one, other in zip(as_tuple(actual), as_tuple(expected), strict=True):
         assert (one.dtype, one.shape) == (other.dtype, other.shape)
@@ -50,6 +52,44 @@ def misaligned(array):
     buffer = np.empty(array.size + 1, array.dtype)
     buffer[1:] = array.reshape(-1)
     return buffer[1:].reshape(array.shape)
+
+
+LAYOUTS = {
+    "contiguous": lambda a: a,
+    "misaligned": misaligned,
+    "column slice": lambda a: np.concatenate([a[..., :1], a, a], -1)[..., 1 : 1 + a.shape[-1]],
+    "every other": lambda a: np.repeat(a, 2, -1)[..., ::2],
+    "transposed": np.asfortranarray,
+    "reversed": lambda a: np.flip(np.flip(a).copy()),
+}
+
+
+def seeded(examples):
+    """Settings for a property test that tries the same examples on every run."""
+    return settings(
+        max_examples=examples,
+        deadline=None,
+        derandomize=True,
+        database=None,
+        suppress_health_check=[HealthCheck.function_scoped_fixture],
+    )
+
+
+@st.composite
+def shapes(draw, least_rank=1):
+    """Up to five short axes, of which one may be made long."""
+    shape = draw(st.lists(st.integers(1, 5), min_size=least_rank, max_size=5))
+    longer = st.integers(1, 70) | st.integers(200, 300) | st.sampled_from([768, 1024, 2007, 9001])
+    shape[draw(st.integers(0, len(shape) - 1))] = draw(longer)
+    return tuple(shape)
+
+
+def refused(message, kind=ValueError):
+    return pytest.raises(kind, match=re.escape(message))
+
+
+def ones(*shape, dtype="float32"):
+    return np.ones(shape, dtype)
 
 
 class Runner:
@@ -83,10 +123,7 @@ class Runner:
     def check(self, op, *args, **options):
         """Runs, compares with float64, and returns the results."""
         results = self(op, *args, **options)
-        expected = getattr(_reference, op.__name__)(*args, **options)
-        tier = 2 if options.get("precision") == "fast" else 1
-        for actual, reference in zip(as_tuple(results), as_tuple(expected), strict=True):
-            verdict = tw.compare(actual, reference, tier=tier)
+        for verdict in _reference.judge(op.__name__, results, *args, **options):
             assert verdict.passed, verdict
         return results
 

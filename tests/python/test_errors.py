@@ -1,23 +1,13 @@
 """Bad input names its cause, and leaves the outputs as they were."""
 
-import re
-
 import numpy as np
 import pytest
 import torch
-from support import GARBAGE, assert_same_bits, to_numpy
+from support import GARBAGE, assert_same_bits, ones, refused, to_numpy
 
 import tilewright as tw
 
 fused = tw.dequant_swiglu_quant
-
-
-def ones(*shape, dtype="float32"):
-    return np.ones(shape, dtype)
-
-
-def refused(message, kind=ValueError):
-    return pytest.raises(kind, match=re.escape(message))
 
 
 @pytest.mark.parametrize(

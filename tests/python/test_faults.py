@@ -38,6 +38,15 @@ def test_offsets_beyond_32_bits(device):
     assert scale.eq(scale[0]).all()
 
 
+def test_indices_and_offsets_beyond_32_bits(device):
+    x = torch.zeros((61700, 34816), dtype=torch.bfloat16, device=device)
+    x[-1, -3] = 7
+    assert tw.argmax(x).item() == x.numel() - 3
+    assert tw.sum(x, 1)[-2:].tolist() == [0, 7]
+    assert tw.argmax(x, 0)[-4:].tolist() == [0, 61699, 0, 0]
+    assert tw.softmax(x, out=x)[-1].argmax() == 34813
+
+
 def test_more_rows_than_a_grid_has(run, random):
     run.check(tw.dynamic_quant, normal(random, (65537 * 70, 2), "float16"))
 
@@ -177,6 +186,21 @@ def test_graph_replay_with_new_group_sizes(random, columns):
     assert_same_bits(
         tuple(map(to_numpy, results)), fused(x, **scales, group_sizes=np.array([4, 1]))
     )
+    assert all(canary.eq(7).all() for canary in canaries)
+
+
+@pytest.mark.gpu
+def test_graph_replay_keeps_its_workspace(random):
+    x = torch.zeros((3, 700_000), device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = tw.softmax(x), tw.var(x, 1)
+    tw.sum(torch.ones((65536, 1024), device="cuda"), 0)
+    canaries = [torch.full((size,), 7, device="cuda") for size in (4, 64, 4096)]
+    changed = normal(random, x.shape)
+    x.copy_(torch.from_numpy(changed))
+    graph.replay()
+    assert_same_bits(tuple(map(to_numpy, results)), (tw.softmax(changed), tw.var(changed, 1)))
     assert all(canary.eq(7).all() for canary in canaries)
 
 

@@ -1,9 +1,9 @@
 """The benchmark's PyTorch peers compute what the operators do."""
 
 import pytest
-from support import as_tuple, to_torch
+from support import to_torch
 
-import tilewright as tw
+from tilewright import _reference
 from tilewright._bench import peers, workloads
 
 BUILT_IN = {one.id: one for name in ("cpu", "cuda") for one in workloads.load(None, name)[0]}
@@ -12,9 +12,10 @@ BUILT_IN = {one.id: one for name in ("cpu", "cuda") for one in workloads.load(No
 @pytest.mark.parametrize("name", [name for name, one in BUILT_IN.items() if not one.groups])
 def test_peer_agrees(name):
     listed = BUILT_IN[name]
-    workload = workloads.Workload(name, listed.op, (3, 512), listed.dtype, listed.options)
-    tensors = {name: to_torch(array) for name, array in workload.tensors().items()}
+    shape = (*[3] * (len(listed.shape) - 1), 512)
+    workload = workloads.Workload(name, listed.op, shape, listed.dtype, listed.options)
+    arrays = workload.tensors()
+    tensors = {name: to_torch(array) for name, array in arrays.items()}
     theirs = peers.PEERS[workload.op](**tensors, **workload.options)
-    ours = workload.operator(**tensors, **workload.options)
-    for actual, expected in zip(as_tuple(theirs), as_tuple(ours), strict=True):
-        assert tw.compare(actual, expected).passed
+    for verdict in _reference.judge(workload.op, theirs, **arrays, **workload.options):
+        assert verdict.passed, verdict

@@ -38,6 +38,37 @@ def test_workspace_is_a_float_a_row_at_most(target, width):
     assert fused_plan(10_000, width, target=target).workspace <= 4 * 10_000
 
 
+@pytest.mark.parametrize(
+    ("op", "shape", "axis", "on_h100", "on_cpu"),
+    [
+        ("sum", (100_000, 24), 1, "short_rows", "short_rows"),
+        ("var", (4096, 4096), 1, "row_per_core", "row_per_core"),
+        ("sum", (2**26,), 0, "group_reduce", "group_reduce"),
+        ("argmax", (1, 151936), 1, "split_row", "group_reduce"),
+        ("argmax", (16, 150, 65536), 1, "columns_per_core", "columns_per_core"),
+        ("sum", (2**24, 6), 0, "column_group_reduce", "column_group_reduce"),
+        ("softmax", (512, 151936), 1, "split_row", "row_per_core"),
+        ("softmax", (4, 2**24), 1, "two_pass", "two_pass"),
+        ("softmax", (64, 1024, 1024), 1, "split_columns", "columns_per_core"),
+        ("softmax", (2**20, 64), 0, "column_two_pass", "column_two_pass"),
+    ],
+)
+def test_reduction_strategies(threads, op, shape, axis, on_h100, on_cpu):
+    threads(2)
+    for target, strategy in (("h100", on_h100), ("cpu", on_cpu)):
+        plan = tw.plan(op, tw.Spec(shape, "float32"), axis, target=target)
+        assert plan.strategy == strategy
+        assert plan.cores > 1
+        assert plan.workspace <= 4 * np.prod(shape) / 100
+
+
+def test_reduced_axes_are_merged():
+    x = tw.Spec((128, 64, 112, 112), "float32")
+    assert tw.plan(tw.batch_norm, x).shape == (64, 128 * 112 * 112, 1)
+    assert tw.plan(tw.sum, x, (1, 2)).shape == (128, 64 * 112, 112)
+    assert tw.plan(tw.sum, np.empty((5, 7), np.float32).T, 0).shape == (5, 7, 1)
+
+
 def test_small_problems_stay_on_the_calling_thread(threads):
     threads(8)
     assert fused_plan(1, 28672).cores == 1
@@ -55,6 +86,9 @@ def test_tier_says_what_will_run():
     assert fused_plan(8, 64, target="h100").tier == 1
     assert fused_plan(8, 64, target="h100", precision="fast").tier == 2
     assert fused_plan(8, 64, target="cpu", precision="fast").tier == 1
+    x = tw.Spec((8, 64), "float16")
+    assert tw.plan(tw.softmax, x, precision="fast", target="h100").tier == 2
+    assert tw.plan(tw.softmax, x, precision="fast", target="cpu").tier == 1
 
 
 def test_axes_are_merged():

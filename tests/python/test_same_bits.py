@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from support import Runner, as_tuple, assert_same_bits, fused_inputs, misaligned, to_numpy
+from support import LAYOUTS, Runner, as_tuple, assert_same_bits, fused_inputs, seeded, to_numpy
 
 import tilewright as tw
 from tilewright import _core
@@ -32,7 +32,8 @@ def every_kind_of_float():
     return np.concatenate([gates, np.ones_like(gates)])
 
 
-INTEGERS = (pattern(37, 6000) * 1000).astype(np.int32)
+ROWS = pattern(37, 6000)
+INTEGERS = (ROWS * 1000).astype(np.int32)
 SCALES = {"weight_scale": pattern(6000) / 64, "activation_scale": pattern(37) / 512}
 GPT_OSS = {"gate": "even", "clamp": 7, "alpha": 1.702, "linear_bias": 1, "bias": pattern(6000)}
 
@@ -65,6 +66,22 @@ PINNED = {
         tw.quantize,
         [every_kind_of_float(), 0.3, 0.25],
         {"dtype": "float8_e4m3fn"},
+    ),
+    "sum": ("5721edbe591d13f8", tw.sum, [ROWS / 3], {"axis": 1}),
+    "var_mean": (
+        "76ba41fe99decf87",
+        tw.var_mean,
+        [ROWS.reshape(3000, 37, 2) / 3 + 100],
+        {"axis": (0, 2)},
+    ),
+    "softmax": ("6d42f22ad2d59aea", tw.softmax, [ROWS * 7], {}),
+    "log_softmax": ("8b0f7aedc3695443", tw.log_softmax, [ROWS.reshape(6000, 37)], {"axis": 0}),
+    "layer_norm": ("11bdcf6aafa18894", tw.layer_norm, [ROWS, pattern(6000), pattern(6000)], {}),
+    "add_rms_norm_quant": (
+        "77fe4b8d2f800041",
+        tw.add_rms_norm_quant,
+        [ROWS.astype("bfloat16"), (ROWS[::-1] / 3).astype("bfloat16"), pattern(6000)],
+        {},
     ),
 }
 
@@ -110,23 +127,7 @@ def test_a_row_alone_or_in_a_batch(run, random, columns):
         assert_same_bits(run(fused, x[row], **alone), (y[row], scale[row]))
 
 
-LAYOUTS = {
-    "contiguous": lambda a: a,
-    "misaligned": misaligned,
-    "column slice": lambda a: np.concatenate([a[..., :1], a, a], -1)[..., 1 : 1 + a.shape[-1]],
-    "every other": lambda a: np.repeat(a, 2, -1)[..., ::2],
-    "transposed": np.asfortranarray,
-    "reversed": lambda a: np.flip(np.flip(a).copy()),
-}
-
-
-@settings(
-    max_examples=150,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
+@seeded(150)
 @given(
     leading=st.lists(st.integers(1, 4), max_size=4),
     columns=st.integers(1, 70) | st.sampled_from([1024, 3420]),

@@ -1,5 +1,6 @@
 """Checks and times one workload."""
 
+import inspect
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ import tilewright as tw
 from tilewright import _reference
 from tilewright._arrays import Array
 from tilewright._bench.devices import Device
-from tilewright._bench.workloads import Workload
+from tilewright._bench.workloads import STREAMED, Workload
 
 # Inputs rotate through enough sets that no cache holds them.
 _ROTATED_BYTES = 300e6
@@ -30,17 +31,17 @@ class Measurement:
     sets: int
 
 
-def _as_list(results: Array | tuple[Array, ...]) -> list[Array]:
-    return list(results) if isinstance(results, tuple) else [results]
+def _spread(size: int, elements_each: int) -> Array:
+    count = min(size, max(_CHECKED_ELEMENTS // elements_each, 2))
+    return np.linspace(0, size - 1, count).round().astype(int)
 
 
-def _check(
+def _sample_rows(
     workload: Workload, tensors: dict[str, Array], results: list[Array]
-) -> list[tw.Comparison]:
-    rows, width = math.prod(workload.shape[:-1]), workload.shape[-1]
-    count = min(rows, max(_CHECKED_ELEMENTS // width, 2))
-    chosen = np.linspace(0, rows - 1, count).round().astype(int)
-    per_row = {"x", "q", "activation_scale"} | ({"scale"} if workload.op == "dequantize" else set())
+) -> tuple[dict[str, Array], list[Array]]:
+    rows = math.prod(workload.shape[:-1])
+    chosen = _spread(rows, workload.shape[-1])
+    per_row = STREAMED | {"activation_scale"} | ({"scale"} if "q" in tensors else set())
     sample = {
         name: array.reshape(rows, -1)[chosen] if name in per_row else array
         for name, array in tensors.items()
@@ -48,24 +49,53 @@ def _check(
     if workload.groups:
         ends = np.searchsorted(chosen, np.cumsum(tensors["group_sizes"]))
         sample["group_sizes"] = np.diff(ends, prepend=0)
-    expected = _as_list(getattr(_reference, workload.op)(**sample, **workload.options))
-    tier = 2 if workload.options.get("precision") == "fast" else 1
-    return [
-        tw.compare(result.reshape(rows, -1)[chosen], reference, tier=tier)
-        for result, reference in zip(results, expected, strict=True)
-    ]
+    return sample, [result.reshape(rows, -1)[chosen] for result in results]
+
+
+def _sample_kept_axis(
+    kept: list[int], tensors: dict[str, Array], results: list[Array]
+) -> tuple[dict[str, Array], list[Array]]:
+    if not kept:
+        return tensors, results
+    x = tensors["x"]
+    axis = max(kept, key=lambda axis: x.shape[axis])
+    chosen = _spread(x.shape[axis], x.size // x.shape[axis])
+
+    def take(array: Array) -> Array:
+        return array.take(chosen, axis if array.ndim == x.ndim else kept.index(axis))
+
+    return {name: take(array) for name, array in tensors.items()}, list(map(take, results))
+
+
+def _check(
+    workload: Workload, tensors: dict[str, Array], results: list[Array]
+) -> list[tw.Comparison]:
+    axis = inspect.signature(workload.operator).parameters.get("axis")
+    if workload.op == "batch_norm":
+        sample, results = _sample_kept_axis([1], tensors, results)
+    elif axis is None:
+        sample, results = _sample_rows(workload, tensors, results)
+    else:
+        axes = np.arange(len(workload.shape))
+        reduced = workload.options.get("axis", axis.default)
+        kept = [] if reduced is None else np.delete(axes, np.array(reduced, int)).tolist()
+        sample, results = _sample_kept_axis(kept, tensors, results)
+    return _reference.judge(workload.op, tuple(results), **sample, **workload.options)
 
 
 def measure(workload: Workload, tensors: dict[str, Array], device: Device) -> Measurement:
     """Run a workload on `tensors`, compare its results with float64, and time it."""
-    main, *_ = tensors
     shared = {name: device.put(array) for name, array in tensors.items()}
     run = partial(workload.operator, **shared, **workload.options)
-    results = [device.get(result) for result in _as_list(run())]
+    results = [device.get(result) for result in _reference.as_tuple(run())]
     moved = sum(array.nbytes for array in [*tensors.values(), *results])
     sets = min(math.ceil(_ROTATED_BYTES / moved), _MOST_SETS)
     calls = [
-        partial(run, **{main: device.put(tensors[main])}, out=tuple(map(device.put, results)))
+        partial(
+            run,
+            **{name: device.put(tensors[name]) for name in STREAMED & tensors.keys()},
+            out=tuple(map(device.put, results)),
+        )
         for _ in range(sets)
     ]
     return Measurement(

@@ -14,7 +14,7 @@ from torch import Tensor
 import tilewright as tw
 from tilewright._arrays import Array
 from tilewright._bench.devices import GRAPH_CALLS, GRAPH_REPLAYS, Calls, Cpu, rotate
-from tilewright._bench.workloads import Workload
+from tilewright._bench.workloads import STREAMED, Workload
 
 VERSION = torch.__version__
 
@@ -79,12 +79,42 @@ def _dequantize(q: Tensor, scale: Tensor, dtype: str = "float32") -> Tensor:
     return (q.float() * scale).to(getattr(torch, dtype))
 
 
+def _add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    total = x + residual
+    return F.rms_norm(total, weight.shape, weight, 1e-6), total
+
+
+def _add_rms_norm_quant(
+    x: Tensor, residual: Tensor, weight: Tensor, dtype: str = "int8"
+) -> tuple[Tensor, Tensor, Tensor]:
+    total = x + residual
+    y = F.rms_norm(total.float(), weight.shape, weight.float(), 1e-6)
+    return *_dynamic_quant(y, dtype=dtype), total
+
+
 PEERS: dict[str, Callable[..., Any]] = {
     "swiglu": _swiglu,
     "dynamic_quant": _dynamic_quant,
     "dequant_swiglu_quant": _dequant_swiglu_quant,
     "quantize": _quantize,
     "dequantize": _dequantize,
+    "sum": lambda x, axis=None: x.sum(axis),
+    "mean": lambda x, axis=None: x.mean(axis),
+    "max": lambda x, axis=(): x.amax(axis),
+    "min": lambda x, axis=(): x.amin(axis),
+    "var": lambda x, axis=None, correction=0: x.var(axis, correction=correction),
+    "var_mean": lambda x, axis=None, correction=0: torch.var_mean(x, axis, correction=correction),
+    "argmax": lambda x, axis=None: x.argmax(axis),
+    "argmin": lambda x, axis=None: x.argmin(axis),
+    "max_with_index": lambda x, axis: tuple(x.max(axis)),
+    "min_with_index": lambda x, axis: tuple(x.min(axis)),
+    "softmax": lambda x, axis=-1, **_precision: x.softmax(axis),
+    "log_softmax": lambda x, axis=-1, **_precision: x.log_softmax(axis),
+    "rms_norm": lambda x, weight: F.rms_norm(x, weight.shape, weight, 1e-6),
+    "layer_norm": lambda x, weight, bias: F.layer_norm(x, weight.shape, weight, bias),
+    "batch_norm": lambda x, weight, bias: F.batch_norm(x, None, None, weight, bias, training=True),
+    "add_rms_norm": _add_rms_norm,
+    "add_rms_norm_quant": _add_rms_norm_quant,
 }
 
 
@@ -120,9 +150,11 @@ def time_peers(
 ) -> tuple[float, float]:
     """Return the seconds of eager PyTorch, and of the best mode of torch.compile."""
     torch.set_num_threads(tw.get_num_threads())
-    main, *_ = tensors
     shared = {name: _to_torch(array, device) for name, array in tensors.items()}
-    inputs = [shared | {main: shared[main].clone()} for _ in range(sets)]
+    inputs = [
+        shared | {name: shared[name].clone() for name in STREAMED & shared.keys()}
+        for _ in range(sets)
+    ]
     timer = Cpu().time if device == "cpu" else _time_on_gpu
 
     def seconds(function: Callable[..., Any]) -> float:

@@ -15,7 +15,17 @@ from tilewright._arrays import Array
 from tilewright._plan import OPERATORS
 
 GPT_OSS = {"gate": "even", "clamp": 7.0, "alpha": 1.702, "linear_bias": 1.0}
-_OPTIONS = {*GPT_OSS, "activation", "block", "dtype", "precision"}
+_OPTIONS = {*GPT_OSS, "activation", "block", "correction", "dtype", "precision"}
+# The parameters that a norm gets, which have the dtype of x, as in a model.
+_PARAMETERS = {
+    "rms_norm": ["weight"],
+    "layer_norm": ["weight", "bias"],
+    "batch_norm": ["weight", "bias"],
+    "add_rms_norm": ["weight"],
+    "add_rms_norm_quant": ["weight"],
+}
+STREAMED = {"x", "q", "residual"}
+"""The arguments that have the workload's whole shape."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,11 @@ class Workload:
             specs["scale"] = tw.Spec((*groups, 1), "float32")
         elif self.op == "dequantize":
             specs["scale"] = tw.Spec((*self.shape[:-1], 1), "float32")
+        if self.op.startswith("add_rms_norm"):
+            specs["residual"] = specs["x"]
+        for name in _PARAMETERS.get(self.op, []):
+            length = self.shape[1:2] if self.op == "batch_norm" else (width,)
+            specs[name] = tw.Spec(length, self.dtype)
         if self.groups:
             specs["group_sizes"] = tw.Spec(groups, "int32")
         return specs
@@ -63,11 +78,11 @@ class Workload:
             elif spec.dtype in ("int32", "int8"):
                 limit = 20_000 if spec.dtype == "int32" else 127
                 values = random.integers(-limit, limit, spec.shape, np.int32)
-            elif name in ("x", "q"):
+            elif name in STREAMED:
                 values = (random.random(spec.shape, np.float32) - 0.5) * 8
             else:
                 values = random.uniform(0.5, 1.5, spec.shape) * (
-                    1 if name == "smooth_scale" else 0.015
+                    1 if name in ("smooth_scale", "weight", "bias") else 0.015
                 )
             tensors[name] = values.astype(spec.dtype, copy=False)
         return tensors
@@ -98,7 +113,7 @@ def load(path: Path | None, device: str) -> tuple[list[Workload], list[str]]:
 
 
 def _parse(entry: dict[str, Any]) -> Workload:
-    unknown = entry.keys() - {"id", "op", "shape", "dtype", "mode", "options", "groups"}
+    unknown = entry.keys() - {"id", "op", "shape", "dtype", "axes", "mode", "options", "groups"}
     if unknown:
         raise tw.ArgumentError(f"unknown key {min(unknown)!r}")
     shape, groups, mode = entry.get("shape"), entry.get("groups", 0), entry.get("mode", 0)
@@ -115,6 +130,15 @@ def _parse(entry: dict[str, Any]) -> Workload:
         names = ", ".join(sorted(_OPTIONS))
         raise tw.ArgumentError(f'"options" must be an object with some of {names}, got {options!r}')
     options = (GPT_OSS if mode else {}) | options
+    match entry.get("axes"):
+        case None:
+            pass
+        case [int(axis)]:
+            options["axis"] = axis
+        case list(axes):
+            options["axis"] = tuple(axes)
+        case other:
+            raise tw.ArgumentError(f'"axes" must be a list of integers, got {other!r}')
     workload = Workload(entry["id"], entry["op"], tuple(shape), entry["dtype"], options, groups)
     tw.plan(workload.op, target="cpu", **workload.specs(), **options)  # Validates.
     return workload

@@ -1,4 +1,4 @@
-"""The operators in float64 NumPy, written from their contracts and apart from the kernels.
+"""The quantization family.
 
 Each takes the arguments of the operator of the same name. Codes come back as float64: int8 ones
 rounded, and float8 ones only saturated, since `compare` rounds those itself.
@@ -11,15 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright._arrays import Array
-
-type Float64 = NDArray[np.float64]
+from tilewright._reference.floats import Float64, wide
 
 _RANGES = {"int8": (-128.0, 127.0), "float8_e4m3fn": (-448.0, 448.0)}
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
-
-
-def _wide(value: Array) -> Float64:
-    return np.asarray(value).astype(np.float64)
 
 
 def _sigmoid(x: Float64) -> Float64:
@@ -54,9 +49,9 @@ def _per_block(
     value: Array, shape: tuple[int, ...], group_sizes: Array | None, block: int | None
 ) -> Float64:
     if block is None:
-        return _wide(_spread(value, shape, group_sizes))
+        return wide(_spread(value, shape, group_sizes))
     blocks = _spread(value, (*shape[:-1], -(-shape[-1] // block)), group_sizes)
-    return _wide(blocks[..., np.arange(shape[-1]) // block])
+    return wide(blocks[..., np.arange(shape[-1]) // block])
 
 
 def _zero_after_groups(values: Float64, group_sizes: Array | None) -> Float64:
@@ -82,7 +77,7 @@ def swiglu(
     linear_bias: float = 0.0,
 ) -> Float64:
     """Reference for `tilewright.swiglu`."""
-    x = _wide(x)
+    x = wide(x)
     first, second = np.split(x, 2, axis=-1)
     g, linear = {
         "first": (first, second),
@@ -97,7 +92,7 @@ def swiglu(
         share = _sigmoid(2 * math.sqrt(2 / math.pi) * (g + 0.044715 * g**3))
     else:
         share = _sigmoid(alpha * g)
-    return _wide(g * share * (linear + linear_bias))
+    return wide(g * share * (linear + linear_bias))
 
 
 @np.errstate(all="ignore")
@@ -110,9 +105,9 @@ def dynamic_quant(
     dtype: str = "int8",
 ) -> tuple[Float64, Float64]:
     """Reference for `tilewright.dynamic_quant`."""
-    values = _wide(x)
+    values = wide(x)
     if smooth_scale is not None:
-        values = values * _wide(_per_column(smooth_scale, x.shape, group_sizes))
+        values = values * wide(_per_column(smooth_scale, x.shape, group_sizes))
     values = _zero_after_groups(values, group_sizes)
     if block is None:
         peak = np.abs(values).max(axis=-1, keepdims=True, initial=0)
@@ -135,7 +130,7 @@ def quantize(
     dtype: str = "int8",
 ) -> Float64:
     """Reference for `tilewright.quantize`."""
-    values = _wide(x) / _per_block(scale, x.shape, group_sizes, block)
+    values = wide(x) / _per_block(scale, x.shape, group_sizes, block)
     if offset is not None:
         values = values + _per_block(offset, x.shape, group_sizes, block)
     return _codes(_zero_after_groups(values, group_sizes), dtype)
@@ -152,7 +147,7 @@ def dequantize(
 ) -> Float64:
     """Reference for `tilewright.dequantize`."""
     zero = 0.0 if offset is None else _per_block(offset, q.shape, None, block)
-    return _wide((_wide(q) - zero) * _per_block(scale, q.shape, None, block))
+    return wide((wide(q) - zero) * _per_block(scale, q.shape, None, block))
 
 
 @np.errstate(all="ignore")
@@ -173,16 +168,16 @@ def dequant_swiglu_quant(
     """Reference for `tilewright.dequant_swiglu_quant`."""
     if bias is not None and bias.dtype == np.int32:
         x, bias = x + _per_column(bias, x.shape, group_sizes), None
-    values = _wide(x)
+    values = wide(x)
     if weight_scale is not None:
-        values = values * _wide(_per_column(weight_scale, x.shape, group_sizes))
+        values = values * wide(_per_column(weight_scale, x.shape, group_sizes))
     if activation_scale is not None:
-        values = values * _wide(activation_scale).reshape(*x.shape[:-1], 1)
+        values = values * wide(activation_scale).reshape(*x.shape[:-1], 1)
     if bias is not None:
-        values = values + _wide(_per_column(bias, x.shape, group_sizes))
+        values = values + wide(_per_column(bias, x.shape, group_sizes))
     values = swiglu(values, **gate_options)
     if smooth_scale is not None:
-        values = values * _wide(_per_column(smooth_scale, values.shape, group_sizes))
+        values = values * wide(_per_column(smooth_scale, values.shape, group_sizes))
     if scale is None:
         return dynamic_quant(values, group_sizes=group_sizes, dtype=dtype)
     return quantize(values, scale, offset, group_sizes=group_sizes, dtype=dtype), scale

@@ -1,0 +1,132 @@
+"""Softmax and the norms. They take float32, float16 and bfloat16, and can work in place."""
+
+from tilewright import _core
+from tilewright._arrays import Array, DTypeLike, Precision
+
+
+def softmax(
+    x: Array, axis: int = -1, *, precision: Precision = "strict", out: Array | None = None
+) -> Array:
+    """Compute ``exp(x) / sum(exp(x))`` along an axis, without overflow.
+
+    Args:
+        x: The result has its shape and dtype. A row with NaN or +inf, or of only -inf, gives NaN.
+        axis: The axis whose results add up to 1.
+        precision: "fast" lets a GPU use its approximate exponential.
+        out: Where to write the result. It may be `x`.
+    """
+    return _core.softmax(x, axis, precision, out)
+
+
+def log_softmax(
+    x: Array, axis: int = -1, *, precision: Precision = "strict", out: Array | None = None
+) -> Array:
+    """Compute ``x - log(sum(exp(x)))`` along an axis. The arguments are those of `softmax`."""
+    return _core.log_softmax(x, axis, precision, out)
+
+
+def rms_norm(
+    x: Array, weight: Array | None = None, *, eps: float = 1e-6, out: Array | None = None
+) -> Array:
+    """Compute ``x / sqrt(mean(x**2) + eps) * weight`` over the last axis.
+
+    Args:
+        x: [..., H]. The result has its shape and dtype.
+        weight: [H], of any float dtype.
+        eps: Keeps a row of zeros from giving NaN.
+        out: Where to write the result. It may be `x`.
+    """
+    return _core.rms_norm(x, weight, eps, out)
+
+
+def layer_norm(
+    x: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float = 1e-5,
+    out: Array | None = None,
+) -> Array:
+    """Compute ``(x - mean) / sqrt(var + eps) * weight + bias`` over the last axes.
+
+    Args:
+        x: The result has its shape and dtype.
+        weight: Has the shape of the last axes of `x`, and so says how many are normalized. With
+            neither it nor `bias`, one is.
+        bias: Has the same shape.
+        eps: Keeps a constant row from giving NaN.
+        out: Where to write the result. It may be `x`.
+    """
+    return _core.layer_norm(x, weight, bias, eps, out)
+
+
+def batch_norm(
+    x: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    mean: Array | None = None,
+    var: Array | None = None,
+    eps: float = 1e-5,
+    out: Array | None = None,
+) -> Array:
+    """Compute ``(x - mean) / sqrt(var + eps) * weight + bias`` for each channel.
+
+    Args:
+        x: [N, C, ...]. The result has its shape and dtype.
+        weight: [C], like `bias`, `mean` and `var`.
+        mean: Given together with `var`. By default, both are the batch's own, with no correction.
+        eps: Keeps a constant channel from giving NaN.
+        out: Where to write the result. It may be `x`.
+    """
+    return _core.batch_norm(x, weight, bias, mean, var, eps, out)
+
+
+def add_rms_norm(
+    x: Array,
+    residual: Array,
+    weight: Array,
+    *,
+    eps: float = 1e-6,
+    out: tuple[Array, Array] | None = None,
+) -> tuple[Array, Array]:
+    """Round ``total = x + residual`` to the dtype of `x`, and apply `rms_norm` to it, in one pass.
+
+    Args:
+        x: [..., H].
+        residual: Has the shape and dtype of `x`.
+        weight: As for `rms_norm`, like `eps`.
+        out: ``(y, total)``. Each may be `x` or `residual`.
+
+    Returns:
+        ``(y, total)``, of the shape and dtype of `x`.
+    """
+    result: tuple[Array, Array] = _core.add_rms_norm(x, residual, weight, eps, out)
+    return result
+
+
+def add_rms_norm_quant(
+    x: Array,
+    residual: Array,
+    weight: Array,
+    *,
+    eps: float = 1e-6,
+    smooth_scale: Array | None = None,
+    dtype: DTypeLike = "int8",
+    out: tuple[Array, Array, Array] | None = None,
+) -> tuple[Array, Array, Array]:
+    """Apply `add_rms_norm`, then `dynamic_quant` to its float32 result, in one pass.
+
+    Args:
+        x: As for `add_rms_norm`, like `residual`, `weight` and `eps`.
+        smooth_scale: [H]. Multiplies the normalized values before they are quantized.
+        dtype: "int8" or "float8_e4m3fn".
+        out: ``(y, scale, total)``. `total` may be `x` or `residual`.
+
+    Returns:
+        The codes ``y``, their float32 scales [..., 1], and ``total``.
+    """
+    result: tuple[Array, Array, Array] = _core.add_rms_norm_quant(
+        x, residual, weight, eps, smooth_scale, dtype, out
+    )
+    return result

@@ -1,0 +1,30 @@
+"""The operators in float64 NumPy, written from their contracts and apart from the kernels."""
+
+from typing import Any
+
+import tilewright as tw
+from tilewright._arrays import Array
+from tilewright._reference import bounds, norm, quant, reduce
+
+
+def as_tuple(results: Array | tuple[Array, ...]) -> tuple[Array, ...]:
+    """Return an operator's one result, or its several, as a tuple."""
+    return results if isinstance(results, tuple) else (results,)
+
+
+def expected(op: str, *args: Any, **options: Any) -> tuple[Array, ...]:
+    """Return the float64 results of an operator's call on NumPy arrays."""
+    family = next(module for module in (quant, reduce, norm) if hasattr(module, op))
+    return as_tuple(getattr(family, op)(*args, **options))
+
+
+def judge(op: str, results: Any, *args: Any, **options: Any) -> list[tw.Comparison]:
+    """Compare each of a call's results with float64, allowing it the operator's derived bound."""
+    references = expected(op, *args, **options)
+    has_bound = hasattr(bounds, op)
+    limits = as_tuple(getattr(bounds, op)(*args, **options)) if has_bound else [0] * len(references)
+    tier = 2 if options.get("precision") == "fast" else 1
+    return [
+        tw.compare(result, reference, tier=tier, atol=limit)
+        for result, reference, limit in zip(as_tuple(results), references, limits, strict=True)
+    ]

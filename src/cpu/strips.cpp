@@ -1,0 +1,89 @@
+#include "cpu/strips.h"
+
+#include <cstdlib>
+#include <utility>
+
+namespace tilewright::cpu {
+namespace {
+
+// A window's extent along the kept or the reduced axes, and the step along them in a strip.
+struct Side {
+  const AxisGroup* axes;
+  std::int64_t first;
+  std::int64_t count;
+  std::int64_t step;
+};
+
+}  // namespace
+
+Window tile_window(const ReduceProblem& problem, const ReduceTiling& tiling, std::int64_t tile) {
+  // Neighbouring tiles follow memory.
+  const bool rows = tiling.layout == FiberLayout::kRows;
+  const std::int64_t fiber_tile = rows ? tile / tiling.segments : tile % tiling.fiber_tiles;
+  const std::int64_t first =
+      (rows ? tile % tiling.segments : tile / tiling.fiber_tiles) * tiling.segment;
+  const std::int64_t band_tiles = ceil_div(tiling.band, tiling.tile_fibers);
+  const std::int64_t in_band = fiber_tile % band_tiles * tiling.tile_fibers;
+  return {.first_fiber = fiber_tile / band_tiles * tiling.band + in_band,
+          .fibers = std::min(tiling.tile_fibers, tiling.band - in_band),
+          .first = first,
+          .length = std::min(tiling.segment, problem.reduced.size - first)};
+}
+
+Strip StripAccess::locate(const Window& window) {
+  const AxisGroup& along = rows_ ? problem_.reduced : problem_.kept;
+  const AxisGroup& across = rows_ ? problem_.kept : problem_.reduced;
+  const std::int64_t bytes = problem_.bytes(role_);
+  Strip strip{.first = nullptr,
+              .pitch = across.stride(role_),
+              .lines = rows_ ? window.fibers : window.length,
+              .width = rows_ ? window.length : window.fibers};
+  if (window.length > 0 && (along.stride(role_) == bytes || strip.width == 1) &&
+      problem_.kept.straight_from(window.first_fiber) >= window.fibers &&
+      problem_.reduced.straight_from(window.first) >= window.length) {
+    strip.first =
+        problem_.address(role_, window.first_fiber) + problem_.reduced.offset(role_, window.first);
+  } else {
+    strip.pitch = strip.width * bytes;
+    copy_.reserve(ceil_div(strip.lines * strip.pitch, 4));
+    strip.first = copy_.bytes();
+  }
+  return strip;
+}
+
+void StripAccess::copy(const Window& window, const Strip& strip, bool inward) const {
+  const int bytes = problem_.bytes(role_);
+  Side inner{.axes = &problem_.reduced,
+             .first = window.first,
+             .count = window.length,
+             .step = rows_ ? bytes : strip.pitch};
+  Side outer{.axes = &problem_.kept,
+             .first = window.first_fiber,
+             .count = window.fibers,
+             .step = rows_ ? strip.pitch : bytes};
+  // The inner loop takes the longer runs.
+  if (std::min(outer.count, outer.axes->run()) > std::min(inner.count, inner.axes->run())) {
+    std::swap(inner, outer);
+  }
+  const std::int64_t stride = inner.axes->stride(role_);
+  // Strided lines share cache lines, which short runs leave in L1 for the next.
+  const std::int64_t longest = stride == bytes && inner.step == bytes ? inner.count : kChunkLength;
+  for (std::int64_t done = 0; done < inner.count;) {
+    const std::int64_t count =
+        std::min({inner.axes->straight_from(inner.first + done), inner.count - done, longest});
+    std::byte* start =
+        problem_.operands[role_].data + inner.axes->offset(role_, inner.first + done);
+    for (std::int64_t line = 0; line < outer.count; ++line) {
+      std::byte* own = start + outer.axes->offset(role_, outer.first + line);
+      std::byte* packed = strip.first + done * inner.step + line * outer.step;
+      if (inward) {
+        copy_strided(packed, inner.step, own, stride, bytes, count);
+      } else {
+        copy_strided(own, stride, packed, inner.step, bytes, count);
+      }
+    }
+    done += count;
+  }
+}
+
+}  // namespace tilewright::cpu

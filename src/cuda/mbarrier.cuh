@@ -1,0 +1,76 @@
+// Barriers in shared memory, and words sent to another block of a cluster. Unlike a cluster
+// barrier, these don't wait for a thread's earlier stores to reach memory. Clusters exist from
+// Hopper on.
+#pragma once
+
+#include <cstdint>
+
+namespace tilewright::cuda {
+
+__device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
+  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+__device__ __forceinline__ void init_barrier(std::uint32_t barrier, unsigned arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
+}
+
+/// Waits for the end of the phase that has this parity.
+__device__ __forceinline__ void await_barrier(std::uint32_t barrier, unsigned parity) {
+  asm volatile(
+      "{ .reg .pred done;\n"
+#if __CUDA_ARCH__ >= 900
+      "waiting: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
+#else
+      "waiting: mbarrier.test_wait.parity.shared.b64 done, [%0], %1;\n"
+#endif
+      "@!done bra waiting; }"
+      :
+      : "r"(barrier), "r"(parity)
+      : "memory");
+}
+
+/// A block may send only to barriers that are ready. Every thread of a cluster calls this once its
+/// block's are, and `await_cluster` before its first `send_word`.
+__device__ __forceinline__ void announce_barriers() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.mbarrier_init.release.cluster;");
+  __syncwarp();
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;");
+#endif
+}
+
+__device__ __forceinline__ void await_cluster() {
+#if __CUDA_ARCH__ >= 900
+  __syncwarp();
+  asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+#endif
+}
+
+/// Arrives, and keeps the phase open until this many bytes have been sent.
+__device__ __forceinline__ void expect_bytes([[maybe_unused]] std::uint32_t barrier,
+                                             [[maybe_unused]] unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+#endif
+}
+
+/// Writes a word in `block`, whose barrier counts it. The addresses are this block's own.
+__device__ __forceinline__ void send_word([[maybe_unused]] unsigned block,
+                                          [[maybe_unused]] std::uint32_t address,
+                                          [[maybe_unused]] std::uint32_t barrier,
+                                          [[maybe_unused]] std::uint32_t word) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "{ .reg .b32 word, barrier;\n"
+      "mapa.shared::cluster.u32 word, %0, %2;\n"
+      "mapa.shared::cluster.u32 barrier, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [word], %3, [barrier]; }"
+      :
+      : "r"(address), "r"(barrier), "r"(block), "r"(word)
+      : "memory");
+#endif
+}
+
+}  // namespace tilewright::cuda

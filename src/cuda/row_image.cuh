@@ -1,0 +1,141 @@
+// Rows that can't move in aligned packets go through an image in shared memory, in which their
+// elements lie side by side. The threads of one warp that share a row fill it and empty it
+// together.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/bytes.h"
+#include "core/reduce_problem.h"
+#include "cuda/mbarrier.cuh"
+#include "cuda/slots.cuh"
+#include "plan/reduce_tiling.h"
+
+namespace tilewright::cuda {
+
+/// `count` elements of a fiber from `first` on, and this thread's place among those that copy them.
+/// With kFlat the fiber is contiguous.
+template <bool kFlat>
+struct Stretch {
+  const AxisGroup& axes;
+  Role role;
+  std::byte* fiber;
+  std::int64_t first;
+  int count;
+  int lane;
+  int lanes;
+
+  template <int kBytes>
+  [[nodiscard]] __device__ __forceinline__ std::byte* at(int i) const {
+    return fiber + (kFlat ? (first + i) * kBytes : axes.offset(role, first + i));
+  }
+
+  template <int kBytes>
+  [[nodiscard]] __device__ __forceinline__ bool is_contiguous() const {
+    return kFlat || (axes.stride(role) == kBytes && axes.straight_from(first) >= count);
+  }
+};
+
+template <int kBytes>
+using Element = std::conditional_t<kBytes == 1, std::uint8_t,
+                                   std::conditional_t<kBytes == 2, std::uint16_t, std::uint32_t>>;
+
+/// The 16 bytes of shared memory that start `shift` bytes, under 16, after `aligned`.
+template <int kBytes>
+__device__ __forceinline__ uint4 read_shifted(const std::byte* aligned, int shift) {
+  const uint4 low = reinterpret_cast<const uint4*>(aligned)[0];
+  const uint4 high = reinterpret_cast<const uint4*>(aligned)[1];
+  std::uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+  for (int i = 0; i < 6; ++i) words[i] = (shift & 8) != 0 ? words[i + 2] : words[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) words[i] = (shift & 4) != 0 ? words[i + 1] : words[i];
+  if constexpr (kBytes < 4) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], 8 * shift);
+  }
+  return {words[0], words[1], words[2], words[3]};
+}
+
+/// Contiguous bytes, as a head, a body of aligned 16-byte units, and a tail.
+struct Parts {
+  __device__ __forceinline__ Parts(const std::byte* address, unsigned bytes)
+      : head(min(-static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(address)) % 16, bytes)),
+        tail(bytes - (bytes - head) % 16),
+        edges(head + bytes - tail) {}
+
+  /// The offset of the head's and the tail's bytes, counted together.
+  [[nodiscard]] __device__ __forceinline__ unsigned edge(unsigned byte) const {
+    return byte < head ? byte : byte - head + tail;
+  }
+
+  unsigned head;
+  unsigned tail;
+  unsigned edges;
+};
+
+/// Starts to fill the image, which is ready after `await_image`. Returns where in it the first
+/// element is: contiguous rows keep their alignment.
+template <int kBytes, bool kFlat>
+__device__ __forceinline__ int fill_image(const Stretch<kFlat>& part, std::byte* image) {
+  using Value = Element<kBytes>;
+  if (!part.template is_contiguous<kBytes>()) {
+#pragma unroll 4
+    for (int i = part.lane; i < part.count; i += part.lanes) {
+      write_element(image + i * kBytes, read_element<Value>(part.template at<kBytes>(i)));
+    }
+    return 0;
+  }
+  const std::byte* source = part.template at<kBytes>(0);
+  const Parts parts(source, part.count * kBytes);
+  const int shift = static_cast<int>(reinterpret_cast<std::uintptr_t>(source) % 16);
+  const std::uint32_t target = shared_address(image + shift);
+#pragma unroll
+  for (int unit = 0; unit < kThreadValues * kBytes / 16; ++unit) {
+    const unsigned byte = parts.head + 16 * (part.lane + unit * part.lanes);
+    copy_async<16>(target + byte, source + byte, byte < parts.tail);
+  }
+#pragma unroll 1
+  for (unsigned edge = part.lane * kBytes; edge < parts.edges; edge += part.lanes * kBytes) {
+    const unsigned byte = parts.edge(edge);
+    if constexpr (kBytes == 4) {
+      copy_async<4>(target + byte, source + byte);
+    } else {
+      write_element(image + shift + byte, read_element<Value>(source + byte));
+    }
+  }
+  return shift;
+}
+
+__device__ __forceinline__ void await_image() {
+  await_all_copies();
+  __syncwarp();
+}
+
+/// The first element is at the start of the image.
+template <int kBytes, bool kFlat>
+__device__ __forceinline__ void empty_image(const Stretch<kFlat>& part, const std::byte* image) {
+  using Value = Element<kBytes>;
+  if (!part.template is_contiguous<kBytes>()) {
+#pragma unroll 1
+    for (int i = part.lane; i < part.count; i += part.lanes) {
+      write_element(part.template at<kBytes>(i), read_element<Value>(image + i * kBytes));
+    }
+    return;
+  }
+  std::byte* target = part.template at<kBytes>(0);
+  const Parts parts(target, part.count * kBytes);
+#pragma unroll
+  for (int unit = 0; unit < kThreadValues * kBytes / 16; ++unit) {
+    const unsigned byte = 16 * (part.lane + unit * part.lanes);
+    const uint4 four = read_shifted<kBytes>(image + byte, static_cast<int>(parts.head));
+    if (parts.head + byte < parts.tail) write_element(target + parts.head + byte, four);
+  }
+#pragma unroll 1
+  for (unsigned edge = part.lane * kBytes; edge < parts.edges; edge += part.lanes * kBytes) {
+    write_element(target + parts.edge(edge), read_element<Value>(image + parts.edge(edge)));
+  }
+}
+
+}  // namespace tilewright::cuda

@@ -1,0 +1,128 @@
+// What a chunk of a fiber is summarized as, how two summaries merge, and what a whole fiber's
+// gives. Both back ends run this code.
+//
+// Every `merge` gives the same bits with its arguments swapped, and a default summary, which stands
+// for no elements, changes nothing.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+#include "core/bytes.h"
+#include "core/reduce_problem.h"
+#include "numeric/scalar.h"
+
+namespace tilewright::scalar {
+
+struct Sum {
+  float sum = 0;
+};
+
+TW_ANYWHERE Sum merge(Sum a, Sum b) { return {a.sum + b.sum}; }
+
+/// Wraps.
+struct IntegerSum {
+  std::uint64_t sum = 0;
+};
+
+TW_ANYWHERE IntegerSum merge(IntegerSum a, IntegerSum b) { return {a.sum + b.sum}; }
+
+/// The first element with the largest key. Keys order as the elements do, or in reverse for the
+/// smallest, with NaN on top and both zeros equal.
+struct Candidate {
+  std::int64_t key = std::numeric_limits<std::int64_t>::min();
+  std::int64_t index = std::numeric_limits<std::int64_t>::max();
+};
+
+TW_ANYWHERE Candidate merge(Candidate a, Candidate b) {
+  return b.key > a.key || (b.key == a.key && b.index < a.index) ? b : a;
+}
+
+/// It holds the sum, not the mean, so that the mean has the bits of `mean` and keeps infinities.
+struct Moments {
+  float count = 0;
+  float sum = 0;
+  /// Of the deviations from the mean.
+  float squares = 0;
+};
+
+/// Welford's update, for two parts. In the tree the larger count is a power of two, so the gap
+/// between the means, times the smaller count, is rounded only once.
+TW_ANYWHERE Moments merge(Moments a, Moments b) {
+  const bool swaps = a.count < b.count;
+  const Moments large = swaps ? b : a;
+  const Moments small = swaps ? a : b;
+  const float count = a.count + b.count;
+  const float gap = mul_add(large.sum, -small.count * reciprocal(large.count), small.sum);
+  const float weight = large.count * reciprocal(small.count * count);
+  const float squares = a.squares + b.squares;
+  return {.count = count,
+          .sum = a.sum + b.sum,
+          .squares = small.count == 0 ? squares : mul_add(gap * weight, gap, squares)};
+}
+
+/// A peak is never under this, so that a chunk of -inf sums to 0 and not to NaN.
+inline constexpr float kLowestPeak = std::numeric_limits<float>::lowest();
+
+/// The sum of exp(x - peak). A NaN goes into the sum, and not into the peak.
+struct Exponentials {
+  float peak = kLowestPeak;
+  float sum = 0;
+};
+
+TW_ANYWHERE Exponentials merge(Exponentials a, Exponentials b) {
+  const bool swaps = a.peak < b.peak;
+  const Exponentials high = swaps ? b : a;
+  const Exponentials low = swaps ? a : b;
+  return {.peak = high.peak,
+          .sum = mul_add(low.sum, exp_of_nonpositive(low.peak - high.peak), high.sum)};
+}
+
+/// Calls `visit` with the statistic's summary of no elements.
+template <class Visit>
+auto with_summary_type(Statistic statistic, const Visit& visit) {
+  switch (statistic) {
+    case Statistic::kIntegerSum:
+      return visit(IntegerSum{});
+    case Statistic::kExtreme:
+      return visit(Candidate{});
+    case Statistic::kMoments:
+      return visit(Moments{});
+    case Statistic::kExponentials:
+      return visit(Exponentials{});
+    default:
+      return visit(Sum{});
+  }
+}
+
+/// log(x) for a sum of exponentials, which is at least 1, within 2 ULP. 0 and NaN give NaN.
+TW_ANYWHERE float log_of_sum(float x) {
+  // x = 2^n m, with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh((m - 1) / (m + 1)).
+  const Bits n = (bits_of(x) - 0x3F3504F3) >> 23;
+  const float m = from_bits(bits_of(x) - (n << 23));
+  const float twice = (m - 1) / (0.5F * m + 0.5F);
+  const float z = square(twice);
+  const float series =
+      mul_add(mul_add(mul_add(z, 1.0F / 2304, 1.0F / 448), z, 1.0F / 80), z, 1.0F / 12);
+  const float result = mul_add(to_float(n), 0x1.62e43p-1F, mul_add(twice * z, series, twice));
+  return x >= 1 ? result : from_bits(kCanonicalNan);
+}
+
+/// What turns the exponentials of a chunk, which are relative to its own peak, into probabilities.
+TW_ANYWHERE float softmax_scale(float chunk_peak, Exponentials whole) {
+  return exp_of_nonpositive(chunk_peak - whole.peak) / whole.sum;
+}
+
+/// log_softmax is (x - centre) + bias. Which zero the peak is depends on the order of comparisons.
+TW_ANYWHERE float log_softmax_centre(Exponentials whole) { return whole.peak + 0.0F; }
+TW_ANYWHERE float log_softmax_bias(Exponentials whole) { return -log_of_sum(whole.sum); }
+
+/// Adding 0 hides whether a chunk of negative zeros was padded.
+TW_ANYWHERE float mean_of(float sum, float count) { return (sum + 0.0F) / count; }
+
+TW_ANYWHERE float inverse_deviation(float variance, float epsilon) {
+  return 1.0F / std::sqrt(variance + epsilon);
+}
+
+}  // namespace tilewright::scalar
