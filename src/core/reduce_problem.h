@@ -114,6 +114,11 @@ struct ReduceProblem {
   [[nodiscard]] constexpr DType dtype(Role role) const { return operands[role].dtype; }
   [[nodiscard]] constexpr int bytes(Role role) const { return size_of(dtype(role)); }
 
+  /// Whether it is a norm whose parameters have a value for each position. Only rows take those.
+  [[nodiscard]] constexpr bool weighs_positions() const {
+    return normalizes && !parameters_by_fiber && statistic != Statistic::kExponentials;
+  }
+
   [[nodiscard]] constexpr std::byte* address(Role role, std::int64_t fiber) const {
     return operands[role].data + kept.offset(role, fiber);
   }

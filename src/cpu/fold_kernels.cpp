@@ -1,6 +1,7 @@
 // The summaries that are sums of floats, whose order matters.
 
 #include <algorithm>
+#include <array>
 #include <type_traits>
 
 #include "cpu/join.h"
@@ -74,28 +75,49 @@ HWY_INLINE float row_peak(const std::byte* x, std::int64_t length) {
 
 template <Statistic kStatistic, DType kDType>
 HWY_INLINE SummaryOf<kStatistic> summarize_row_chunk(const std::byte* x, std::int64_t length,
+                                                     [[maybe_unused]] bool roomy,
                                                      [[maybe_unused]] std::byte* exponentials) {
   const auto same = [](Float value) HWY_ATTR { return value; };
   if constexpr (kStatistic == Statistic::kExponentials) {
     const float peak = row_peak<kDType>(x, length);
     exponentiate<kDType>(
         x, length, [&](std::int64_t) HWY_ATTR { return splat(peak); }, exponentials);
-    return {.peak = peak, .sum = fold_row<DType::kFloat32>(exponentials, length, same)};
+    return {.peak = peak,
+            .sum = fold_row<DType::kFloat32>(exponentials, length, /*roomy=*/true, same)};
   } else {
-    prefetch_ahead(x, length * size_of(kDType));
+    // A float32 sum does so little that the core runs ahead by itself, and prefetches slow it.
+    if (kStatistic != Statistic::kSum || kDType != DType::kFloat32 || length < kChunkLength) {
+      prefetch_ahead(x, length * size_of(kDType));
+    }
     if constexpr (kStatistic == Statistic::kSum) {
-      return {fold_row<kDType>(x, length, same)};
+      return {fold_row<kDType>(x, length, roomy, same)};
     } else if constexpr (kStatistic == Statistic::kSquares) {
-      return {fold_row<kDType>(x, length, [](Float value) HWY_ATTR { return square(value); })};
+      return {
+          fold_row<kDType>(x, length, roomy, [](Float value) HWY_ATTR { return square(value); })};
     } else {
       const auto count = static_cast<float>(length);
-      const float sum = fold_row<kDType>(x, length, same);
+      const float sum = fold_row<kDType>(x, length, roomy, same);
       const Float mean = splat(sum / count);
       return {.count = count,
               .sum = sum,
               .squares = fold_row<kDType>(
-                  x, length, [&](Float value) HWY_ATTR { return square(value - mean); })};
+                  x, length, roomy, [&](Float value) HWY_ATTR { return square(value - mean); })};
     }
+  }
+}
+
+// Roomy rows of kVectors vectors, for which `fold_row`'s branches would cost more than the sums.
+template <DType kDType, int kVectors>
+void sum_short_rows(const Strip x, scalar::Sum* summaries) {
+  const Mask inside = hn::FirstN(kFloats, x.width - (kVectors - 1) * kLanes);
+  for (std::int64_t row = 0; row < x.lines; ++row) {
+    prefetch_ahead(x.line(row), kVectors * kLanes * size_of(kDType));
+    summaries[row].sum = fold_lanes(fold_halves<kVectors>([&](int vector) HWY_ATTR {
+      if (vector >= kVectors) return splat(-0.0F);
+      const Float value =
+          load_as_float<kDType>(x.line(row) + vector * kLanes * size_of(kDType), Whole{});
+      return vector == kVectors - 1 ? hn::IfThenElseZero(inside, value) : value;
+    }));
   }
 }
 
@@ -103,15 +125,30 @@ template <Statistic kStatistic, DType kDType>
 HWY_FLATTEN void summarize_rows(const Piece& piece, SummaryOf<kStatistic>* summaries) {
   const Strip x = piece.x;
   const Strip exponentials = piece.exponentials;
-  const std::int64_t chunks = chunks_in(x.width);
-  for (std::int64_t row = 0; row < x.lines; ++row) {
-    for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
-      const std::int64_t first = chunk * kChunkLength;
-      summaries[chunk * x.lines + row] = summarize_row_chunk<kStatistic, kDType>(
-          x.line(row) + first * size_of(kDType),
-          std::min<std::int64_t>(x.width - first, kChunkLength),
-          kStatistic == Statistic::kExponentials ? exponentials.line(row) + 4 * first : nullptr);
+  // Dense rows run on into the next ones.
+  const bool dense = x.width > 0 && x.pitch == x.width * size_of(kDType);
+  const std::int64_t roomy_rows = dense ? x.lines - ceil_div(kLanes, x.width) : 0;
+  const auto summarize = [&](std::int64_t row, std::int64_t chunk, std::int64_t length) HWY_ATTR {
+    const std::int64_t first = chunk * kChunkLength;
+    summaries[chunk * x.lines + row] = summarize_row_chunk<kStatistic, kDType>(
+        x.line(row) + first * size_of(kDType), length, row < roomy_rows,
+        kStatistic == Statistic::kExponentials ? exponentials.line(row) + 4 * first : nullptr);
+  };
+  std::int64_t row = 0;
+  if constexpr (kStatistic == Statistic::kSum) {
+    constexpr std::array kShortLoops = {sum_short_rows<kDType, 1>, sum_short_rows<kDType, 2>,
+                                        sum_short_rows<kDType, 3>, sum_short_rows<kDType, 4>};
+    if (const std::size_t vectors = ceil_div(x.width, kLanes);
+        roomy_rows > 0 && vectors <= kShortLoops.size()) {
+      kShortLoops.at(vectors - 1)(x.slice(0, roomy_rows), summaries);
+      row = roomy_rows;
     }
+  }
+  const std::int64_t whole = x.width / kChunkLength;
+  const std::int64_t rest = x.width % kChunkLength;
+  for (; row < x.lines; ++row) {
+    for (std::int64_t chunk = 0; chunk < whole; ++chunk) summarize(row, chunk, kChunkLength);
+    if (rest > 0 || whole == 0) summarize(row, whole, rest);
   }
 }
 

@@ -23,11 +23,12 @@ namespace tilewright::cpu::HWY_NAMESPACE {
 // The instruction sets that have FMA convert float16 too.
 inline constexpr bool kConvertsFloat16 = HWY_NATIVE_FMA != 0;
 
-/// Asks for the bytes that a loop will come to soon after these. Hardware prefetchers stop at each
-/// page's end.
-HWY_INLINE void prefetch_ahead(const std::byte* address, std::int64_t bytes) {
-  constexpr std::int64_t kDistance = 2048;
-  for (std::int64_t line = 0; line < bytes; line += 64) hwy::Prefetch(address + kDistance + line);
+/// Hardware prefetchers stop at each page's end, so loops ask for what lies this far ahead.
+inline constexpr std::int64_t kPrefetchDistance = 2048;
+
+HWY_INLINE void prefetch_ahead(const std::byte* address, std::int64_t bytes,
+                               std::int64_t distance = kPrefetchDistance) {
+  for (std::int64_t line = 0; line < bytes; line += 64) hwy::Prefetch(address + distance + line);
 }
 
 /// Calls `visit` with a constant that is one of the three float dtypes.
@@ -115,6 +116,19 @@ HWY_INLINE void store_float_pair(Float first, Float second, std::byte* target) {
   } else {
     store_float<kDType>(first, target, Whole{});
     store_float<kDType>(second, target + kLanes * size_of(kDType), Whole{});
+  }
+}
+
+/// Stores floats past the caches, at a multiple of 16 bytes. hwy::FlushStream must follow.
+template <class Vector>
+HWY_INLINE void stream_floats(Vector x, std::byte* target) {
+  const hn::DFromV<Vector> tag;
+  if constexpr (sizeof x <= 16) {
+    hn::Stream(x, tag, reinterpret_cast<float*>(target));
+  } else {
+    const hn::Half<decltype(tag)> half;
+    stream_floats(hn::LowerHalf(half, x), target);
+    stream_floats(hn::UpperHalf(half, x), target + sizeof x / 2);
   }
 }
 

@@ -1,5 +1,7 @@
 // The strategies of softmax and the norms, which give a result for each element.
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <atomic>
 #include <bit>
@@ -54,20 +56,24 @@ QuantKernels quantizer_for(const ReduceProblem& problem) {
 template <class Summary>
 class Normalizer {
  public:
-  Normalizer(const ReduceProblem& problem, FiberLayout layout)
+  Normalizer(const ReduceProblem& problem, const ReduceTiling& tiling)
       : problem_(problem),
+        streams_(tiling.streams),
         from_held_(kExponentiates && !problem.logarithm),
-        summarizer_(problem, layout),
+        summarizer_(problem, tiling),
         kernels_(affine_kernels(
             problem.dtype(Role::kX), from_held_ ? DType::kFloat32 : problem.dtype(Role::kX),
-            problem.has(Role::kScale) ? DType::kFloat32 : problem.dtype(Role::kX), layout)),
+            problem.has(Role::kScale) ? DType::kFloat32 : problem.dtype(Role::kX), tiling.layout)),
         quantizer_(quantizer_for(problem)),
-        x_(problem, layout, Role::kX),
-        residual_(problem, layout, Role::kResidual),
-        y_(problem, layout, Role::kY),
+        x_(problem, tiling.layout, Role::kX),
+        residual_(problem, tiling.layout, Role::kResidual),
+        y_(problem, tiling.layout, Role::kY),
         weight_(problem, Role::kWeight),
         bias_(problem, Role::kBias),
         smooth_scale_(problem, Role::kSmoothScale) {}
+  Normalizer(const Normalizer&) = delete;
+  Normalizer& operator=(const Normalizer&) = delete;
+  ~Normalizer() { hwy::FlushStream(); }
 
   // The first reading, which also writes the total. Returns the tile's summary of each fiber.
   const Summary* summarize(const Window& tile) {
@@ -93,33 +99,36 @@ class Normalizer {
     float* weights = centres + fibers;
     float* biases = weights + fibers;
     float* scales = biases + fibers;
-    for (std::int64_t i = 0; i < fibers; ++i) {
-      const std::int64_t fiber = tile.first_fiber + i;
-      const auto parameter = [&](Role role, float absent) {
-        const bool has = problem_.parameters_by_fiber && problem_.has(role);
-        return has ? scalar::fiber_value(problem_, role, fiber) : absent;
-      };
-      weights[i] = parameter(Role::kWeight, 1.0F);
-      biases[i] = parameter(Role::kBias, -0.0F);
-      scalar::Standard standard;
-      if constexpr (!kExponentiates) {
-        standard = wholes == nullptr ? scalar::given_standard(problem_, fiber)
-                                     : scalar::standard_of(problem_, wholes[i]);
-      } else if (problem_.logarithm) {
-        standard.centre = scalar::log_softmax_centre(wholes[i]);
-        biases[i] = scalar::log_softmax_bias(wholes[i]);
+    const auto hoist = [&](Role role, float absent, float* values) {
+      std::fill_n(values, fibers, absent);
+      if (!problem_.parameters_by_fiber || !problem_.has(role)) return;
+      for (std::int64_t i = 0; i < fibers; ++i)
+        values[i] = scalar::fiber_value(problem_, role, tile.first_fiber + i);
+    };
+    hoist(Role::kWeight, 1.0F, weights);
+    hoist(Role::kBias, -0.0F, biases);
+    if constexpr (!kExponentiates) {
+      for (std::int64_t i = 0; i < fibers; ++i) {
+        const scalar::Standard standard =
+            wholes == nullptr ? scalar::given_standard(problem_, tile.first_fiber + i)
+                              : scalar::standard_of(problem_, wholes[i]);
+        centres[i] = standard.centre;
+        scales[i] = standard.scale;
       }
-      centres[i] = standard.centre;
-      scales[i] = standard.scale;
-    }
-    if constexpr (kExponentiates) {
-      if (from_held_) kernels_.find_softmax_scales(chunks_.data(), lines, wholes, fibers, scales);
+    } else if (problem_.logarithm) {
+      std::transform(wholes, wholes + fibers, centres, scalar::log_softmax_centre);
+      std::transform(wholes, wholes + fibers, biases, scalar::log_softmax_bias);
+      std::fill_n(scales, fibers, 1.0F);
+    } else {
+      std::fill_n(centres, fibers, 0.0F);
+      kernels_.find_softmax_scales(chunks_.data(), lines, wholes, fibers, scales);
     }
     coefficients_ = {.centres = centres,
                      .weights = weights,
                      .biases = biases,
                      .scales = scales,
-                     .scale_pitch = from_held_ ? fibers : 0};
+                     .scale_pitch = from_held_ ? fibers : 0,
+                     .streams = streams_};
   }
 
   void write(const Window& tile) {
@@ -182,6 +191,7 @@ class Normalizer {
   }
 
   const ReduceProblem& problem_;
+  bool streams_;
   // Whether the results are the held exponentials, scaled.
   bool from_held_;
   Summarizer<Summary> summarizer_;

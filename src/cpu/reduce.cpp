@@ -10,8 +10,10 @@ namespace tilewright::cpu {
 namespace {
 
 template <class Summary>
-void write_results(const ReduceProblem& problem, std::int64_t first, std::int64_t count,
+void write_results(const ReduceProblem& shared, std::int64_t first, std::int64_t count,
                    const Summary* wholes) {
+  // Results might alias the shared one, whose fields would be loaded again for each.
+  const ReduceProblem problem = shared;
   for (std::int64_t done = 0; done < count;) {
     ByRole<std::byte*> starts;
     for (const Role role : {Role::kX, Role::kY, Role::kIndex, Role::kMean}) {

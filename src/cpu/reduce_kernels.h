@@ -3,20 +3,22 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 
 #include "cpu/strips.h"
 #include "numeric/statistics.h"
 
 namespace tilewright::cpu {
 
-/// A whole chunk of fewer contiguous columns than kThinColumns is worked on as kThinRepeat times as
-/// many, in as many times fewer lines, which fills the vectors.
+/// A chunk of fewer contiguous columns than kThinColumns is worked on as up to kThinRepeat times as
+/// many, in as many times fewer lines, which fills the vectors. A power of two keeps the tree.
 inline constexpr std::int64_t kThinColumns = 64;
 inline constexpr std::int64_t kThinRepeat = 16;
 
 constexpr std::int64_t repeats_of(const Strip& chunk, int element_bytes) {
   const bool dense = chunk.pitch == chunk.width * element_bytes;
-  return dense && chunk.width < kThinColumns && chunk.lines == kChunkLength ? kThinRepeat : 1;
+  return dense && chunk.width < kThinColumns && chunk.lines > 0 ? std::gcd(chunk.lines, kThinRepeat)
+                                                                : 1;
 }
 
 constexpr Strip repeated(const Strip& chunk, std::int64_t repeats) {
@@ -26,9 +28,11 @@ constexpr Strip repeated(const Strip& chunk, std::int64_t repeats) {
           .width = chunk.width * repeats};
 }
 
-/// Follows the first `count` values with copies of them, up to `repeats` times as many.
+/// Follows the first `count` values with copies of them, up to `repeats` times as many, a power of
+/// two.
 inline void repeat(float* values, std::int64_t count, std::int64_t repeats) {
-  for (std::int64_t i = count; i < count * repeats; ++i) values[i] = values[i - count];
+  for (std::int64_t done = count; done < count * repeats; done *= 2)
+    std::copy_n(values, done, values + done);
 }
 
 /// A fiber of no elements has one chunk.
@@ -66,6 +70,8 @@ struct Coefficients {
   /// Softmax has a line of scales for each chunk. For the others the pitch is 0.
   const float* scales;
   std::int64_t scale_pitch;
+  /// ReduceTiling::streams.
+  bool streams;
   /// If not null, these have one for each position of a row, and replace `weights` or `biases`.
   const float* row_weights = nullptr;
   const float* row_biases = nullptr;

@@ -36,11 +36,11 @@ template <class Summary>
 class Summarizer {
  public:
   /// It reads x or, if the problem has one, the total.
-  Summarizer(const ReduceProblem& problem, FiberLayout layout)
+  Summarizer(const ReduceProblem& problem, const ReduceTiling& tiling)
       : problem_(problem),
-        kernels_(summary_kernels<Summary>(problem, layout)),
-        input_(problem, layout, problem.has(Role::kTotal) ? Role::kTotal : Role::kX),
-        held_(layout) {}
+        kernels_(summary_kernels<Summary>(problem, tiling.layout)),
+        input_(problem, tiling.layout, problem.has(Role::kTotal) ? Role::kTotal : Role::kX),
+        held_(tiling.layout) {}
 
   StripAccess& input() { return input_; }
   /// After `summarize` it has a softmax's exponentials, which are relative to their chunks' peaks.
@@ -83,7 +83,7 @@ class Summarizer {
 template <class Worker, class Visit>
 void for_each_tile(const ReduceProblem& problem, const ReduceTiling& tiling, const Visit& visit) {
   run_tiles(tiling.tiles(), tiling.cores, [&](TileQueue& queue) {
-    Worker worker(problem, tiling.layout);
+    Worker worker(problem, tiling);
     queue.drain([&](std::int64_t tile) { visit(worker, tile_window(problem, tiling, tile)); });
   });
 }

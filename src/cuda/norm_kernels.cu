@@ -7,21 +7,27 @@ namespace tilewright::cuda {
 namespace {
 
 enum class Norm : std::uint8_t {
-  kCentred,  // layer_norm and batch_norm.
+  kBatch,
+  kLayer,
   kRms,
   kAddRms,  // With or without quantizing.
 };
+
+constexpr Load load_of(Norm norm) {
+  if (norm == Norm::kBatch) return Load::kResults;
+  return norm == Norm::kAddRms ? Load::kResidual : Load::kParameters;
+}
 
 /// Calls `use(i, value)` with the parameter's value for each of the thread's, if there is one.
 template <Norm kNorm, class Team, class Use>
 __device__ __forceinline__ void apply(const ReduceProblem& problem, const Team& team, Role role,
                                       const Use& use) {
   if (!problem.has(role)) return;
-  if (kNorm == Norm::kCentred && !Team::kFlat && problem.parameters_by_fiber) {
+  if constexpr (kNorm == Norm::kBatch) {
     const float value = team.exists() ? scalar::fiber_value(problem, role, team.fiber()) : 0.0F;
 #pragma unroll
     for (int i = 0; i < Team::kValues; ++i) use(i, value);
-  } else if constexpr (Team::kHasRows) {
+  } else {
     team.read_parameter(role, use);
   }
 }
@@ -71,12 +77,10 @@ __device__ __forceinline__ void quantize(const ReduceProblem& problem, const Fib
 }
 
 template <class Team, Norm kNorm>
-__global__ void __maxnreg__(thread_registers(Team::kAccess,
-                                             kNorm == Norm::kCentred ? Statistic::kMoments
-                                                                     : Statistic::kSquares,
-                                             true, Team::kBytes, kNorm == Norm::kAddRms))
+__global__ void __maxnreg__(thread_registers(Team::kAccess, load_of(kNorm), Team::kBytes))
     norm_kernel(const __grid_constant__ FiberLaunch launch,
                 const __grid_constant__ ReduceProblem problem) {
+  constexpr bool kCentres = kNorm == Norm::kBatch || kNorm == Norm::kLayer;
   Team team(problem, launch);
   open_mailboxes(launch.teams);
   await_stream();
@@ -91,11 +95,11 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess,
   }
 
   scalar::Standard standard;
-  if constexpr (kNorm != Norm::kCentred) {
+  if constexpr (!kCentres) {
     scalar::Sum whole;
     if (!find_whole(problem, launch, team, [&] { return squares_of(team, values); }, whole)) return;
     standard = scalar::standard_of(problem, whole);
-  } else if (Team::kFlat || !problem.has(Role::kVariance)) {
+  } else if (kNorm == Norm::kLayer || !problem.has(Role::kVariance)) {
     scalar::Moments whole;
     if (!find_whole(problem, launch, team, [&] { return moments_of(team, values); }, whole)) return;
     standard = scalar::standard_of(problem, whole);
@@ -106,7 +110,7 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess,
 #pragma unroll
   for (float& value : values) value = scalar::standardize(value, standard.centre, standard.scale);
   apply<kNorm>(problem, team, Role::kWeight, [&](int i, float weight) { values[i] *= weight; });
-  if constexpr (kNorm == Norm::kCentred) {
+  if constexpr (kCentres) {
     apply<kNorm>(problem, team, Role::kBias, [&](int i, float bias) { values[i] += bias; });
   }
   if constexpr (kNorm == Norm::kAddRms) {
@@ -117,12 +121,16 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess,
 
 template <class Team>
 auto pick_kernel(const ReduceProblem& problem) {
-  if constexpr (Team::kHasRows) {
+  if constexpr (!Team::kHasRows) {
+    return launch_tiles<norm_kernel<Team, Norm::kBatch>>;
+  } else {
+    if constexpr (!Team::kFlat) {  // The planner never calls its rows flat.
+      if (problem.parameters_by_fiber) return launch_tiles<norm_kernel<Team, Norm::kBatch>>;
+    }
     if (problem.has(Role::kResidual)) return launch_tiles<norm_kernel<Team, Norm::kAddRms>>;
-    if (problem.statistic == Statistic::kSquares)
-      return launch_tiles<norm_kernel<Team, Norm::kRms>>;
+    return problem.statistic == Statistic::kSquares ? launch_tiles<norm_kernel<Team, Norm::kRms>>
+                                                    : launch_tiles<norm_kernel<Team, Norm::kLayer>>;
   }
-  return launch_tiles<norm_kernel<Team, Norm::kCentred>>;
 }
 
 }  // namespace

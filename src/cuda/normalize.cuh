@@ -13,7 +13,7 @@ template <class Team>
 __device__ __forceinline__ void load_values(const Team& team, typename Team::Values& values) {
   typename Team::Words words;
   team.fetch(Role::kX, words);
-  if constexpr (Team::kFlat) team.prefetch_ahead();
+  if constexpr (Team::kHasRows) team.prefetch_ahead();
   team.widen(words, 0, values);
 }
 

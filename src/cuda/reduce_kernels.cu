@@ -23,7 +23,7 @@ __device__ __forceinline__ void finish(const ReduceProblem& problem, const Fiber
 }
 
 template <class Team, Statistic kStatistic>
-__global__ void __maxnreg__(thread_registers(Team::kAccess, kStatistic, false, Team::kBytes, false))
+__global__ void __maxnreg__(thread_registers(Team::kAccess, Load::kNothing, Team::kBytes))
     reduce_kernel(const __grid_constant__ FiberLaunch launch,
                   const __grid_constant__ ReduceProblem problem) {
   const FiberTeams& teams = launch.teams;
@@ -56,7 +56,7 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess, kStatistic, false, T
 }
 
 template <Statistic kStatistic>
-__global__ void __maxnreg__(thread_registers(Access::kElements, kStatistic, false, 4, false))
+__global__ void __maxnreg__(thread_registers(Access::kElements, Load::kNothing, 8))
     integer_kernel(const __grid_constant__ FiberLaunch launch,
                    const __grid_constant__ ReduceProblem problem) {
   constexpr bool kSums = kStatistic == Statistic::kIntegerSum;

@@ -37,6 +37,32 @@ struct Stretch {
   }
 };
 
+/// The elements of a stretch along one or two axes, as for the channels of NCHW. The few carries
+/// from one to the other can be counted in 32 bits.
+class Runs {
+ public:
+  template <bool kFlat>
+  __device__ __forceinline__ explicit Runs(const Stretch<kFlat>& part)
+      : start_(part.template at<1>(0)),
+        stride_(part.axes.stride(part.role)),
+        jump_(part.axes.axes[1].strides[part.role] - part.axes.run() * stride_) {
+    const std::int64_t run = min(part.axes.run(), std::int64_t{kWarpThreads} * kThreadValues);
+    before_ = static_cast<unsigned>(run - min(part.axes.straight_from(part.first), run));
+    inverse_ = part.axes.rank == 1 ? 0 : ~0U / static_cast<unsigned>(run) + 1;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ std::byte* at(int i) const {
+    return start_ + i * stride_ + __umulhi(before_ + i, inverse_) * jump_;
+  }
+
+ private:
+  std::byte* start_;
+  std::int64_t stride_;
+  std::int64_t jump_;
+  unsigned before_;
+  unsigned inverse_;
+};
+
 template <int kBytes>
 using Element = std::conditional_t<kBytes == 1, std::uint8_t,
                                    std::conditional_t<kBytes == 2, std::uint16_t, std::uint32_t>>;
@@ -75,16 +101,62 @@ struct Parts {
   unsigned edges;
 };
 
+template <int kBytes>
+__device__ __forceinline__ void copy_element(std::byte* shared, const std::byte* source) {
+  if constexpr (kBytes == 4) {
+    copy_async<4>(shared_address(shared), source);
+  } else {  // Too narrow for an asynchronous copy.
+    write_element(shared, read_element<Element<kBytes>>(source));
+  }
+}
+
+template <int kBytes, bool kFlat>
+__device__ __forceinline__ void gather_image(const Stretch<kFlat>& part, std::byte* image) {
+  if (part.axes.rank > 2) {
+#pragma unroll 1
+    for (int i = part.lane; i < part.count; i += part.lanes) {
+      copy_element<kBytes>(image + i * kBytes, part.template at<kBytes>(i));
+    }
+    return;
+  }
+  const Runs runs(part);
+  constexpr int kBatch = kBytes == 4 ? 4 : kThreadValues / 2;  // Loads that are in flight together.
+#pragma unroll 1
+  for (int first = part.lane; first < part.count; first += kBatch * part.lanes) {
+    Element<kBytes> loaded[kBatch];
+#pragma unroll
+    for (int step = 0; step < kBatch; ++step) {
+      const int i = first + step * part.lanes;
+      if constexpr (kBytes == 4) {
+        copy_async<4>(shared_address(image + i * kBytes), runs.at(i), i < part.count);
+      } else {
+        loaded[step] = read_element<Element<kBytes>>(runs.at(min(i, part.count - 1)));
+      }
+    }
+    if constexpr (kBytes < 4) {
+#pragma unroll
+      for (int step = 0; step < kBatch; ++step)
+        write_element(image + (first + step * part.lanes) * kBytes, loaded[step]);
+    }
+  }
+}
+
+template <int kBytes, bool kFlat>
+__device__ __forceinline__ void scatter_image(const Stretch<kFlat>& part, const std::byte* image) {
+  const Runs runs(part);
+#pragma unroll 2
+  for (int i = part.lane; i < part.count; i += part.lanes) {
+    write_element(part.axes.rank > 2 ? part.template at<kBytes>(i) : runs.at(i),
+                  read_element<Element<kBytes>>(image + i * kBytes));
+  }
+}
+
 /// Starts to fill the image, which is ready after `await_image`. Returns where in it the first
 /// element is: contiguous rows keep their alignment.
 template <int kBytes, bool kFlat>
 __device__ __forceinline__ int fill_image(const Stretch<kFlat>& part, std::byte* image) {
-  using Value = Element<kBytes>;
   if (!part.template is_contiguous<kBytes>()) {
-#pragma unroll 4
-    for (int i = part.lane; i < part.count; i += part.lanes) {
-      write_element(image + i * kBytes, read_element<Value>(part.template at<kBytes>(i)));
-    }
+    gather_image<kBytes>(part, image);
     return 0;
   }
   const std::byte* source = part.template at<kBytes>(0);
@@ -98,12 +170,7 @@ __device__ __forceinline__ int fill_image(const Stretch<kFlat>& part, std::byte*
   }
 #pragma unroll 1
   for (unsigned edge = part.lane * kBytes; edge < parts.edges; edge += part.lanes * kBytes) {
-    const unsigned byte = parts.edge(edge);
-    if constexpr (kBytes == 4) {
-      copy_async<4>(target + byte, source + byte);
-    } else {
-      write_element(image + shift + byte, read_element<Value>(source + byte));
-    }
+    copy_element<kBytes>(image + shift + parts.edge(edge), source + parts.edge(edge));
   }
   return shift;
 }
@@ -118,10 +185,7 @@ template <int kBytes, bool kFlat>
 __device__ __forceinline__ void empty_image(const Stretch<kFlat>& part, const std::byte* image) {
   using Value = Element<kBytes>;
   if (!part.template is_contiguous<kBytes>()) {
-#pragma unroll 1
-    for (int i = part.lane; i < part.count; i += part.lanes) {
-      write_element(part.template at<kBytes>(i), read_element<Value>(image + i * kBytes));
-    }
+    scatter_image<kBytes>(part, image);
     return;
   }
   std::byte* target = part.template at<kBytes>(0);

@@ -128,8 +128,10 @@ class RowTeam {
     if (teams_.rows_ahead == 0 || fiber() + teams_.rows_ahead >= problem_.kept.size) return;
     const std::int64_t position = segment_start() + threadIdx.x * kValues;
     if (position < problem_.reduced.size) {
-      prefetch_line(address(Role::kX) + teams_.rows_ahead * problem_.kept.stride(Role::kX) +
-                    position * kBytes);
+      prefetch_line(kFlat ? address(Role::kX) + teams_.rows_ahead * problem_.kept.stride(Role::kX) +
+                                position * kBytes
+                          : problem_.address(Role::kX, fiber() + teams_.rows_ahead) +
+                                problem_.reduced.offset(Role::kX, position));
     }
   }
 

@@ -7,8 +7,7 @@ namespace tilewright::cuda {
 namespace {
 
 template <class Team, bool kLogarithm>
-__global__ void __maxnreg__(thread_registers(Team::kAccess, Statistic::kExponentials, true,
-                                             Team::kBytes, false))
+__global__ void __maxnreg__(thread_registers(Team::kAccess, Load::kResults, Team::kBytes))
     softmax_kernel(const __grid_constant__ FiberLaunch launch,
                    const __grid_constant__ ReduceProblem problem) {
   Team team(problem, launch);

@@ -74,7 +74,7 @@ TW_LANES Float decode_float16(Bits code) {
 TW_LANES Bits encode_bfloat16(Float x) {
   const Bits odd = shift_right<16>(bits_of(x)) & splat_bits(1);
   const Float rounded = from_bits(bits_of(x) + splat_bits(0x7FFF) + odd);
-  return shift_right<16>(bits_of(select(is_nan(x), canonical(x), rounded)));
+  return shift_right<16>(bits_of(select(is_nan(x), from_bits(splat_bits(kCanonicalNan)), rounded)));
 }
 
 TW_LANES Float decode_bfloat16(Bits code) { return from_bits(shift_left<16>(code)); }

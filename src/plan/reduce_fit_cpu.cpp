@@ -9,6 +9,8 @@ namespace {
 // Measured on Zen 3. Reading a fiber again from L3 beats computing its exponentials again, so a
 // core holds this many times its L2.
 constexpr int kHeldCaches = 4;
+// Results beyond this many times all the L2 caches would leave L3 before anyone read them.
+constexpr int kStreamedCaches = 16;
 // Lines of columns are as long as this, so that the prefetchers find them.
 constexpr std::int64_t kLineBytes = 8 << 10;
 // Narrower tiles of columns are slower than reading twice.
@@ -75,6 +77,19 @@ void shape_columns(const ReduceProblem& problem, const Platform& platform, Reduc
       std::min(columns, whole_steps(std::max(share, kTileBytes / bytes) / tiling.segment));
 }
 
+// Only float32 results are bound by memory. In place, their lines are in the cache already, and
+// a line that a row ends in would be partly streamed and partly stored, which is slow.
+bool should_stream(const ReduceProblem& problem, const Platform& platform, FiberLayout layout) {
+  const AxisGroup& along = layout == FiberLayout::kRows ? problem.reduced : problem.kept;
+  const std::byte* y = problem.operands[Role::kY].data;
+  const bool in_place = y != nullptr && (y == problem.operands[Role::kX].data ||
+                                         y == problem.operands[Role::kResidual].data);
+  return problem.normalizes && problem.dtype(Role::kY) == DType::kFloat32 && !in_place &&
+         along.stride(Role::kY) == 4 && along.run() >= kChunkLength && along.run() % 16 == 0 &&
+         4 * problem.kept.size * problem.reduced.size >
+             kStreamedCaches * platform.cores * platform.on_chip_bytes;
+}
+
 }  // namespace
 
 void shape_cpu_tile(const ReduceProblem& problem, const Platform& platform, ReduceTiling& tiling) {
@@ -96,6 +111,7 @@ void account_cpu(const ReduceProblem& problem, const Platform& platform, ReduceT
     tiling.workspace = fibers * (tiling.segments * summary_bytes(problem.statistic) +
                                  (problem.has(Role::kScale) ? 4 : 0));
   }
+  tiling.streams = should_stream(problem, platform, tiling.layout);
   const std::int64_t held = tiling.tile_fibers * tiling.segment * bytes;
   tiling.near_bytes = held <= platform.near_bytes ? held : 0;
   tiling.on_chip_bytes = std::min(held, platform.on_chip_bytes);

@@ -26,8 +26,10 @@ bool ignores_order(Statistic statistic) {
 }
 
 int registers(const ReduceProblem& problem, const FiberTeams& teams) {
-  return thread_registers(teams.access, problem.statistic, problem.normalizes,
-                          problem.bytes(Role::kX), problem.has(Role::kResidual));
+  Load load = problem.normalizes ? Load::kResults : Load::kNothing;
+  if (problem.weighs_positions())
+    load = problem.has(Role::kResidual) ? Load::kResidual : Load::kParameters;
+  return thread_registers(teams.access, load, problem.bytes(Role::kX));
 }
 
 int max_block_threads(const ReduceProblem& problem, const Platform& platform,
@@ -115,8 +117,10 @@ void shape_rows(const ReduceProblem& problem, const Platform& platform, ReduceTi
   if (shares_warps) {
     teams.threads = to_int(chunks * kChunkLanes);
   } else if (length <= kShortRow) {
-    // Two neighbours' packets make a whole sector.
-    const std::int64_t least = length * problem.bytes(Role::kX) > kSectorBytes ? 2 : 1;
+    // Two neighbours' packets make a whole sector, and from 128 bytes on four are faster.
+    const std::int64_t bytes = length * problem.bytes(Role::kX);
+    const std::int64_t least =
+        bytes > 4 * kSectorBytes ? 4 : std::min<std::int64_t>(ceil_div(bytes, kSectorBytes), 2);
     teams.threads = to_int(power_of_two_from(std::max(threads, least)));
   } else if (const int cluster = choose_row_cluster(problem, platform, threads, most);
              cluster > 0) {
@@ -135,21 +139,23 @@ void shape_rows(const ReduceProblem& problem, const Platform& platform, ReduceTi
       std::min<std::int64_t>(kSmallBlock / whole_warps * whole_warps / teams.threads,
                              ceil_div(problem.kept.size, platform.cores));
   set_across(std::max<std::int64_t>(rows, 1), tiling);
-  if (problem.normalizes && !problem.has(Role::kResidual) && teams.access != Access::kAnyRows &&
+  if (problem.normalizes && !problem.has(Role::kResidual) &&
+      problem.reduced.stride(Role::kX) == problem.bytes(Role::kX) &&
       length <= std::int64_t{teams.cluster} * teams.threads * kThreadValues) {
     teams.rows_ahead = to_int(kPrefetchBytes / (length * problem.bytes(Role::kX)));
   }
 }
 
-// A norm holds whole columns if a cluster has room for at least a sector of each line.
+// A norm holds whole columns if a cluster has room for two sectors of each line. On an H100,
+// narrower tiles are slower than reading twice.
 bool hold_columns(const ReduceProblem& problem, const Platform& platform, std::int64_t across,
                   ReduceTiling& tiling) {
   const std::int64_t chunks = ceil_div(problem.reduced.size, kChunkLength);
   const int most = max_block_threads(problem, platform, tiling.gpu);
   const std::int64_t narrowest =
-      std::min<std::int64_t>(across, kSectorBytes / problem.bytes(Role::kX));
-  for (const int block : {std::min(kBlock, most), std::min(kLargeBlock, most), most}) {
-    for (std::int64_t width = across; width >= narrowest; width /= 2) {
+      std::min<std::int64_t>(across, 2 * kSectorBytes / problem.bytes(Role::kX));
+  for (const std::int64_t width : {across, narrowest}) {
+    for (const int block : {std::min(kBlock, most), std::min(kLargeBlock, most)}) {
       // Chunks in a block, which has whole warps if the width is a multiple of 4.
       const std::int64_t room = block / (round_up(width, 4) * kChunkLanes);
       if (room == 0 || chunks > room * platform.max_cluster) continue;
@@ -187,7 +193,9 @@ void shape_columns(const ReduceProblem& problem, const Platform& platform, Reduc
     set_across(std::min(across, kept.size / teams.fibers_per_thread), tiling);
   } else if (!problem.normalizes || problem.has(Role::kVariance) ||
              !hold_columns(problem, platform, across, tiling)) {
-    const std::int64_t whole = round_up(threads, kChunkLanes);
+    const int unit = any_order && across == kWarpThreads ? 1 : kChunkLanes;
+    // Fewer than 4 columns make whole warps by their length.
+    const std::int64_t whole = round_up(threads, across < 4 ? kWarpThreads : unit);
     // Large blocks leave fewer summaries to merge.
     const int room =
         std::min(kLargeBlock, most) / to_int(across < 4 ? across : round_up(across, 4));
@@ -249,9 +257,7 @@ void plan_merges(const ReduceProblem& problem, ReduceTiling& tiling) {
 
 void shape_gpu_tile(const ReduceProblem& problem, const Platform& platform, ReduceTiling& tiling) {
   const bool floats = is_float(problem.dtype(Role::kX));
-  if (floats && problem.reduced.size <= kTinyFiber &&
-      (!problem.normalizes || problem.statistic == Statistic::kExponentials ||
-       problem.parameters_by_fiber)) {
+  if (floats && problem.reduced.size <= kTinyFiber && !problem.weighs_positions()) {
     tiling.gpu.access = Access::kTinyFibers;
     set_across(std::min<std::int64_t>(problem.kept.size, kBlock), tiling);
   } else {

@@ -17,11 +17,7 @@ constexpr std::array<std::array<std::string_view, 6>, 2> kStrategyNames = {
       "column_two_pass"}}};
 
 FiberLayout choose_layout(const ReduceProblem& problem) {
-  // These have parameters for each position in a fiber, which only the row kernels take.
-  if (problem.normalizes && !problem.parameters_by_fiber &&
-      problem.statistic != Statistic::kExponentials) {
-    return FiberLayout::kRows;
-  }
+  if (problem.weighs_positions()) return FiberLayout::kRows;
   const std::int64_t across = std::abs(problem.kept.stride(Role::kX));
   const std::int64_t along = std::abs(problem.reduced.stride(Role::kX));
   return across != 0 && (along == 0 || across < along) ? FiberLayout::kColumns : FiberLayout::kRows;
@@ -99,6 +95,7 @@ Plan describe(const ReduceProblem& problem, const ReduceTiling& tiling, const Pl
   if (platform.kind == Device::Kind::kCpu) {
     // CPUs have no exponential instruction, so there the strict code is the fast code too.
     plan.buffers = {{"l1", tiling.near_bytes}, {"l2", tiling.on_chip_bytes}};
+    plan.tiling.emplace_back("streams_results", tiling.streams ? 1 : 0);
     return plan;
   }
   plan.tier = problem.fast ? 2 : 1;

@@ -48,15 +48,21 @@ constexpr int thread_values(Access access) {
   return access == Access::kTinyFibers ? kTinyFiber : kThreadValues;
 }
 
+/// What a GPU kernel holds in registers, beside a thread's values.
+enum class Load : std::uint8_t {
+  kNothing,     // A reduction.
+  kResults,     // softmax and batch_norm.
+  kParameters,  // The norms with a weight for each position.
+  kResidual,    // And a second input.
+};
+
 /// The registers that a GPU kernel is compiled to use, which is the least that doesn't spill much.
-constexpr int thread_registers(Access access, Statistic statistic, bool normalizes,
-                               int element_bytes, bool adds) {
-  if (access == Access::kTinyFibers) return normalizes ? 40 : 32;
-  const bool has_parameters = normalizes && statistic != Statistic::kExponentials;
-  if (adds && element_bytes == 4) return 96;
-  if (has_parameters && access >= Access::kAnyRows) return 80;
+constexpr int thread_registers(Access access, Load load, int element_bytes) {
+  if (access == Access::kTinyFibers) return load == Load::kNothing ? 32 : 40;
+  if (load == Load::kResidual && element_bytes == 4) return 96;
+  if (load >= Load::kParameters && access == Access::kAnyRows) return 80;
   // Reading 16-bit rows needs more threads' loads in flight.
-  return !normalizes && access <= Access::kFlatRows && element_bytes == 2 ? 48 : 64;
+  return load == Load::kNothing && access <= Access::kFlatRows && element_bytes == 2 ? 48 : 64;
 }
 
 /// A GPU block is a team of `threads` threads for each fiber of its tile.
@@ -121,6 +127,9 @@ struct ReduceTiling {
   std::int64_t fiber_tiles = 0;
   std::int64_t segment = 1;
   std::int64_t segments = 1;
+
+  /// On a CPU: whether results are stored past the caches, which saves reading their lines first.
+  bool streams = false;
 
   FiberTeams gpu;
   /// Each round divides the summaries by 1,024 or more.

@@ -116,7 +116,10 @@ def test_softmax_underflows_through_the_subnormals(run):
 def test_fast_softmax(run, random, op):
     x = normal(random, (7, 5000))
     fast = run.check(op, x, precision="fast")
-    assert np.array_equal(fast, run(op, x)) == (run.device == "cpu")
+    if op is tw.softmax:  # A logarithm may round the difference away.
+        strict = run(op, x * 12)
+        np.testing.assert_allclose(run(op, x * 12, precision="fast"), strict, 2**-15, 2**-126)
+        assert np.array_equal(fast, run(op, x)) == (run.device == "cpu")
 
 
 @pytest.mark.parametrize("length", [100, 4096, 300_007])

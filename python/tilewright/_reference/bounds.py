@@ -45,7 +45,8 @@ def var(x: Array, axis: Axes = None, *, correction: float = 0, keepdims: bool = 
     """Every mean in the tree is within `drift`, which is all that a large mean costs."""
     count = reduce.count(x, axis)
     merges = _levels(count / _CHUNK)
-    drift = (_levels(count) + 3) * _ROUNDING * abs(wide(x)).max(axis, keepdims=keepdims, initial=0)
+    magnitudes: Array = abs(wide(x))
+    drift = (_levels(count) + 3) * _ROUNDING * magnitudes.max(axis, keepdims=keepdims, initial=0)
     variance = reduce.var(x, axis, keepdims=keepdims)
     rounded = (_levels(count) + 5 * merges + 6) * _ROUNDING * variance
     bound = 2 * drift * np.sqrt(merges * variance) + (merges + 1) * drift**2 + rounded

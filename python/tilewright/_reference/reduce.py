@@ -22,7 +22,7 @@ def count(x: Array, axis: Axes) -> int:
 @np.errstate(all="ignore")
 def sum(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """Reference for `tilewright.sum`."""
-    terms = x.astype(np.int64) if x.dtype.kind in "biu" else wide(x)
+    terms: Array = x.astype(np.int64) if x.dtype.kind in "biu" else wide(x)
     return np.asarray(terms.sum(axis, keepdims=keepdims))
 
 
