@@ -8,6 +8,7 @@
 #include <array>
 #include <utility>
 
+#include "core/float_mode.h"
 #include "tilewright/error.h"
 
 namespace tilewright::python {
@@ -56,7 +57,7 @@ NumberOrTensor Invocation::number_or_tensor(std::string_view name, nb::handle ob
   }
   double value = 0;
   if (!nb::try_cast(object, value)) wrong_type(name, "a number or a tensor", object);
-  return static_cast<float>(value);
+  return nearest_float(value);
 }
 
 std::optional<NumberOrTensor> Invocation::optional_number_or_tensor(std::string_view name,
@@ -72,7 +73,7 @@ double Invocation::real(std::string_view name, nb::handle object) const {
 }
 
 float Invocation::number(std::string_view name, nb::handle object) const {
-  return static_cast<float>(real(name, object));
+  return nearest_float(real(name, object));
 }
 
 std::optional<float> Invocation::optional_number(std::string_view name, nb::handle object) const {
@@ -82,8 +83,11 @@ std::optional<float> Invocation::optional_number(std::string_view name, nb::hand
 
 std::int64_t Invocation::integer(std::string_view name, nb::handle object) const {
   std::int64_t value = 0;
-  if (PyIndex_Check(object.ptr()) == 0 || !nb::try_cast(object, value)) {
-    wrong_type(name, "an integer between -2^63 and 2^63", object);
+  if (PyIndex_Check(object.ptr()) == 0 || nb::isinstance<nb::bool_>(object))
+    wrong_type(name, "an integer", object);
+  if (!nb::try_cast(object, value)) {
+    fail(fmt::format("{} must be an integer between -2^63 and 2^63, got {}", name,
+                     nb::repr(object).c_str()));
   }
   return value;
 }

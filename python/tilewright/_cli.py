@@ -28,6 +28,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_WORDS = {"true": True, "false": False, "none": None}
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -61,10 +63,10 @@ def _parse_spec(text: str) -> tw.Spec:
 def _parse_value(text: str) -> Any:
     if ":" in text:
         return _parse_spec(text)
-    if re.fullmatch(r"-?\d+(,-?\d+)+", text):
-        return tuple(map(int, text.split(",")))
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
+    if re.fullmatch(r"(-?\d+,)+(-?\d+)?", text):
+        return tuple(map(int, re.findall(r"-?\d+", text)))
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
     for number in (int, float):
         with contextlib.suppress(ValueError):
             return number(text)

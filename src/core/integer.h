@@ -25,7 +25,8 @@ class Divisor {
   constexpr Divisor() = default;
   /// `value` is positive.
   constexpr explicit Divisor(std::int64_t value)
-      : value_(value), shift_(std::countr_zero(std::uint64_t(power_of_two_from(value)))) {
+      : value_(value),
+        shift_(std::countr_zero(static_cast<std::uint64_t>(power_of_two_from(value)))) {
     multiplier_ = static_cast<std::uint64_t>((Wide{1} << (63 + shift_)) / value) + 1;
   }
 

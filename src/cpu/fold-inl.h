@@ -75,6 +75,7 @@ static_assert(kFoldedLines << (kFoldDepth - 1) == kChunkLength);
 
 /// For each column, the sum of `term(value, column)` over every `step`-th line from `first`.
 template <DType kDType, class Term>
+// NOLINTNEXTLINE(misc-no-recursion): at most kFoldDepth deep.
 void fold_lines(const Strip& x, const Term& term, float* sums, std::int64_t pitch,
                 std::int64_t first = 0, std::int64_t step = 1) {
   const std::int64_t count = ceil_div(x.lines - first, step);

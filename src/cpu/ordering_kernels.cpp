@@ -41,7 +41,7 @@ class Keys {
   template <class Count>
   HWY_INLINE Vector load(const std::byte* line, std::int64_t column, Count count) const {
     const Vector bits = load_lanes(kTag, line + column * sizeof(Key), count);
-    Vector key = bits ^ flip_;
+    Vector key = bits ^ flip_;  // NOLINT(misc-const-correctness): floats change it.
     if constexpr (kFloat) {
       const Vector magnitude = bits & hn::Set(kTag, kHighest);
       const Vector sign = hn::BroadcastSignBit(key);

@@ -100,7 +100,8 @@ std::vector<Summary> reduce_in_groups(const ReduceProblem& problem, const Reduce
                 &summaries[tile.first / tiling.segment * fibers + tile.first_fiber]);
   });
   const auto join = summary_kernels<Summary>(problem, tiling.layout).join;
-  const std::int64_t share = ceil_div(kBytesPerThread, tiling.segments * sizeof(Summary));
+  // The helpers are still awake, so small shares pay.
+  const std::int64_t share = ceil_div(kTileBytes / 4, tiling.segments * sizeof(Summary));
   const std::int64_t shares = ceil_div(fibers, share);
   run_tiles(shares, static_cast<int>(std::min<std::int64_t>(shares, tiling.cores)),
             [&](TileQueue& queue) {

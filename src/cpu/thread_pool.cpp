@@ -3,7 +3,6 @@
 #include <hwy/cache_control.h>
 #include <pthread.h>
 
-#include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
@@ -11,6 +10,8 @@
 #include <system_error>
 #include <thread>
 #include <vector>
+
+#include "core/float_mode.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -24,21 +25,6 @@ void spin_until(const Condition& condition) {
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
   while (!condition() && std::chrono::steady_clock::now() < deadline) hwy::Pause();
 }
-
-// Round to nearest, subnormals kept, no traps.
-class DefaultFloatEnvironment {
- public:
-  DefaultFloatEnvironment() {
-    std::fegetenv(&saved_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  DefaultFloatEnvironment(const DefaultFloatEnvironment&) = delete;
-  DefaultFloatEnvironment& operator=(const DefaultFloatEnvironment&) = delete;
-  ~DefaultFloatEnvironment() { std::fesetenv(&saved_); }
-
- private:
-  std::fenv_t saved_{};
-};
 
 struct Job {
   const std::function<void(TileQueue&)>& worker;

@@ -5,10 +5,11 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/bytes.h"
 #include "cuda/convert.cuh"
 #include "cuda/fiber_tile.cuh"
 #include "cuda/join.cuh"
-#include "cuda/row_image.cuh"
+#include "cuda/packets.cuh"
 
 namespace tilewright::cuda {
 
@@ -91,11 +92,13 @@ class ColumnTeam {
     return true;
   }
 
+  template <Caching kCaching = Caching::kNormal>
   __device__ __forceinline__ void fetch(Role role, Words& words) const {
     constexpr int kSize = kBytes * kWidth;
     std::uint32_t loaded[kValues] = {};
     if (!walk_straight(role, [&](int i, const std::byte* address) {
-          loaded[i] = load_bits<kSize>(address);
+          const auto* element = reinterpret_cast<const Element<kSize>*>(address);
+          loaded[i] = kCaching == Caching::kEvictFirst ? __ldcs(element) : *element;
         })) {
       walk(role, [&](int i, const std::byte* address) {
         word(kFoldSides + i) = load_bits<kSize>(address);

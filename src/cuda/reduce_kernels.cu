@@ -31,7 +31,9 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess, Load::kNothing, Team
   open_mailboxes(teams);
   await_stream();
   typename Team::Words words;
-  team.fetch(Role::kX, words);
+  // Tiny fibers share their cache lines, which are read several times.
+  team.template fetch<Team::kAccess == Access::kTinyFibers ? Caching::kNormal
+                                                           : Caching::kEvictFirst>(Role::kX, words);
   connect_cluster(teams);
 #pragma unroll
   for (int which = 0; which < Team::kFibers; ++which) {
@@ -75,7 +77,7 @@ __global__ void __maxnreg__(thread_registers(Access::kElements, Load::kNothing, 
       if constexpr (kSums) {
         summary.sum += static_cast<Signed>(bits ^ top) + std::uint64_t{top};
       } else {
-        const std::int64_t key = static_cast<Signed>(bits ^ flip);
+        const auto key = static_cast<Signed>(bits ^ flip);
         if (i == 0 || key > summary.key) summary = {.key = key, .index = i};
       }
     };

@@ -9,6 +9,7 @@
 #include "core/bytes.h"
 #include "core/reduce_problem.h"
 #include "cuda/mbarrier.cuh"
+#include "cuda/packets.cuh"
 #include "cuda/slots.cuh"
 #include "plan/reduce_tiling.h"
 
@@ -62,10 +63,6 @@ class Runs {
   unsigned before_;
   unsigned inverse_;
 };
-
-template <int kBytes>
-using Element = std::conditional_t<kBytes == 1, std::uint8_t,
-                                   std::conditional_t<kBytes == 2, std::uint16_t, std::uint32_t>>;
 
 /// The 16 bytes of shared memory that start `shift` bytes, under 16, after `aligned`.
 template <int kBytes>

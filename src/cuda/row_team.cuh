@@ -8,6 +8,7 @@
 #include "cuda/convert.cuh"
 #include "cuda/fiber_tile.cuh"
 #include "cuda/join.cuh"
+#include "cuda/packets.cuh"
 #include "cuda/row_image.cuh"
 #include "cuda/transfer.cuh"
 
@@ -63,10 +64,11 @@ class RowTeam {
   }
 
   /// Values past the row's end are left undefined.
+  template <Caching kCaching = Caching::kNormal>
   __device__ __forceinline__ void fetch(Role role, Words& words) const {
     if (is_aligned(role)) {
       for_each_packet<kBytes>(role, [&](int packet, const std::byte* address) {
-        spread(load_packet(address, has(packet * kPacket)), words + 4 * packet);
+        spread(load_packet<kCaching>(address, has(packet * kPacket)), words + 4 * packet);
       });
       return;
     }
@@ -108,7 +110,7 @@ class RowTeam {
   __device__ __forceinline__ void read_parameter(Role role, const Use& use) const {
     const DType dtype = problem_.dtype(role);
     const bool packets =
-        kAccess == Access::kAlignedRows || (teams_.aligned[role] && !has_cut_packet());
+        kAccess == Access::kAlignedRows || (teams_.aligned[role] && has(0) && !has_cut_packet());
     // Half at a time, which is what the registers have room for.
 #pragma unroll
     for (int first = 0; first < kValues; first += kHalf) {
@@ -200,18 +202,6 @@ class RowTeam {
     return kAccess == Access::kAlignedRows || teams_.aligned[role];
   }
 
-  static __device__ __forceinline__ void spread(uint2 two, std::uint32_t* words) {
-    words[0] = two.x;
-    words[1] = two.y;
-  }
-
-  static __device__ __forceinline__ void spread(uint4 four, std::uint32_t* words) {
-    words[0] = four.x;
-    words[1] = four.y;
-    words[2] = four.z;
-    words[3] = four.w;
-  }
-
   static __device__ __forceinline__ int lane() {
     return static_cast<int>(threadIdx.x % kChunkLanes);
   }
@@ -220,16 +210,6 @@ class RowTeam {
   }
   /// From one of the thread's packets to the next.
   [[nodiscard]] __device__ __forceinline__ int step() const { return teams_.lanes * kPacket; }
-
-  static __device__ __forceinline__ uint4 load_packet(const std::byte* address, bool wanted) {
-    uint4 four;
-    asm volatile(
-        "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
-        : "=r"(four.x), "=r"(four.y), "=r"(four.z), "=r"(four.w)
-        : "l"(address), "r"(wanted ? 1 : 0)
-        : "memory");
-    return four;
-  }
 
   /// Calls `visit(packet, address)` for each packet, whether it exists or not.
   template <int kSize, class Visit>
@@ -253,7 +233,7 @@ class RowTeam {
   /// Whether the row ends inside one of the thread's packets.
   [[nodiscard]] __device__ __forceinline__ bool has_cut_packet() const {
     const int inside = remaining_ & (step() - 1);
-    return has(0) && !has(kValues - 1) && inside > 0 && inside < kPacket;
+    return !has(kValues - 1) && inside > 0 && inside < kPacket;
   }
 
   /// Reads a parameter of kSize bytes for values `first` on. Values that don't exist read its
@@ -318,7 +298,7 @@ class RowTeam {
 
   /// The part of the row that this warp has.
   [[nodiscard]] __device__ __forceinline__ Stretch<kFlat> stretch(Role role) const {
-    const int inside = (offset() & (kWarpThreads * kValues - 1));
+    const int inside = in_image(0);
     return {.axes = problem_.reduced,
             .role = role,
             .fiber = address(role),

@@ -48,7 +48,8 @@ __device__ __forceinline__ scalar::Moments moments_of(Team& team, typename Team:
   // Both are the correctly rounded quotient.
   float mean = sum * (1.0F / kChunkLength);
   if (count != kChunkLength && count != 0) mean = sum / count;
-  pad(team, values, mean);
+  // If the sum has overflowed, every term is infinite, and the padding must not make that NaN.
+  pad(team, values, isinf(mean) ? 0.0F : mean);
   // Left to itself, the assembler finds all deviations first and runs out of registers. So after
   // each few, the mean seems to depend on the last one: threadIdx.z is always 0.
   int found = 0;

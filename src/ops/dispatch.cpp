@@ -4,17 +4,13 @@
 
 namespace tilewright {
 
-const Platform& platform_for(const Arguments& arguments, const Context& context,
-                             const Platform& own) {
-  if (context.platform == nullptr) return own;
-  const Platform& chosen = *context.platform;
+void check_platform(const Arguments& arguments, const Platform& chosen, const Platform& own) {
   if (chosen.kind != own.kind || chosen.cores < 1 || chosen.max_cluster < 1 ||
       chosen.max_cluster > own.max_cluster) {
     arguments.fail("the context's platform", fmt::format("be one that {} can run", own.name),
                    fmt::format("\"{}\" with {} cores and clusters of {}", chosen.name, chosen.cores,
                                chosen.max_cluster));
   }
-  return chosen;
 }
 
 void* borrow_workspace(const Arguments& arguments, const Context& context, std::int64_t bytes) {

@@ -11,9 +11,8 @@
 
 namespace tilewright {
 
-/// The context's platform if it names one, which must suit the device, or else `own`.
-const Platform& platform_for(const Arguments& arguments, const Context& context,
-                             const Platform& own);
+/// Checks that a device whose platform is `own` can run plans for the context's.
+void check_platform(const Arguments& arguments, const Platform& chosen, const Platform& own);
 
 /// Borrows `bytes` of device memory from the caller.
 void* borrow_workspace(const Arguments& arguments, const Context& context, std::int64_t bytes);
@@ -26,13 +25,18 @@ std::vector<MutableTensor> outputs_to_plan(std::span<const Spec> results,
 template <class Problem, class Planner>
 void plan_and_run(const Arguments& arguments, const Problem& problem, const Context& context,
                   const Planner& plan) {
+  const auto plan_for = [&](const Platform& own) {
+    if (context.platform == nullptr) return plan(own);
+    check_platform(arguments, *context.platform, own);
+    return plan(*context.platform);
+  };
   const Device device = arguments.device();
   if (device.kind == Device::Kind::kCpu) {
-    const auto tiling = plan(platform_for(arguments, context, cpu::platform()));
+    const auto tiling = plan_for(cpu::platform());
     if (tiling.cores > 0) cpu::run(problem, tiling);
     return;
   }
-  const auto tiling = plan(platform_for(arguments, context, cuda::platform(device.index)));
+  const auto tiling = plan_for(cuda::platform(device.index));
   if (tiling.cores == 0) return;
   cuda::run(problem, tiling,
             {.device = device.index,

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "core/axes.h"
+#include "core/float_mode.h"
 #include "ops/dispatch.h"
 #include "plan/reduce_tiling.h"
 
@@ -123,7 +124,7 @@ void ReduceCall::divide_by_count(double correction) {
     arguments_.fail("correction", "be finite", fmt::format("{}", correction));
   }
   const auto count = static_cast<double>(sizes_of(reduced_).product());
-  problem_.divisor = static_cast<float>(std::max(count - correction, 0.0));
+  problem_.divisor = nearest_float(std::max(count - correction, 0.0));
 }
 
 void ReduceCall::normalize(float epsilon) {

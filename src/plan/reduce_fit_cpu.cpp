@@ -29,7 +29,10 @@ std::int64_t subtree_within(std::int64_t length) {
 // Whether a norm had better read twice than leave cores idle.
 bool leaves_cores_idle(const ReduceProblem& problem, const Platform& platform, std::int64_t tiles) {
   const std::int64_t bytes = problem.kept.size * problem.reduced.size * problem.bytes(Role::kX);
-  return 3 * tiles <= std::min<std::int64_t>(platform.cores, bytes / kBytesPerThread);
+  // What a second reading costs, with a margin. Softmax computes its exponentials again.
+  const double slowdown = problem.statistic == Statistic::kExponentials ? 3 : 1.5;
+  const auto threads = std::min<std::int64_t>(platform.cores, bytes / kBytesPerThread);
+  return slowdown * static_cast<double>(tiles) <= static_cast<double>(threads);
 }
 
 void shape_rows(const ReduceProblem& problem, const Platform& platform, ReduceTiling& tiling) {
@@ -61,7 +64,9 @@ void shape_columns(const ReduceProblem& problem, const Platform& platform, Reduc
 
   if (problem.normalizes && !problem.has(Role::kVariance)) {
     const std::int64_t held = kHeldCaches * platform.on_chip_bytes / (4 * length);
-    const std::int64_t shared = std::min(held, ceil_div(problem.kept.size, platform.cores));
+    // Several tiles for each core even them out, while their lines stay long.
+    const std::int64_t each = ceil_div(problem.kept.size, platform.cores);
+    const std::int64_t shared = std::min({held, each, std::max(each / 4, 2 * kFewestColumns)});
     tiling.tile_fibers = std::min(columns, whole_steps(shared));
     tiling.segment = length;
     if (tiling.tile_fibers <= held &&

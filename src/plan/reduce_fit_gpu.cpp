@@ -59,7 +59,7 @@ void set_across(std::int64_t across, ReduceTiling& tiling) {
 // bytes, or in two.
 bool is_aligned(const ReduceProblem& problem, Role role, const AxisGroup& group, int count) {
   const int width = std::min(count * problem.bytes(role), 16);
-  std::int64_t offsets = reinterpret_cast<std::intptr_t>(problem.operands[role].data);
+  auto offsets = reinterpret_cast<std::intptr_t>(problem.operands[role].data);
   for (const AxisGroup* each : {&problem.kept, &problem.reduced}) {
     for (int axis = each == &group ? 1 : 0; axis < each->rank; ++axis) {
       offsets |= each->axes[axis].strides[role];
@@ -142,7 +142,8 @@ void shape_rows(const ReduceProblem& problem, const Platform& platform, ReduceTi
   if (problem.normalizes && !problem.has(Role::kResidual) &&
       problem.reduced.stride(Role::kX) == problem.bytes(Role::kX) &&
       length <= std::int64_t{teams.cluster} * teams.threads * kThreadValues) {
-    teams.rows_ahead = to_int(kPrefetchBytes / (length * problem.bytes(Role::kX)));
+    teams.rows_ahead =
+        to_int(kPrefetchBytes / problem.bytes(Role::kX) / std::max<std::int64_t>(length, 1));
   }
 }
 
@@ -196,9 +197,10 @@ void shape_columns(const ReduceProblem& problem, const Platform& platform, Reduc
     const int unit = any_order && across == kWarpThreads ? 1 : kChunkLanes;
     // Fewer than 4 columns make whole warps by their length.
     const std::int64_t whole = round_up(threads, across < 4 ? kWarpThreads : unit);
-    // Large blocks leave fewer summaries to merge.
-    const int room =
-        std::min(kLargeBlock, most) / to_int(across < 4 ? across : round_up(across, 4));
+    // Large blocks leave fewer summaries to merge, but are slower with single 16-bit columns.
+    const bool narrow = problem.bytes(Role::kX) * teams.fibers_per_thread < 4;
+    const int room = (narrow ? block : std::min(kLargeBlock, most)) /
+                     to_int(across < 4 ? across : round_up(across, 4));
     teams.threads =
         whole <= room ? to_int(whole) : std::max(largest_power_within(room), kChunkLanes);
     set_across(across, tiling);

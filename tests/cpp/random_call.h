@@ -71,6 +71,8 @@ class RandomCall {
     memory_.resize((start + extent * size) / 256 * 256 + 512, std::byte{0x5A});
     result.offset = start + result.offset * size;
     const bool specials = chance(6);
+    magnitude_ = chance(12) ? pick({2e37F, 1e18F, 1e-20F, 1e-39F})
+                            : 1;  // Sums or squares overflow or underflow.
     for (std::int64_t i = 0; i < extent; ++i) {
       const std::uint64_t bits = random_bits(dtype, specials) * (size == 8 ? 0x100000001 : 1ULL);
       std::memcpy(&memory_[start + i * size], &bits, size);
@@ -82,6 +84,7 @@ class RandomCall {
     if (specials && chance(2000)) return random_();
     float value = std::normal_distribution(0.0F, 3.0F)(random_);
     if (specials && chance(5000)) value = pick({NAN, INFINITY, -INFINITY, -0.0F, -100.0F, 1e-39F});
+    value *= magnitude_;
     if (dtype == DType::kFloat32) return scalar::bits_of(value);
     if (dtype == DType::kFloat16) return scalar::encode_float16(value);
     if (dtype == DType::kBFloat16) return scalar::encode_bfloat16(value);
@@ -121,6 +124,7 @@ class RandomCall {
 
   std::mt19937 random_;
   bool tidy_;  // Contiguous and aligned.
+  float magnitude_ = 1;
   std::vector<std::byte> memory_;
   std::vector<Place> outputs_;
   std::function<std::unique_ptr<Call>()> prepare_;

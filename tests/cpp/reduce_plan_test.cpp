@@ -48,7 +48,7 @@ void expect_sound(const ReduceProblem& problem, const ReduceTiling& tiling) {
   EXPECT_GE(tiling.fiber_tiles * tiling.tile_fibers, problem.kept.size);
   if (tiling.segments > 1 && tiling.strategy != ReduceStrategy::kCluster) {
     EXPECT_TRUE(tiling.segment >= kChunkLength &&
-                std::has_single_bit(std::uint64_t(tiling.segment)));
+                std::has_single_bit(static_cast<std::uint64_t>(tiling.segment)));
   }
   // Two summaries for a fiber of a chunk and one element are the most, at 1/16 of its bytes.
   const std::int64_t input = problem.kept.size * problem.reduced.size * problem.bytes(Role::kX);

@@ -38,6 +38,13 @@ def test_plan():
     assert json.loads(cli(*words, "--target", "h100", "--json").stdout) == expected.to_dict()
 
 
+@pytest.mark.parametrize(("text", "axis"), [("0,-1", (0, -1)), ("1,", 1), ("1", 1), ("None", None)])
+def test_plan_takes_axes(text, axis):
+    expected = tw.plan(tw.var, tw.Spec((5, 6, 7), "float16"), axis, target="h100")
+    words = ["plan", "var", "float16:5x6x7", f"axis={text}", "keepdims=true", "--target", "h100"]
+    assert cli(*words).stdout == f"{expected}\n"
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -67,6 +74,18 @@ def test_bench_without_torch(tmp_path, device, encoding):
     assert "no such operator: sm." in report["notes"][-1]
 
 
+def test_bench_checks_each_kind_of_reduction(tmp_path, device):
+    kinds = {"sum": [0, 1, 2], "var_mean": [0, 2], "max_with_index": [0], "log_softmax": [1]}
+    listed = [{"op": op, "axes": axes} for op, axes in kinds.items()]
+    listed += [{"op": op} for op in ("batch_norm", "add_rms_norm_quant")]
+    common = {"shape": [3, 50, 70], "dtype": "float16"}
+    (tmp_path / "list.json").write_text(
+        json.dumps([common | one | {"id": one["op"]} for one in listed])
+    )
+    result = cli("bench", "--workloads", tmp_path / "list.json", "--device", device, "--json")
+    assert [row["passed"] for row in json.loads(result.stdout)["results"]] == [True] * 6
+
+
 def test_bench_with_its_peers(tmp_path):
     (tmp_path / "list.json").write_text(json.dumps([SMALL]))
     result = cli("bench", "--device", "cpu", "--workloads", tmp_path / "list.json", with_torch=True)
@@ -86,6 +105,7 @@ def test_bench_with_its_peers(tmp_path):
         (json.dumps([SMALL | {"shape": [3]}]), "even last axis"),
         (json.dumps([SMALL | {"op": "swiglo"}]), 'the "op" of small must be one of'),
         (json.dumps([SMALL | {"options": {"scale": 1}}]), '"options" must be an object with'),
+        (json.dumps([SMALL | {"op": "sum", "axes": 1}]), '"axes" must be a list of integers'),
         (json.dumps([SMALL | {"blocks": 1}]), "unknown key 'blocks'"),
     ],
 )

@@ -98,6 +98,14 @@ def test_variance_of_a_constant_is_zero(run, length):
     assert not run(tw.var, np.full((2, length), 3, np.float32), 1).any()
 
 
+@pytest.mark.parametrize("length", [3, 100, 256, 300])
+def test_variance_when_the_sum_overflows(run, length):
+    for x, axis in in_rows_and_columns(np.full(length, 3e38, np.float32)):
+        variance = run(tw.var, x, axis)
+        assert not np.isfinite(variance).any()
+        assert_same_bits(variance, tw.var(x, axis))
+
+
 def test_var_mean_is_var_and_mean(run, random):
     x = normal(random, (5, 3001))
     assert_same_bits(run(tw.var_mean, x, 1), (run(tw.var, x, 1), run(tw.mean, x, 1)))
@@ -223,6 +231,7 @@ def test_bad_arguments(run, op, x, options, message):
         (tw.sum, {"axis": 1.0}, "axis must be None, an integer or a tuple of them, got float"),
         (tw.sum, {"axis": (0, "1")}, "each axis must be an integer"),
         (tw.argmax, {"axis": (0, 1)}, "axis must be an integer"),
+        (tw.sum, {"axis": True}, "axis must be an integer, got bool"),
         (tw.sum, {"keepdims": "no"}, "keepdims must be True or False, got str"),
     ],
 )

@@ -110,8 +110,11 @@ def test_instruction_sets_and_threads(instruction_set, count, threads):
 
 def test_flush_to_zero_in_the_caller():
     expected, op, args, options = PINNED["silu"]
+    tiny = np.full(4, 1e-22, np.float32)
+    normalized = tw.rms_norm(tiny, eps=1e-40)
     assert torch.set_flush_denormal(True)
     try:
+        assert_same_bits(tw.rms_norm(tiny, eps=1e-40), normalized)
         assert digest(op(*args, **options)) == expected
         assert np.float32(1e-38) / np.float32(16) == 0  # The caller's mode is back.
     finally:
