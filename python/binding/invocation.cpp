@@ -202,8 +202,7 @@ nb::object Invocation::finish(const Call& call, nb::handle out) {
   // The framework's allocator reuses the workspace only after the stream's work.
   const auto lend = [this](std::size_t bytes) {
     const nb::gil_scoped_acquire acquired;
-    const Spec spec{.shape = {static_cast<std::int64_t>(bytes)}, .dtype = DType::kUInt8};
-    const nb::object memory = owners_.emplace_back(allocate(first_, spec));
+    const nb::object memory = owners_.emplace_back(lend_workspace(first_, bytes));
     return const_cast<std::byte*>(output(memory).data());  // NOLINT(*-const-cast)
   };
   const Context context{.stream = current_stream(first_, device_), .workspace = lend};

@@ -148,6 +148,10 @@ nb::object allocate(nb::handle like, const Spec& spec) {
   return helper("allocate")(like, to_tuple(spec.shape), name_of(spec.dtype));
 }
 
+nb::object lend_workspace(nb::handle like, std::size_t bytes) {
+  return helper("lend_workspace")(like, bytes);
+}
+
 DType to_dtype(nb::handle dtype) {
   const nb::object name =
       nb::isinstance<nb::str>(dtype) ? nb::borrow(dtype) : helper("dtype_name")(dtype);

@@ -49,6 +49,9 @@ void announce_writes(std::span<const nb::object> objects);
 /// Uninitialized memory of the same kind as `like`, on its device.
 nb::object allocate(nb::handle like, const Spec& spec);
 
+/// Memory on the device of `like`, which may be lent again to later work on the same stream.
+nb::object lend_workspace(nb::handle like, std::size_t bytes);
+
 /// From a name, or a NumPy or PyTorch dtype. Throws ArgumentError.
 DType to_dtype(nb::handle dtype);
 

@@ -42,11 +42,20 @@ def allocate(like: Array, shape: tuple[int, ...], dtype: str) -> Array:
     if isinstance(like, np.ndarray):
         return np.empty(shape, dtype)
     if isinstance(like, DeviceArray):
-        # A captured graph may use it for as long as it uses `like`.
-        array = DeviceArray(Spec(shape, dtype))
-        vars(like).setdefault("dependents", []).append(array)
-        return array
+        return DeviceArray(Spec(shape, dtype))
     return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+
+
+def lend_workspace(like: Array, size: int) -> Array:
+    """Return bytes for one call's use, on the device of `like`."""
+    if not isinstance(like, DeviceArray):
+        return allocate(like, (size,), "uint8")
+    # A captured graph may use it for as long as it uses `like`. Calls share it, as they would share
+    # a block of PyTorch's allocator.
+    workspaces = vars(like).setdefault("workspaces", {})
+    if size not in workspaces:
+        workspaces[size] = allocate(like, (size,), "uint8")
+    return workspaces[size]
 
 
 def announce_writes(tensors: list[Array]) -> None:

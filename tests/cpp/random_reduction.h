@@ -8,7 +8,7 @@ namespace tilewright {
 class RandomReduction : public RandomCall {
  public:
   explicit RandomReduction(unsigned seed) : RandomCall(seed), shape_(random_shape()) {
-    const int op = pick({0, 0, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8});
+    const int op = pick({0, 0, 1, 1, 2, 2, 3, 3, 3, 4, 5, 6, 6, 7, 8});
     const DType dtype = (op == 0 || op == 2) && chance(4) ? any_integer() : any_float();
     const Place x = place(shape_, dtype, chance(5));
     if (chance(4)) over_.push_back(x);
@@ -23,14 +23,14 @@ class RandomReduction : public RandomCall {
   // Any axis may be the long one.
   Dims random_shape() {
     Dims shape = Dims::zeros(pick({2, 2, 2, 3, 3, 4}));
-    const int last = chance(2) ? shape.rank() - 1 : static_cast<int>(below(shape.rank()));
+    const int longest = chance(3) ? shape.rank() - 1 : static_cast<int>(below(shape.rank()));
     std::int64_t room = std::int64_t{1} << pick({8, 12, 15, 16, 17});
     const bool round = chance(2);
     for (int axis = 0; axis < shape.rank(); ++axis) {
       shape[axis] = round && chance(2) ? 8 * up_to(4) : up_to(shape.rank() == 2 ? 8 : 4);
-      if (axis != last) room /= shape[axis];
+      if (axis != longest) room /= shape[axis];
     }
-    shape[last] = round ? 8 * (1 + below(room / 8 + 1)) : 1 + below(room + 1);
+    shape[longest] = round ? 8 * (1 + below(room / 8 + 1)) : 1 + below(room + 1);
     return shape;
   }
 
@@ -59,7 +59,9 @@ class RandomReduction : public RandomCall {
 
   void make_softmax(const Place& x) {
     finish([=, this, prepare = chance(2) ? prepare_softmax : prepare_log_softmax,
-            axis = below(shape_.rank())] { return prepare(view(x), {.axis = axis}); },
+            axis = chance(4) ? below(shape_.rank())
+                             : std::ranges::max_element(shape_) -
+                                   shape_.begin()] { return prepare(view(x), {.axis = axis}); },
            over_);
   }
 
