@@ -6,14 +6,13 @@
 namespace tilewright {
 namespace {
 
-// Measured on Zen 3. Reading a fiber again from L3 beats computing its exponentials again, so a
-// core holds this many times its L2.
+// A core holds this many times its L2, counting on L3, before it computes a fiber twice.
 constexpr int kHeldCaches = 4;
 // Results beyond this many times all the L2 caches would leave L3 before anyone read them.
 constexpr int kStreamedCaches = 16;
 // Lines of columns are as long as this, so that the prefetchers find them.
 constexpr std::int64_t kLineBytes = 8 << 10;
-// Narrower tiles of columns are slower than reading twice.
+// A tile of columns has a few cache lines of each line at least.
 constexpr std::int64_t kFewestColumns = 64;
 // Bounds the summaries that a tile of short rows keeps.
 constexpr std::int64_t kMostRows = 1024;
