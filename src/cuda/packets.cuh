@@ -20,6 +20,7 @@ enum class Caching : std::uint8_t { kNormal, kEvictFirst };
 template <Caching kCaching>
 __device__ __forceinline__ uint4 load_packet(const std::byte* address, bool wanted) {
   uint4 four;
+  // NOLINTNEXTLINE(bugprone-branch-clone): the instructions differ.
   if constexpr (kCaching == Caching::kEvictFirst) {
     asm volatile(
         "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4]; }"

@@ -134,11 +134,11 @@ void shape_rows(const ReduceProblem& problem, const Platform& platform, ReduceTi
   if (shares_warps) teams.joined = kChunkLanes;
   teams.slots = teams.cluster * teams.threads / teams.joined;
 
-  const int whole_warps = std::lcm(teams.threads, kWarpThreads);
-  const std::int64_t rows =
-      std::min<std::int64_t>(kSmallBlock / whole_warps * whole_warps / teams.threads,
-                             ceil_div(problem.kept.size, platform.cores));
-  set_across(std::max<std::int64_t>(rows, 1), tiling);
+  // As many rows as make whole warps within a small block.
+  int rows = kSmallBlock / teams.threads;
+  while (rows * teams.threads % kWarpThreads != 0) --rows;
+  set_across(std::clamp<std::int64_t>(rows, 1, ceil_div(problem.kept.size, platform.cores)),
+             tiling);
   if (problem.normalizes && !problem.has(Role::kResidual) &&
       problem.reduced.stride(Role::kX) == problem.bytes(Role::kX) &&
       length <= std::int64_t{teams.cluster} * teams.threads * kThreadValues) {
