@@ -20,6 +20,7 @@ dependencies:
   - typer
   - rich
   - pytorch-cpu>=2.11
+  - onednn=3  # Only a peer in the benchmark.
   # Test and lint. The linters are pinned because their verdicts change between releases.
   - gtest
   - pytest

@@ -31,7 +31,7 @@ tilewright_depend(fmt fmtlib/fmt 12.1.0 9)
 tilewright_depend(nlohmann_json nlohmann/json v3.12.0 3.11)
 
 if(TILEWRIGHT_CUDA)
-  find_package(CUDAToolkit 12.4 REQUIRED)
+  find_package(CUDAToolkit 12.5 REQUIRED)
 endif()
 
 if(TILEWRIGHT_PYTHON)

@@ -4,6 +4,9 @@ add_library(tilewright_objects OBJECT
   core/dtype.cpp
   core/overlap.cpp
   core/tensor.cpp
+  plan/matmul_fit_cpu.cpp
+  plan/matmul_fit_gpu.cpp
+  plan/matmul_tiling.cpp
   plan/plan.cpp
   plan/quant.cpp
   plan/reduce_fit_cpu.cpp
@@ -15,6 +18,9 @@ add_library(tilewright_objects OBJECT
   cpu/affine_kernels.cpp
   cpu/fold_kernels.cpp
   cpu/harness.cpp
+  cpu/matmul.cpp
+  cpu/matmul_epilogue.cpp
+  cpu/matmul_kernels.cpp
   cpu/normalize.cpp
   cpu/ordering_kernels.cpp
   cpu/platform.cpp
@@ -27,8 +33,11 @@ add_library(tilewright_objects OBJECT
   ops/arguments.cpp
   ops/compare.cpp
   ops/dispatch.cpp
+  ops/matmul.cpp
+  ops/mlp.cpp
   ops/norm.cpp
   ops/platform.cpp
+  ops/product.cpp
   ops/quant.cpp
   ops/quant_call.cpp
   ops/reduce.cpp
@@ -47,15 +56,23 @@ target_compile_options(tilewright_objects PUBLIC
 
 # Leaves AVX-512, AVX2 and SSE2, or NEON. The other x86 sets add nothing that the kernels use, and
 # SVE and RVV vectors can't be members of a struct.
-set(unused_targets SSSE3 SSE4 AVX3_DL AVX3_ZEN4 AVX3_SPR AVX10_2 NEON_BF16 SVE SVE2 SVE_256 SVE2_128 RVV)
-list(TRANSFORM unused_targets PREPEND HWY_)
-list(JOIN unused_targets "|" unused_targets)
-target_compile_definitions(tilewright_objects PUBLIC
-  "$<$<COMPILE_LANGUAGE:CXX>:HWY_DISABLED_TARGETS=(${unused_targets})>")
+set(unused "HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV")
+get_target_property(host_sources tilewright_objects SOURCES)
+set_source_files_properties(${host_sources} PROPERTIES
+  COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused}|HWY_AVX3_DL|HWY_NEON_BF16)")
+# Products also have the sets with 8-bit dot products, which the harness lists for the tests.
+set_source_files_properties(cpu/matmul_kernels.cpp cpu/harness.cpp PROPERTIES
+  COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused})")
 
 if(TILEWRIGHT_CUDA)
   target_sources(tilewright_objects PRIVATE
     cuda/harness.cu
+    cuda/hopper_small_m.cu
+    cuda/hopper_wide.cu
+    cuda/matmul.cpp
+    cuda/matmul_maps.cpp
+    cuda/matmul_passes.cu
+    cuda/matmul_portable.cu
     cuda/merge_kernels.cu
     cuda/norm_kernels.cu
     cuda/platform.cu

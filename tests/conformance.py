@@ -55,7 +55,12 @@ def sum_case(inputs, random):
     return tw.sum, normal(random, inputs["x"]), options
 
 
+def batch_matmul_case(inputs, random):
+    return tw.matmul, normal(random, inputs["A"]), {"b": normal(random, inputs["B"])}
+
+
 BUILDERS = {
+    "BatchMatmul": batch_matmul_case,
     "DequantSwigluQuant": dequant_swiglu_quant_case,
     "DynamicQuant": dynamic_quant_case,
     "Sum": sum_case,
@@ -65,7 +70,7 @@ BUILDERS = {
 def judge(op, results, x, options):
     """Yields each result's verdicts, a slab at a time along an axis that isn't reduced."""
     axis = 1 if op is tw.sum and options["axis"] % x.ndim == 0 else 0
-    if op is tw.dequant_swiglu_quant or axis == x.ndim:
+    if op in (tw.dequant_swiglu_quant, tw.matmul) or axis == x.ndim:
         yield from _reference.judge(op.__name__, results, x, **options)
         return
     slabs = min(-(-x.size // SLAB_ELEMENTS), x.shape[axis])
@@ -84,10 +89,10 @@ def run_case(op, x, options, devices, worst):
         }
         results = tuple(map(device.get, _reference.as_tuple(op(device.put(x), **placed))))
         outputs.append(b"".join(one.tobytes() for one in results))
-        if outputs[-1] != outputs[0]:
-            problems.append(f"{device.name}: other bits than the CPU's")
-        elif len(outputs) > 1:
+        if len(outputs) > 1 and outputs[-1] == outputs[0]:
             continue  # The same bits have the same verdict.
+        if len(outputs) > 1 and tw.plan(op, x, target=device.name, **options).tier == 1:
+            problems.append(f"{device.name}: other bits than the CPU's")
         for verdict, result in zip(judge(op, results, x, options), itertools.cycle(results)):
             problems += [] if verdict else [f"{device.name}: {verdict}"]
             if result.dtype == np.int8:

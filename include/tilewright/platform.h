@@ -9,6 +9,20 @@
 
 namespace tilewright {
 
+/// What the planner may do for a matrix product. Each platform allows what was measured to help on
+/// it, as docs/techniques.md shows. None of them moves a strict result's bits.
+struct MatmulTechniques {
+  bool l2_tiles = true;
+  bool serpentine = true;
+  bool stagger = false;
+  bool shrink_tiles = true;
+  bool split_k = true;
+  bool atomics = false;
+  bool resident = true;
+  bool multicast = true;
+  bool fuse_gate = true;
+};
+
 /// What a planner knows about a machine.
 struct Platform {
   std::string name;
@@ -19,6 +33,9 @@ struct Platform {
   std::int64_t near_bytes = 0;
   /// A core's largest memory: the L2 cache, or shared memory.
   std::int64_t on_chip_bytes = 0;
+  /// The cache that all cores share: a CPU's L3, or a GPU's L2.
+  std::int64_t shared_cache_bytes = 0;
+  MatmulTechniques techniques{};
 
   // The rest describes GPUs.
 

@@ -1,8 +1,11 @@
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   harness.cpp
   invocation.cpp
+  matmul.cpp
   module.cpp
-  norm.cpp quant.cpp reduce.cpp
+  norm.cpp
+  quant.cpp
+  reduce.cpp
   tensors.cpp)
 target_link_libraries(_core PRIVATE tilewright_objects dlpack::dlpack)
 target_compile_definitions(_core PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")

@@ -23,6 +23,7 @@ void define(nanobind::module_& module, const char* name, Result (*function)(Hand
 void bind_quant(nanobind::module_& module);
 void bind_reduce(nanobind::module_& module);
 void bind_norm(nanobind::module_& module);
+void bind_matmul(nanobind::module_& module);
 void bind_harness(nanobind::module_& module);
 
 }  // namespace tilewright::python

@@ -3,12 +3,15 @@
 #include "cpu/harness.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 #include "cuda/harness.h"
+#include "invocation.h"
 #include "tensors.h"
 #include "tilewright/error.h"
 
@@ -33,12 +36,34 @@ std::vector<double> time_graph(const nb::callable& enqueue, int replays) {
       replays);
 }
 
+const std::map<std::string, bool MatmulTechniques::*>& techniques() {
+  static const std::map<std::string, bool MatmulTechniques::*> members = {
+      {"l2_tiles", &MatmulTechniques::l2_tiles},  {"serpentine", &MatmulTechniques::serpentine},
+      {"stagger", &MatmulTechniques::stagger},    {"shrink_tiles", &MatmulTechniques::shrink_tiles},
+      {"split_k", &MatmulTechniques::split_k},    {"atomics", &MatmulTechniques::atomics},
+      {"resident", &MatmulTechniques::resident},  {"multicast", &MatmulTechniques::multicast},
+      {"fuse_gate", &MatmulTechniques::fuse_gate}};
+  return members;
+}
+
+std::map<std::string, bool> techniques_of(std::string_view target) {
+  const Platform platform = platform_named(target);
+  std::map<std::string, bool> allowed;
+  for (const auto& [name, member] : techniques()) allowed[name] = platform.techniques.*member;
+  return allowed;
+}
+
+void flip_technique(const std::optional<std::string>& name) {
+  Invocation::flipped = name ? techniques().at(*name) : nullptr;
+}
+
 }  // namespace
 
 void bind_harness(nb::module_& module) {
   nb::class_<DeviceArray>(module, "DeviceArray", nb::dynamic_attr())
       .def(nb::init<const Spec&>())
       .def_ro("spec", &DeviceArray::spec)
+      .def_prop_ro("mT", &DeviceArray::transposed)
       .def("upload",
            [](const DeviceArray& self, const Bytes& source) {
              cuda::transfer(self.memory.get(), source.data(),
@@ -55,6 +80,8 @@ void bind_harness(nb::module_& module) {
     cpu::stream_copy(target.data(), source.data(), common_size(target.size(), source.size()));
   });
   module.def("time_graph", time_graph);
+  module.def("techniques_of", techniques_of);
+  module.def("flip_technique", flip_technique, nb::arg().none());
   module.def("instruction_sets", cpu::instruction_sets);
   module.def("use_instruction_set", cpu::use_instruction_set);
 }

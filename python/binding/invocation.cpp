@@ -136,6 +136,20 @@ DType Invocation::dtype(nb::handle object) const {
   }
 }
 
+std::optional<DType> Invocation::optional_dtype(nb::handle object) const {
+  return object.is_none() ? std::nullopt : std::optional(dtype(object));
+}
+
+Gate Invocation::gate(nb::handle object) const {
+  static constexpr std::array<std::string_view, 3> kNames = {"first", "second", "even"};
+  return choice<Gate>("gate", object, kNames);
+}
+
+Activation Invocation::activation(nb::handle object) const {
+  static constexpr std::array<std::string_view, 3> kNames = {"silu", "gelu", "gelu_tanh"};
+  return choice<Activation>("activation", object, kNames);
+}
+
 int Invocation::index_among(std::string_view name, nb::handle object,
                             std::span<const std::string_view> names) const {
   std::string_view text;
@@ -172,6 +186,11 @@ std::vector<nb::object> Invocation::given_outputs(nb::handle out, std::size_t co
   return objects;
 }
 
+Platform Invocation::with_flip(Platform platform) {
+  if (flipped != nullptr) platform.techniques.*flipped = !(platform.techniques.*flipped);
+  return platform;
+}
+
 nb::object Invocation::plan(const Call& call, const PlanRequest& request) {
   const std::span<const Spec> results = call.results();
   std::vector<MutableTensor> outputs;
@@ -181,7 +200,8 @@ nb::object Invocation::plan(const Call& call, const PlanRequest& request) {
                                        : output(object));
   }
   const bool own = !request.target || (*request.target == "cuda" && device_ != Device::cpu());
-  return nb::cast(call.plan(own ? platform_of(device_) : platform_named(*request.target), outputs));
+  return nb::cast(
+      call.plan(with_flip(own ? platform_of(device_) : platform_named(*request.target)), outputs));
 }
 
 nb::object Invocation::finish(const Call& call, nb::handle out) {
@@ -205,7 +225,11 @@ nb::object Invocation::finish(const Call& call, nb::handle out) {
     const nb::object memory = owners_.emplace_back(lend_workspace(first_, bytes));
     return const_cast<std::byte*>(output(memory).data());  // NOLINT(*-const-cast)
   };
-  const Context context{.stream = current_stream(first_, device_), .workspace = lend};
+  std::optional<Platform> platform;
+  if (flipped != nullptr) platform = with_flip(platform_of(device_));
+  const Context context{.stream = current_stream(first_, device_),
+                        .workspace = lend,
+                        .platform = platform ? &*platform : nullptr};
   {
     const nb::gil_scoped_release released;
     call.run(outputs, context);

@@ -22,6 +22,9 @@ struct PlanRequest {
 
 class Invocation {
  public:
+  /// For the benchmark: calls run, and are planned, with this technique the other way round.
+  static inline bool MatmulTechniques::* flipped = nullptr;
+
   explicit Invocation(std::string_view op) : op_(op) {}
 
   /// The first tensor decides the results' kind.
@@ -41,7 +44,10 @@ class Invocation {
   /// None, an integer, or a tuple or list of them.
   [[nodiscard]] std::optional<Dims> axes(nb::handle object) const;
   [[nodiscard]] DType dtype(nb::handle object) const;
+  [[nodiscard]] std::optional<DType> optional_dtype(nb::handle object) const;
   [[nodiscard]] Precision precision(nb::handle object) const;
+  [[nodiscard]] Gate gate(nb::handle object) const;
+  [[nodiscard]] Activation activation(nb::handle object) const;
 
   /// `names` are in the enumeration's order.
   template <class Enum>
@@ -62,6 +68,7 @@ class Invocation {
   std::optional<Borrowed> try_borrow(std::string_view name, nb::handle object);
   MutableTensor output(nb::handle object);
   [[nodiscard]] std::vector<nb::object> given_outputs(nb::handle out, std::size_t count) const;
+  static Platform with_flip(Platform platform);
   nb::object plan(const Call& call, const PlanRequest& request);
 
   std::string_view op_;

@@ -129,6 +129,7 @@ void bind_all(nb::module_& module) {
   bind_quant(module);
   bind_reduce(module);
   bind_norm(module);
+  bind_matmul(module);
   bind_harness(module);
 }
 

@@ -2,8 +2,6 @@
 
 #include "tilewright/quant.h"
 
-#include <array>
-
 #include "bindings.h"
 #include "invocation.h"
 
@@ -12,19 +10,15 @@ namespace {
 
 using nb::handle;
 
-constexpr std::array<std::string_view, 3> kGates = {"first", "second", "even"};
-constexpr std::array<std::string_view, 3> kActivations = {"silu", "gelu", "gelu_tanh"};
-
 nb::object swiglu(handle x, handle gate, handle activation, handle clamp, handle alpha,
                   handle linear_bias, handle out) {
   Invocation in("swiglu");
   const Tensor input = in.tensor("x", x);
-  const SwigluOptions options{
-      .gate = in.choice<Gate>("gate", gate, kGates),
-      .activation = in.choice<Activation>("activation", activation, kActivations),
-      .clamp = in.optional_number("clamp", clamp),
-      .alpha = in.number("alpha", alpha),
-      .linear_bias = in.number("linear_bias", linear_bias)};
+  const SwigluOptions options{.gate = in.gate(gate),
+                              .activation = in.activation(activation),
+                              .clamp = in.optional_number("clamp", clamp),
+                              .alpha = in.number("alpha", alpha),
+                              .linear_bias = in.number("linear_bias", linear_bias)};
   return in.finish(*prepare_swiglu(input, options), out);
 }
 
@@ -41,8 +35,8 @@ nb::object dequant_swiglu_quant(handle x, handle weight_scale, handle activation
       .bias = in.optional_tensor("bias", bias),
       .smooth_scale = in.optional_tensor("smooth_scale", smooth_scale),
       .group_sizes = in.optional_tensor("group_sizes", group_sizes),
-      .gate = in.choice<Gate>("gate", gate, kGates),
-      .activation = in.choice<Activation>("activation", activation, kActivations),
+      .gate = in.gate(gate),
+      .activation = in.activation(activation),
       .clamp = in.optional_number("clamp", clamp),
       .alpha = in.number("alpha", alpha),
       .linear_bias = in.number("linear_bias", linear_bias),

@@ -111,7 +111,16 @@ std::optional<Borrowed> borrow_numpy(nb::handle object) {
 thread_local void* DeviceArray::stream = nullptr;
 
 DeviceArray::DeviceArray(const Spec& array_spec)
-    : spec(array_spec), memory(cuda::allocate(bytes())) {}
+    : spec(array_spec), strides(Tensor(spec).strides()), memory(cuda::allocate(bytes())) {}
+
+DeviceArray DeviceArray::transposed() const {
+  const int last = spec.shape.rank() - 1;
+  if (last < 1) throw ArgumentError("only a matrix can be transposed");
+  DeviceArray view = *this;
+  std::swap(view.spec.shape[last - 1], view.spec.shape[last]);
+  std::swap(view.strides[last - 1], view.strides[last]);
+  return view;
+}
 
 std::optional<Borrowed> borrow(nb::handle object) {
   if (const DLPackExchangeAPI* api = exchange_api(object)) return borrow_exchanged(object, *api);
@@ -120,8 +129,8 @@ std::optional<Borrowed> borrow(nb::handle object) {
   }
   if (nb::isinstance<DeviceArray>(object)) {
     const auto& array = nb::cast<const DeviceArray&>(object);
-    return Borrowed{
-        .tensor = Tensor(array.memory.get(), array.spec.dtype, array.spec.shape, Device::cuda())};
+    return Borrowed{.tensor = Tensor(array.memory.get(), array.spec.dtype, array.spec.shape,
+                                     array.strides, Device::cuda())};
   }
   return borrow_numpy(object);
 }

@@ -15,13 +15,17 @@ namespace tilewright::python {
 
 namespace nb = nanobind;
 
-/// Contiguous GPU memory that needs no framework, for the demo and the benchmark.
+/// GPU memory that needs no framework, for the demo and the benchmark.
 struct DeviceArray {
   explicit DeviceArray(const Spec& array_spec);
 
   [[nodiscard]] std::size_t bytes() const { return spec.shape.product() * size_of(spec.dtype); }
 
+  /// A view with the last two axes swapped.
+  [[nodiscard]] DeviceArray transposed() const;
+
   Spec spec;
+  Dims strides;
   std::shared_ptr<std::byte> memory;
   /// The stream that calls on DeviceArrays use in this thread.
   static thread_local void* stream;

@@ -16,6 +16,7 @@ from tilewright._core import (
     get_num_threads,
     set_num_threads,
 )
+from tilewright._matmul import grouped_matmul, matmul, quant_matmul, quant_mlp
 from tilewright._norm import (
     add_rms_norm,
     add_rms_norm_quant,
@@ -58,14 +59,18 @@ __all__ = [
     "dequantize",
     "dynamic_quant",
     "get_num_threads",
+    "grouped_matmul",
     "layer_norm",
     "log_softmax",
+    "matmul",
     "max",
     "max_with_index",
     "mean",
     "min",
     "min_with_index",
     "plan",
+    "quant_matmul",
+    "quant_mlp",
     "quantize",
     "rms_norm",
     "set_num_threads",

@@ -46,7 +46,7 @@ def _console() -> Console:
 
 @app.command()
 def demo() -> None:
-    """Run the fused operator on built-in data, on each device present."""
+    """Run a W8A8 feed-forward block on built-in weights, on each device present."""
     if not _demo.run(_console()):
         raise typer.Exit(1)
 
@@ -127,6 +127,10 @@ def bench(
         typer.Option("--workloads", metavar="FILE", help="A JSON list, in place of the built-in."),
     ] = None,
     peers: Annotated[bool, typer.Option(help="Also time PyTorch, if it is installed.")] = True,
+    techniques: Annotated[
+        bool,
+        typer.Option("--techniques", help="Also time products with each technique on and off."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check and time the operators, beside a plain copy and PyTorch."""
@@ -140,11 +144,11 @@ def bench(
     chosen = [workload for workload in listed if wanted(workload.id)]
     skipped = ", ".join(filter(wanted, unsupported))
     if not chosen and skipped:
-        raise tw.ArgumentError(f'the "op" of {skipped} must be one of {", ".join(OPERATORS)}')
+        raise tw.ArgumentError(f'the "op" of {skipped} must be one of {", ".join(workloads.OPS)}')
     if not chosen:
         names = ", ".join(workload.id for workload in listed) or "none"
         raise tw.ArgumentError(f"no workload to run matches {pattern!r}; there are: {names}")
-    result = report.run(chosen, where, with_peers=peers)
+    result = report.run(chosen, where, with_peers=peers, with_techniques=techniques)
     if skipped:
         result.notes.append(f"Skipped, as there is no such operator: {skipped}.")
     if as_json:

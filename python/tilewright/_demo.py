@@ -1,64 +1,121 @@
-"""The fused operator on built-in data, on each device present."""
+"""A W8A8 feed-forward block on built-in weights, on each device present."""
 
 import hashlib
 import math
+import textwrap
+from functools import partial
+from typing import Any
 
 import numpy as np
 from rich.console import Console
 
 import tilewright as tw
+from tilewright import _reference
 from tilewright._arrays import Array
-from tilewright._bench.devices import devices_present
-from tilewright._bench.measure import measure
-from tilewright._bench.workloads import Workload
+from tilewright._bench.devices import Device, devices_present
 
-# The feed-forward block of Llama 3 8B, for a prompt of 1,024 tokens.
-_WORKLOAD = Workload("demo", "dequant_swiglu_quant", (1024, 28672), "int32")
+# The block of TinyLlama 1.1B, for a prompt of 256 tokens.
+_TOKENS, _HIDDEN, _INNER = 256, 2048, 5632
 
 
-def _scrambled(spec: tw.Spec, salt: int) -> Array:
-    """Return integers in [0, 2^16) that look random, and that no NumPy release can change."""
-    values = np.arange(salt, salt + math.prod(spec.shape), dtype=np.uint32)
+def _scrambled(salt: int, *shape: int) -> Array:
+    """Return bytes that look random, and that no NumPy release can change."""
+    values = np.arange(math.prod(shape), dtype=np.uint32) + np.uint32(salt << 28)
     for multiplier in (0x9E3779B1, 0x85EBCA6B):
         values *= np.uint32(multiplier)
         values ^= values >> 15
-    return (values >> 16).astype(np.int32).reshape(spec.shape)
+    return (values >> 24).astype(np.int8).reshape(shape)
 
 
-def _tensors() -> dict[str, Array]:
-    tensors = {}
-    for salt, (name, spec) in enumerate(_WORKLOAD.specs().items()):
-        values = _scrambled(spec, salt << 28)
-        unit = 2.0**-16 if name == "smooth_scale" else 2.0**-23
-        tensors[name] = values - 2**15 if name == "x" else ((values + 2**16) * unit).astype("f4")
-    return tensors
+def _scales(salt: int, count: int, size: float) -> Array:
+    return ((_scrambled(salt, count) / 256 + 1) * size).astype(np.float32)
+
+
+class _Steps:
+    """Runs operators on one device, and prints each one's plan, time and error."""
+
+    def __init__(self, device: Device, console: Console) -> None:
+        self.device, self.console, self.passed = device, console, True
+
+    def _place(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return value
+        return self.device.put(value) if value.flags.c_contiguous else self.device.put(value.T).mT
+
+    def _show(self, heading: str, text: str) -> None:
+        lines = textwrap.fill(text, 96, initial_indent=f"  {heading:7}", subsequent_indent=" " * 9)
+        self.console.print(lines, markup=False)
+
+    def run(self, title: str, op: str, *args: Array, **options: Any) -> tuple[Array, ...]:
+        placed = {name: self._place(value) for name, value in options.items()}
+        call = partial(getattr(tw, op), *map(self._place, args), **placed)
+        outputs = _reference.as_tuple(call())
+        results = tuple(map(self.device.get, outputs))
+        seconds = self.device.time([partial(call, out=outputs)])
+        plan = tw.plan(op, *args, target=self.device.name, **options)
+        verdicts = _reference.judge(op, results, *args, **options)
+        self.passed = self.passed and all(verdicts)
+
+        self.console.print(f"\n[bold]{op}[/]: {title}")
+        self._show("plan", f"{plan.strategy}, on {plan.cores} cores: {plan.reason}")
+        self._show("tiling", " ".join(f"{name}={n}" for name, n in plan.tiling.items() if n))
+        self._show("time", f"{seconds * 1e6:,.1f} µs")
+        errors = ", ".join(map(_error, results, verdicts))
+        self._show(
+            "error", f"against float64: {errors} ({'passed' if all(verdicts) else 'FAILED'})"
+        )
+        return results
+
+
+def _error(result: Array, verdict: tw.Comparison) -> str:
+    if result.dtype.kind == "i":
+        return f"{result.dtype} within {verdict.max_abs_error:.0f}"
+    largest = abs(result.astype(np.float32)).max()
+    return f"{result.dtype} within {verdict.max_abs_error / largest:.1e} of its largest value"
+
+
+def _digest(steps: _Steps) -> str:
+    """Run the block in steps and then fused. Bits that differ between the two fail it."""
+    x, residual = ((_scrambled(salt, _TOKENS, _HIDDEN) / 32).astype("bfloat16") for salt in (0, 1))
+    gate_up, gate_up_scale = _scrambled(2, 2 * _INNER, _HIDDEN), _scales(3, 2 * _INNER, 2.0**-12)
+    down, down_scale = _scrambled(4, _HIDDEN, _INNER), _scales(5, _HIDDEN, 2.0**-12)
+    weight = _scales(6, _HIDDEN, 1).astype("bfloat16")
+
+    codes, scale, total = steps.run(
+        "add the residual, normalize and quantize", "add_rms_norm_quant", x, residual, weight
+    )
+    (sums,) = steps.run("multiply by gate_up", "quant_matmul", codes, gate_up.T, out_dtype="int32")
+    inner, inner_scale = steps.run(
+        "dequantize, apply SwiGLU and quantize",
+        "dequant_swiglu_quant",
+        sums,
+        weight_scale=gate_up_scale,
+        activation_scale=scale,
+    )
+    (y,) = steps.run("multiply by down", "quant_matmul", inner, down.T, inner_scale, down_scale)
+    weights = (gate_up, gate_up_scale, down, down_scale)
+    (fused,) = steps.run("the last three as one call", "quant_mlp", codes, *weights, x_scale=scale)
+    same = fused.tobytes() == y.tobytes()
+    steps.console.print(f"  bits   {'the same as' if same else 'FAILED: not those of'} the steps")
+    steps.passed = steps.passed and same
+    return hashlib.sha256(fused.tobytes() + total.tobytes()).hexdigest()[:16]
 
 
 def run(console: Console) -> bool:
     """Print the demo, and return whether every device was right and gave the same bits."""
-    tensors = _tensors()
     console.print(
-        f"Dequantize + SwiGLU + quantize: int32 {list(_WORKLOAD.shape)} to int8, "
-        "with a scale for each row."
+        f"A W8A8 feed-forward block: {_TOKENS} tokens of {_HIDDEN:,} values, "
+        f"through {_INNER:,} gated ones."
     )
     digests, passed = set(), True
     for device in devices_present():
+        console.print()
         console.rule(f"{device.name}: {device.description}", align="left")
-        plan = tw.plan(_WORKLOAD.op, target=device.name, **tensors)
-        console.print(str(plan), markup=False)
-        ours = measure(_WORKLOAD, tensors, device)
-        codes, scales = ours.comparisons
-        digest = hashlib.sha256(b"".join(array.tobytes() for array in ours.results)).hexdigest()
-        console.print(
-            f"\nerror   against float64: codes within {codes.max_abs_error:.0f}, "
-            f"scales within {scales.max_ulp_error:.0f} ULP "
-            f"({'passed' if codes and scales else 'FAILED'})"
-            f"\ntime    {ours.seconds * 1e6:,.0f} µs: {ours.copy_seconds / ours.seconds:.0%} of "
-            f"copy speed ({device.copy_speed / 1e9:,.0f} GB/s)"
-            f"\ndigest  {digest[:16]}"
-        )
+        steps = _Steps(device, console)
+        digest = _digest(steps)
+        console.print(f"\ndigest  {digest}")
         digests.add(digest)
-        passed = passed and all(ours.comparisons)
+        passed = passed and steps.passed
     if len(digests) > 1:
         console.print("\nFAILED: the digests differ.")
     else:

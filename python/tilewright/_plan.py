@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilewright import _norm, _quant, _reduce
+from tilewright import _matmul, _norm, _quant, _reduce
 from tilewright._core import ArgumentError, Plan, PlanRequest
 
 _ALL: list[Callable[..., Any]] = [
@@ -29,6 +29,10 @@ _ALL: list[Callable[..., Any]] = [
     _norm.batch_norm,
     _norm.add_rms_norm,
     _norm.add_rms_norm_quant,
+    _matmul.matmul,
+    _matmul.quant_matmul,
+    _matmul.grouped_matmul,
+    _matmul.quant_mlp,
 ]
 OPERATORS = {operator.__name__: operator for operator in _ALL}
 

@@ -14,6 +14,13 @@ constexpr std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
+/// `value / divisor`, for a value that isn't negative, where the quotient is often 0 or the divisor
+/// 1. A GPU takes over a hundred clocks to divide.
+constexpr std::int64_t quick_quotient(std::int64_t value, std::int64_t divisor) {
+  if (value < divisor) return 0;
+  return divisor == 1 ? value : value / divisor;
+}
+
 /// The smallest power of two that is at least `value`.
 constexpr std::int64_t power_of_two_from(std::int64_t value) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));

@@ -3,6 +3,7 @@
 
 #include "core/quant_problem.h"
 #include "core/reduce_problem.h"
+#include "plan/matmul_tiling.h"
 #include "plan/reduce_tiling.h"
 #include "plan/row_tiling.h"
 #include "tilewright/platform.h"
@@ -14,6 +15,7 @@ Platform platform();
 
 /// The group sizes must have been checked.
 void run(const QuantProblem& problem, const RowTiling& tiling);
+void run(const MatmulProblem& problem, const MatmulTiling& tiling);
 
 void run(const ReduceProblem& problem, const ReduceTiling& tiling);
 

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <iterator>
+#include <numeric>
 
 #include "core/integer.h"
 #include "cpu/thread_pool.h"
@@ -32,7 +34,9 @@ void use_instruction_set(std::string_view name) {
   if (found == targets().end()) {
     throw ArgumentError("this machine has no instruction set " + std::string(name));
   }
-  hwy::SetSupportedTargetsForTest(*found);
+  // Lesser sets have higher bits. They serve the kernels that aren't compiled for this one.
+  hwy::SetSupportedTargetsForTest(
+      std::reduce(found, targets().end(), std::int64_t{0}, std::bit_or()));
 }
 
 void stream_copy(void* target, const void* source, std::size_t bytes) {

@@ -47,7 +47,12 @@ int get_num_threads() {
 Platform cpu::platform() {
   static const std::int64_t level1 = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10);
   static const std::int64_t level2 = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10);
-  return {.name = "cpu", .cores = get_num_threads(), .near_bytes = level1, .on_chip_bytes = level2};
+  static const std::int64_t level3 = cache_bytes(_SC_LEVEL3_CACHE_SIZE, 16 << 20);
+  return {.name = "cpu",
+          .cores = get_num_threads(),
+          .near_bytes = level1,
+          .on_chip_bytes = level2,
+          .shared_cache_bytes = level3};
 }
 
 }  // namespace tilewright

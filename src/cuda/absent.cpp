@@ -18,6 +18,7 @@ int device_count() { return 0; }
 const Platform& platform(int) { refuse(); }
 void run(const QuantProblem&, const RowTiling&, const Queue&) { refuse(); }
 void run(const ReduceProblem&, const ReduceTiling&, const Queue&) { refuse(); }
+void run(const MatmulProblem&, const MatmulTiling&, const Queue&) { refuse(); }
 std::shared_ptr<std::byte> allocate(std::size_t) { refuse(); }
 void transfer(void*, const void*, std::size_t) { refuse(); }
 void stream_copy(void*, const void*, std::size_t, void*) { refuse(); }

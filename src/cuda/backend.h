@@ -5,8 +5,10 @@
 #include "plan/row_tiling.h"
 #include "tilewright/platform.h"
 
-// Only named, so that a change to one family doesn't recompile the other's kernels.
+// Only named, so that a change to one family doesn't recompile the others' kernels.
 namespace tilewright {
+struct MatmulProblem;
+struct MatmulTiling;
 struct ReduceProblem;
 struct ReduceTiling;
 }  // namespace tilewright
@@ -27,5 +29,6 @@ struct Queue {
 
 void run(const QuantProblem& problem, const RowTiling& tiling, const Queue& queue);
 void run(const ReduceProblem& problem, const ReduceTiling& tiling, const Queue& queue);
+void run(const MatmulProblem& problem, const MatmulTiling& tiling, const Queue& queue);
 
 }  // namespace tilewright::cuda

@@ -7,6 +7,15 @@
 
 namespace tilewright::cuda {
 
+/// Clamped, so that no count can lead out of bounds.
+__device__ __forceinline__ std::int64_t clamped_group_size(const RowGroups& groups,
+                                                           std::int64_t rows, std::int64_t group) {
+  const std::byte* address = groups.sizes + group * groups.stride;
+  const std::int64_t count = groups.wide ? *reinterpret_cast<const std::int64_t*>(address)
+                                         : *reinterpret_cast<const std::int32_t*>(address);
+  return min(max(count, 0L), rows);
+}
+
 /// Follows a thread's rows, which only go up.
 class GroupCursor {
  public:
@@ -18,7 +27,8 @@ class GroupCursor {
     skip_to(groups, rows, __shfl_sync(kAllLanes, row, 0));
     while (row >= end_) {
       ++group_;
-      end_ = group_ < groups.count ? end_ + size(groups, rows, group_) : INT64_MAX / 2;
+      end_ =
+          group_ < groups.count ? end_ + clamped_group_size(groups, rows, group_) : INT64_MAX / 2;
     }
     return group_ != previous;
   }
@@ -30,15 +40,6 @@ class GroupCursor {
   [[nodiscard]] __device__ __forceinline__ int group() const { return group_; }
 
  private:
-  // Clamped, so that no count can lead out of bounds.
-  static __device__ __forceinline__ std::int64_t size(const RowGroups& groups, std::int64_t rows,
-                                                      int group) {
-    const std::byte* address = groups.sizes + group * groups.stride;
-    const std::int64_t count = groups.wide ? *reinterpret_cast<const std::int64_t*>(address)
-                                           : *reinterpret_cast<const std::int32_t*>(address);
-    return min(max(count, 0L), rows);
-  }
-
   // Passes the groups that end at or before `row`, 32 at a time.
   __device__ __forceinline__ void skip_to(const RowGroups& groups, std::int64_t rows,
                                           std::int64_t row) {
@@ -47,7 +48,7 @@ class GroupCursor {
     std::int64_t end = __shfl_sync(kAllLanes, end_, 0);
     for (int passed = kWarpThreads; passed == kWarpThreads && end <= row;) {
       const int mine = group + 1 + lane;
-      std::int64_t sum = mine < groups.count ? size(groups, rows, mine) : 0;
+      std::int64_t sum = mine < groups.count ? clamped_group_size(groups, rows, mine) : 0;
       for (int distance = 1; distance < kWarpThreads; distance *= 2) {
         const std::int64_t below = __shfl_up_sync(kAllLanes, sum, distance);
         if (lane >= distance) sum += below;

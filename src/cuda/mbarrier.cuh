@@ -15,6 +15,24 @@ __device__ __forceinline__ void init_barrier(std::uint32_t barrier, unsigned arr
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
 }
 
+__device__ __forceinline__ void arrive(std::uint32_t barrier) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/// Arrives at the same barrier in another block of the cluster, or in this one.
+__device__ __forceinline__ void arrive_in([[maybe_unused]] unsigned block,
+                                          [[maybe_unused]] std::uint32_t barrier) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "{ .reg .b32 barrier;\n"
+      "mapa.shared::cluster.u32 barrier, %0, %1;\n"
+      "mbarrier.arrive.shared::cluster.b64 _, [barrier]; }"
+      :
+      : "r"(barrier), "r"(block)
+      : "memory");
+#endif
+}
+
 /// Waits for the end of the phase that has this parity.
 __device__ __forceinline__ void await_barrier(std::uint32_t barrier, unsigned parity) {
   asm volatile(

@@ -70,6 +70,7 @@ Platform describe_device(int device) {
       .cores = properties.multiProcessorCount,
       .near_bytes = 4LL * properties.regsPerMultiprocessor,
       .on_chip_bytes = static_cast<std::int64_t>(properties.sharedMemPerMultiprocessor),
+      .shared_cache_bytes = properties.l2CacheSize,
       .max_blocks_per_core = properties.maxBlocksPerMultiProcessor,
       .max_threads_per_core = properties.maxThreadsPerMultiProcessor};
 

@@ -7,7 +7,7 @@
 
 #include "core/quant_problem.h"
 #include "cuda/convert.cuh"
-#include "cuda/fast_math.cuh"
+#include "cuda/gate.cuh"
 #include "cuda/slots.cuh"
 #include "cuda/team.cuh"
 #include "cuda/team_max.cuh"
@@ -279,42 +279,13 @@ class QuantThread {
 
   __device__ __forceinline__ void gate(const float (&inputs)[2 * kChunk],
                                        float (&values)[kChunk]) const {
-    const GateFormula& formula = problem_.gate;
     float linear[kChunk];
 #pragma unroll
     for (int i = 0; i < kChunk; ++i) {
       values[i] = inputs[kSpread * i];
       linear[i] = inputs[kSpread == 2 ? 2 * i + 1 : kChunk + i];
     }
-    if (formula.clamps) {
-#pragma unroll
-      for (int i = 0; i < kChunk; ++i) {
-        values[i] = scalar::clamp_gate(values[i], formula.clamp);
-        linear[i] = scalar::clamp_linear(linear[i], formula.clamp);
-      }
-    }
-    if (formula.activation == Activation::kSilu) {
-      activate<Activation::kSilu>(values);
-    } else if (formula.activation == Activation::kGelu) {
-      activate<Activation::kGelu>(values);
-    } else {
-      activate<Activation::kGeluTanh>(values);
-    }
-#pragma unroll
-    for (int i = 0; i < kChunk; ++i) {
-      values[i] = scalar::apply_gate(values[i], linear[i], formula.linear_bias);
-    }
-  }
-
-  template <Activation kActivation>
-  __device__ __forceinline__ void activate(float (&gates)[kChunk]) const {
-    if (problem_.gate.fast) {
-#pragma unroll
-      for (float& gate : gates) gate = fast::activate<kActivation>(gate, problem_.gate.alpha);
-    } else {
-#pragma unroll
-      for (float& gate : gates) gate = scalar::activate<kActivation>(gate, problem_.gate.alpha);
-    }
+    gate_values<true>(problem_.gate, values, linear);
   }
 
   const QuantProblem& problem_;

@@ -18,6 +18,7 @@ Platform h100() {
           .cores = 132,
           .near_bytes = 256 << 10,
           .on_chip_bytes = 228 << 10,
+          .shared_cache_bytes = 50 << 20,
           .max_blocks_per_core = 32,
           .max_threads_per_core = 2048,
           .max_cluster = 16,

@@ -51,6 +51,23 @@ void merge_rows_into_columns(QuantProblem& problem) {
 
 }  // namespace
 
+GateFormula gate_formula(const Arguments& arguments, const SwigluOptions& options,
+                         Precision precision) {
+  const auto require = [&](bool holds, std::string_view name, std::string_view what, float value) {
+    if (!holds) arguments.fail(name, what, fmt::format("{}", value));
+  };
+  const float clamp = options.clamp.value_or(1.0F);
+  require(clamp > 0, "clamp", "be positive", clamp);
+  require(std::isfinite(options.alpha), "alpha", "be finite", options.alpha);
+  require(std::isfinite(options.linear_bias), "linear_bias", "be finite", options.linear_bias);
+  return {.activation = options.activation,
+          .clamps = options.clamp.has_value(),
+          .fast = precision == Precision::kFast,
+          .clamp = clamp,
+          .alpha = options.alpha,
+          .linear_bias = options.linear_bias};
+}
+
 QuantCall::QuantCall(std::string_view op, std::string_view input_name, const Tensor& x,
                      std::span<const DType> allowed)
     : arguments_(op),
@@ -74,25 +91,12 @@ void QuantCall::set_gate(const SwigluOptions& options, Precision precision) {
     arguments_.fail(input_name_, "have an even last axis, to split into gate and linear columns",
                     "shape " + to_string(input_shape_));
   }
-  const auto require = [&](bool holds, std::string_view name, std::string_view what, float value) {
-    if (!holds) arguments_.fail(name, what, fmt::format("{}", value));
-  };
-  const float clamp = options.clamp.value_or(1.0F);
-  require(clamp > 0, "clamp", "be positive", clamp);
-  require(std::isfinite(options.alpha), "alpha", "be finite", options.alpha);
-  require(std::isfinite(options.linear_bias), "linear_bias", "be finite", options.linear_bias);
-
+  problem_.gate = gate_formula(arguments_, options, precision);
   problem_.columns = problem_.span = problem_.columns / 2;
   results_[0].shape = leading_shape_.append(problem_.columns);
   problem_.pairing = options.gate == Gate::kEven ? Pairing::kInterleaved : Pairing::kHalves;
   if (options.gate == Gate::kFirst) problem_.linear_column = problem_.columns;
   if (options.gate == Gate::kSecond) problem_.gate_column = problem_.columns;
-  problem_.gate = {.activation = options.activation,
-                   .clamps = options.clamp.has_value(),
-                   .fast = precision == Precision::kFast,
-                   .clamp = clamp,
-                   .alpha = options.alpha,
-                   .linear_bias = options.linear_bias};
 }
 
 void QuantCall::set_groups(const std::optional<Tensor>& group_sizes) {

@@ -11,6 +11,10 @@
 
 namespace tilewright {
 
+/// Checks the options' numbers.
+GateFormula gate_formula(const Arguments& arguments, const SwigluOptions& options,
+                         Precision precision);
+
 /// An operator calls the setters in the order they stand here, and ends with one sink.
 class QuantCall final : public Call {
  public:

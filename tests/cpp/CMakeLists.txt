@@ -1,5 +1,6 @@
 add_executable(tilewright_tests
   core_test.cpp
+  matmul_plan_test.cpp
   numeric_test.cpp
   plan_test.cpp
   reduce_plan_test.cpp

@@ -18,6 +18,8 @@ namespace tilewright {
 /// of it after two runs therefore also finds stray writes.
 class RandomCall {
  public:
+  static constexpr unsigned kSeeds = 1500;
+
   [[nodiscard]] const std::vector<std::byte>& memory() const { return memory_; }
 
   /// Runs on a copy of the memory at `base`, and returns the plan.
@@ -52,6 +54,31 @@ class RandomCall {
   DType any_float() { return pick({DType::kFloat32, DType::kFloat16, DType::kBFloat16}); }
   DType any_code() { return pick({DType::kInt8, DType::kFloat8E4M3}); }
 
+  SwigluOptions gate_options() {
+    return {.gate = pick({Gate::kFirst, Gate::kSecond, Gate::kEven}),
+            .activation = pick({Activation::kSilu, Activation::kGelu, Activation::kGeluTanh}),
+            .clamp = chance(2) ? std::optional(4.0F) : std::nullopt,
+            .alpha = pick({1.0F, 1.702F}),
+            .linear_bias = pick({0.0F, 1.0F})};
+  }
+
+  /// Uneven counts, which leave a few of the rows over.
+  Place place_groups(std::int64_t count, std::int64_t rows) {
+    const Place groups = place({count}, pick({DType::kInt32, DType::kInt64}));
+    const std::int64_t size = size_of(groups.spec.dtype);
+    std::vector<std::int64_t> sizes(count);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      if (!chance(10)) ++sizes[below(1 + below(count))];
+    }
+    for (std::int64_t group = 0; group < count; ++group) {
+      std::memcpy(&memory_[groups.offset + group * groups.strides[0] * size], &sizes[group], size);
+    }
+    return groups;
+  }
+
+  /// While it is set, floats are small whole numbers.
+  void use_whole_numbers(bool whole) { whole_numbers_ = whole; }
+
   // Fills the whole extent, gaps included, with values of the dtype.
   Place place(const Dims& shape, DType dtype, bool permuted = false) {
     Place result{.spec = {.shape = shape, .dtype = dtype}, .strides = shape, .offset = 0};
@@ -70,7 +97,7 @@ class RandomCall {
         static_cast<std::int64_t>(memory_.size()) + (tidy_ ? 0 : pick({0, 1, 2}) * size);
     memory_.resize((start + extent * size) / 256 * 256 + 512, std::byte{0x5A});
     result.offset = start + result.offset * size;
-    const bool specials = chance(6);
+    const bool specials = chance(6) && !whole_numbers_;
     magnitude_ = chance(12) ? pick({2e37F, 1e18F, 1e-20F, 1e-39F})
                             : 1;  // Sums or squares overflow or underflow.
     for (std::int64_t i = 0; i < extent; ++i) {
@@ -84,7 +111,7 @@ class RandomCall {
     if (specials && chance(2000)) return random_();
     float value = std::normal_distribution(0.0F, 3.0F)(random_);
     if (specials && chance(5000)) value = pick({NAN, INFINITY, -INFINITY, -0.0F, -100.0F, 1e-39F});
-    value *= magnitude_;
+    value = whole_numbers_ ? std::round(value) : value * magnitude_;
     if (dtype == DType::kFloat32) return scalar::bits_of(value);
     if (dtype == DType::kFloat16) return scalar::encode_float16(value);
     if (dtype == DType::kBFloat16) return scalar::encode_bfloat16(value);
@@ -101,10 +128,6 @@ class RandomCall {
       outputs_.push_back(in_place ? over.back() : place(spec.shape, spec.dtype));
       if (in_place) over.pop_back();
     }
-  }
-
-  void overwrite(std::int64_t offset, const void* value, std::size_t bytes) {
-    std::memcpy(&memory_[offset], value, bytes);
   }
 
   [[nodiscard]] MutableTensor view(const Place& where) const {
@@ -125,6 +148,7 @@ class RandomCall {
   std::mt19937 random_;
   bool tidy_;  // Contiguous and aligned.
   float magnitude_ = 1;
+  bool whole_numbers_ = false;
   std::vector<std::byte> memory_;
   std::vector<Place> outputs_;
   std::function<std::unique_ptr<Call>()> prepare_;

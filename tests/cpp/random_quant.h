@@ -12,7 +12,7 @@ class RandomQuant : public RandomCall {
     leading_ = chance(4) ? Dims{up_to(2), up_to(3)} : Dims{up_to(columns > 1000 ? 6 : 9)};
     const int op = pick({0, 0, 0, 1, 2, 2, 3, 4});
     const Dims shape = leading_.append(columns);
-    if (op != 1 && op != 4 && chance(3)) add_groups();
+    if (op != 1 && op != 4 && chance(3)) groups_ = place_groups(up_to(7), leading_.product());
     if (op == 0) make_fused(columns);
     if (op == 1) make_swiglu(columns);
     if (op == 2) make_dynamic(shape);
@@ -20,20 +20,6 @@ class RandomQuant : public RandomCall {
   }
 
  private:
-  void add_groups() {
-    const Place groups = place({up_to(7)}, pick({DType::kInt32, DType::kInt64}));
-    groups_ = groups;
-    const std::int64_t count = groups.spec.shape[0];
-    const std::int64_t size = size_of(groups.spec.dtype);
-    std::vector<std::int64_t> sizes(count);
-    for (std::int64_t row = 0; row < leading_.product(); ++row) {
-      if (!chance(10)) ++sizes[below(count)];
-    }
-    for (std::int64_t group = 0; group < count; ++group) {
-      overwrite(groups.offset + group * groups.strides[0] * size, &sizes[group], size);
-    }
-  }
-
   Optional maybe_per_column(std::int64_t columns, DType dtype) {
     if (chance(3)) return std::nullopt;
     return place(groups_ ? Dims{groups_->spec.shape[0], columns} : Dims{columns}, dtype);
@@ -46,14 +32,6 @@ class RandomQuant : public RandomCall {
       own = own.append(ones ? 1 : shape[axis]);
     }
     return place(own, any_float());
-  }
-
-  SwigluOptions gate_options() {
-    return {.gate = pick({Gate::kFirst, Gate::kSecond, Gate::kEven}),
-            .activation = pick({Activation::kSilu, Activation::kGelu, Activation::kGeluTanh}),
-            .clamp = chance(2) ? std::optional(4.0F) : std::nullopt,
-            .alpha = pick({1.0F, 1.702F}),
-            .linear_bias = pick({0.0F, 1.0F})};
   }
 
   void make_fused(std::int64_t columns) {

@@ -9,13 +9,12 @@
 
 #include "cpu/harness.h"
 #include "cuda/harness.h"
+#include "random_product.h"
 #include "random_quant.h"
 #include "random_reduction.h"
 
 namespace tilewright {
 namespace {
-
-constexpr unsigned kSeeds = 1500;
 
 using Memory = std::vector<std::byte>;
 using Strategies = std::set<std::string>;
@@ -48,7 +47,8 @@ class SameBits : public testing::Test {
   }
 
   void expect_same(const Memory& actual, const Memory& expected) {
-    strategies_.insert(plan_.strategy);
+    const std::size_t plus = plan_.strategy.find('+');
+    strategies_.insert({plan_.strategy.substr(0, plus), plan_.strategy.substr(plus + 1)});
     const auto first = std::ranges::mismatch(actual, expected).in1;
     EXPECT_TRUE(first == actual.end())
         << "byte " << first - actual.begin() << " of " << actual.size() << " differs under\n"
@@ -60,10 +60,14 @@ class SameBits : public testing::Test {
     const std::vector<Platform> platforms = {
         {.name = "one large core", .cores = 1, .near_bytes = 1 << 20, .on_chip_bytes = 1 << 24},
         {.name = "tiny L1", .cores = 3, .near_bytes = 512, .on_chip_bytes = 1 << 20},
-        {.name = "tiny L2", .cores = 2, .near_bytes = 512, .on_chip_bytes = 512},
+        {.name = "tiny L2",
+         .cores = 2,
+         .near_bytes = 512,
+         .on_chip_bytes = 512,
+         .techniques = {.stagger = true}},
         {.name = "many cores", .cores = 24, .near_bytes = 512, .on_chip_bytes = 2048}};
     const std::vector<std::string> instruction_sets = cpu::instruction_sets();
-    for (unsigned seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
+    for (unsigned seed = 0; seed < Family::kSeeds && !HasFailure(); ++seed) {
       Family call(seed);
       const Memory expected = on_cpu(call, platform_of(Device::cpu()));
       for (const std::string& instruction_set : instruction_sets) {
@@ -76,7 +80,7 @@ class SameBits : public testing::Test {
     EXPECT_EQ(strategies_, strategies);
   }
 
-  // `shrink` takes away from a platform what makes the family split short rows.
+  // `shrink` changes a platform so that small calls take the family's rarer strategies.
   template <class Family>
   void try_gpus(const Strategies& strategies, void (*shrink)(Platform&)) {
     if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
@@ -87,7 +91,7 @@ class SameBits : public testing::Test {
     shrink(platforms[2]);
     shrink(platforms[3]);
     platforms[3].max_cluster = 1;
-    for (unsigned seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
+    for (unsigned seed = 0; seed < Family::kSeeds && !HasFailure(); ++seed) {
       SCOPED_TRACE(seed);
       Family call(seed);
       const Memory expected = on_cpu(call, platform_of(Device::cpu()));
@@ -116,6 +120,22 @@ Strategies reduce_strategies(Strategies more = {}) {
 TEST_F(SameBits, OfQuantizersOnEveryCpu) { try_cpus<RandomQuant>(quant_strategies()); }
 
 TEST_F(SameBits, OfReductionsOnEveryCpu) { try_cpus<RandomReduction>(reduce_strategies()); }
+
+TEST_F(SameBits, OfProductsOnEveryCpu) {
+  try_cpus<RandomProduct<false>>(
+      {"packed", "matrix_vector", "split_k_in_order", "split_k_workspace", "gate_in_quantizer"});
+}
+
+TEST_F(SameBits, OfProductsOnTheGpu) {
+  try_gpus<RandomProduct<true>>(
+      {"wgmma", "wgmma_small_m", "mma", "fma", "split_k_in_order", "split_k_workspace",
+       "split_k_atomic", "gate_in_product", "gate_in_quantizer"},
+      [](Platform& platform) {
+        platform.cores = 7;
+        platform.shared_cache_bytes = 1024;
+        platform.techniques = {.stagger = true, .shrink_tiles = false, .atomics = true};
+      });
+}
 
 TEST_F(SameBits, OfQuantizersOnTheGpu) {
   try_gpus<RandomQuant>(quant_strategies(),

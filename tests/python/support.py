@@ -136,6 +136,10 @@ def positive(random, shape, dtype="float32", size=1.0):
     return np.asarray(random.uniform(0.5, 1.5, shape) * size).astype(dtype)
 
 
+def codes(random, shape):
+    return random.integers(-128, 128, shape, np.int8)
+
+
 def fused_inputs(random, rows, columns, groups=()):
     """int32 x, and scales that bring the gates to the order of 1."""
     x = random.integers(-20_000, 20_000, (rows, 2 * columns), np.int32)

@@ -8,6 +8,7 @@ import tilewright as tw
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from tilewright._cli import main; main()"
 SMALL = {"id": "small", "op": "dequant_swiglu_quant", "shape": [2, 32, 512], "dtype": "int32"}
+PRODUCT = {"id": "product", "op": "matmul", "m": 50, "n": 70, "k": 90, "dtype": "bfloat16"}
 
 
 def cli(*words, with_torch=False):
@@ -26,8 +27,9 @@ def test_demo_has_the_pinned_digest_on_every_device():
     result = cli("demo")
     assert result.returncode == 0, result.stderr
     devices = 2 if tw.cuda_device_count() else 1
-    for line in ("strategy", "(passed)", "of copy speed", "digest  91ac7c447de9febc"):
-        assert result.stdout.count(line) == devices
+    for line in ("  plan  ", "  time  ", "(passed)"):
+        assert result.stdout.count(line) == 5 * devices
+    assert result.stdout.count("digest  23b2eb241979791d") == devices
 
 
 def test_plan():
@@ -86,6 +88,28 @@ def test_bench_checks_each_kind_of_reduction(tmp_path, device):
     assert [row["passed"] for row in json.loads(result.stdout)["results"]] == [True] * 6
 
 
+def test_bench_checks_each_kind_of_product(tmp_path, device):
+    listed = [
+        PRODUCT | {"batch": 3},
+        PRODUCT | {"op": "quant_matmul", "dtype": "int8"},
+        PRODUCT | {"op": "grouped_matmul", "dtype": "int8", "groups": 5},
+        {"id": "block", "op": "w8a8_mlp", "m": 9, "hidden": 64, "inter": 96, "dtype": "float16"},
+    ]
+    (tmp_path / "list.json").write_text(json.dumps(listed))
+    result = cli("bench", "--workloads", tmp_path / "list.json", "--device", device, "--json")
+    rows = json.loads(result.stdout)["results"]
+    assert [row["passed"] for row in rows] == [True] * 4
+    operations = rows[0]["tera_ops_per_s"] * rows[0]["tilewright_us"] * 1e6
+    assert operations == pytest.approx(2 * 3 * 50 * 70 * 90)
+
+
+def test_bench_flips_the_techniques_that_change_a_plan(tmp_path):
+    (tmp_path / "list.json").write_text(json.dumps([PRODUCT]))
+    words = ["--workloads", tmp_path / "list.json", "--device", "cpu", "--techniques", "--json"]
+    (row,) = json.loads(cli("bench", *words).stdout)["results"]
+    assert [(one["technique"], one["allowed"]) for one in row["effects"]] == [("stagger", False)]
+
+
 def test_bench_with_its_peers(tmp_path):
     (tmp_path / "list.json").write_text(json.dumps([SMALL]))
     result = cli("bench", "--device", "cpu", "--workloads", tmp_path / "list.json", with_torch=True)
@@ -107,6 +131,9 @@ def test_bench_with_its_peers(tmp_path):
         (json.dumps([SMALL | {"options": {"scale": 1}}]), '"options" must be an object with'),
         (json.dumps([SMALL | {"op": "sum", "axes": 1}]), '"axes" must be a list of integers'),
         (json.dumps([SMALL | {"blocks": 1}]), "unknown key 'blocks'"),
+        (json.dumps([PRODUCT | {"groups": 2}]), "unknown key 'groups'"),
+        (json.dumps([PRODUCT | {"k": 1.5}]), '"k" must be a positive integer'),
+        (json.dumps([PRODUCT | {"dtype": "int8"}]), "workload 1: matmul: a must be float32"),
     ],
 )
 def test_bench_refuses(tmp_path, text, message):

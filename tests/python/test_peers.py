@@ -1,12 +1,17 @@
 """The benchmark's PyTorch peers compute what the operators do."""
 
+import dataclasses
+
 import pytest
-from support import to_torch
+from support import to_numpy, to_torch
 
 from tilewright import _reference
-from tilewright._bench import peers, workloads
+from tilewright._bench import peers, products, workloads
 
 BUILT_IN = {one.id: one for name in ("cpu", "cuda") for one in workloads.load(None, name)[0]}
+PRODUCTS = {
+    name: BUILT_IN.pop(name) for name, one in list(BUILT_IN.items()) if one.op in products.OPS
+}
 
 
 @pytest.mark.parametrize("name", [name for name, one in BUILT_IN.items() if not one.groups])
@@ -18,4 +23,13 @@ def test_peer_agrees(name):
     tensors = {name: to_torch(array) for name, array in arrays.items()}
     theirs = peers.PEERS[workload.op](**tensors, **workload.options)
     for verdict in _reference.judge(workload.op, theirs, **arrays, **workload.options):
+        assert verdict.passed, verdict
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_peer_of_a_product_agrees(name):
+    product = dataclasses.replace(PRODUCTS[name], m=40, n=48, k=64)
+    arrays = product.tensors()
+    theirs = _reference.as_tuple(peers.PEERS[product.op](**peers.arguments(arrays, "cpu")))
+    for verdict in product.check(arrays, list(map(to_numpy, theirs))):
         assert verdict.passed, verdict

@@ -34,6 +34,7 @@ def every_kind_of_float():
 
 ROWS = pattern(37, 6000)
 INTEGERS = (ROWS * 1000).astype(np.int32)
+BYTES = (ROWS * 16).astype(np.int8)
 SCALES = {"weight_scale": pattern(6000) / 64, "activation_scale": pattern(37) / 512}
 GPT_OSS = {"gate": "even", "clamp": 7, "alpha": 1.702, "linear_bias": 1, "bias": pattern(6000)}
 
@@ -81,6 +82,24 @@ PINNED = {
         "77fe4b8d2f800041",
         tw.add_rms_norm_quant,
         [ROWS.astype("bfloat16"), (ROWS[::-1] / 3).astype("bfloat16"), pattern(6000)],
+        {},
+    ),
+    "matmul": (
+        "9cf9a52a3a61a765",
+        tw.matmul,
+        [ROWS / 3, pattern(70, 6000).T],
+        {"bias": pattern(70)},
+    ),
+    "quant_matmul": (
+        "ef109830c78a1302",
+        tw.quant_matmul,
+        [BYTES, BYTES.T, pattern(37), pattern(37)],
+        {"bias": pattern(37)},
+    ),
+    "quant_mlp": (
+        "31aa11623a1dd92e",
+        tw.quant_mlp,
+        [ROWS, BYTES[:32], pattern(32) / 2**16, BYTES[:16].T, pattern(6000)],
         {},
     ),
 }

@@ -19,6 +19,8 @@ type Calls = Sequence[Callable[[], object]]
 COPY_BYTES = 512 << 20
 GRAPH_CALLS = 32
 GRAPH_REPLAYS = 11
+REST_SECONDS = 0.5
+"""Products heat a GPU until it slows, and leave other libraries' threads spinning on a CPU."""
 
 
 class Device(Protocol):
@@ -40,8 +42,8 @@ class Device(Protocol):
     def get(self, array: Array) -> Array:
         """Return an array of the device as a NumPy array."""
 
-    def time(self, calls: Calls) -> float:
-        """Return the median seconds of a call, taking the calls in turn."""
+    def time(self, calls: Calls, *, rested: bool = False) -> float:
+        """Return the median seconds of a call, taking the calls in turn, perhaps after a rest."""
 
 
 def rotate(calls: Calls) -> None:
@@ -72,7 +74,8 @@ class Cpu:
     def get(self, array: Array) -> Array:
         return array
 
-    def time(self, calls: Calls) -> float:
+    def time(self, calls: Calls, *, rested: bool = False) -> float:
+        time.sleep(REST_SECONDS * rested)
         for call in calls:
             call()
         seconds: list[float] = []
@@ -117,8 +120,9 @@ class Cuda:
         array.download(result.reshape(-1).view(np.uint8))
         return result
 
-    def time(self, calls: Calls) -> float:
+    def time(self, calls: Calls, *, rested: bool = False) -> float:
         calls[0]()
+        time.sleep(REST_SECONDS * rested)
         replays = _core.time_graph(lambda: rotate(calls), GRAPH_REPLAYS)
         return statistics.median(replays) / GRAPH_CALLS
 

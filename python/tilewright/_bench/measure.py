@@ -10,8 +10,9 @@ import numpy as np
 import tilewright as tw
 from tilewright import _reference
 from tilewright._arrays import Array
-from tilewright._bench.devices import Device
-from tilewright._bench.workloads import STREAMED, Workload
+from tilewright._bench.devices import Calls, Device
+from tilewright._bench.products import Product, groups_of_sample, spread
+from tilewright._bench.workloads import AnyWorkload, Workload
 
 # Inputs rotate through enough sets that no cache holds them.
 _ROTATED_BYTES = 300e6
@@ -24,16 +25,14 @@ _CHECKED_ELEMENTS = 4_000_000
 class Measurement:
     """Our side of a benchmark row."""
 
-    results: list[Array]
     comparisons: list[tw.Comparison]
     seconds: float
     copy_seconds: float
-    sets: int
+    calls: Calls
 
 
 def _spread(size: int, elements_each: int) -> Array:
-    count = min(size, max(_CHECKED_ELEMENTS // elements_each, 2))
-    return np.linspace(0, size - 1, count).round().astype(int)
+    return spread(size, max(_CHECKED_ELEMENTS // elements_each, 2))
 
 
 def _sample_rows(
@@ -41,14 +40,13 @@ def _sample_rows(
 ) -> tuple[dict[str, Array], list[Array]]:
     rows = math.prod(workload.shape[:-1])
     chosen = _spread(rows, workload.shape[-1])
-    per_row = STREAMED | {"activation_scale"} | ({"scale"} if "q" in tensors else set())
+    per_row = workload.streamed | {"activation_scale"} | ({"scale"} if "q" in tensors else set())
     sample = {
         name: array.reshape(rows, -1)[chosen] if name in per_row else array
         for name, array in tensors.items()
     }
     if workload.groups:
-        ends = np.searchsorted(chosen, np.cumsum(tensors["group_sizes"]))
-        sample["group_sizes"] = np.diff(ends, prepend=0)
+        sample["group_sizes"] = groups_of_sample(tensors["group_sizes"], chosen)
     return sample, [result.reshape(rows, -1)[chosen] for result in results]
 
 
@@ -68,8 +66,10 @@ def _sample_kept_axis(
 
 
 def _check(
-    workload: Workload, tensors: dict[str, Array], results: list[Array]
+    workload: AnyWorkload, tensors: dict[str, Array], results: list[Array]
 ) -> list[tw.Comparison]:
+    if isinstance(workload, Product):
+        return workload.check(tensors, results)
     axis = inspect.signature(workload.operator).parameters.get("axis")
     if workload.op == "batch_norm":
         sample, results = _sample_kept_axis([1], tensors, results)
@@ -83,7 +83,7 @@ def _check(
     return _reference.judge(workload.op, tuple(results), **sample, **workload.options)
 
 
-def measure(workload: Workload, tensors: dict[str, Array], device: Device) -> Measurement:
+def measure(workload: AnyWorkload, tensors: dict[str, Array], device: Device) -> Measurement:
     """Run a workload on `tensors`, compare its results with float64, and time it."""
     shared = {name: device.put(array) for name, array in tensors.items()}
     run = partial(workload.operator, **shared, **workload.options)
@@ -93,15 +93,14 @@ def measure(workload: Workload, tensors: dict[str, Array], device: Device) -> Me
     calls = [
         partial(
             run,
-            **{name: device.put(tensors[name]) for name in STREAMED & tensors.keys()},
+            **{name: device.put(tensors[name]) for name in workload.streamed & tensors.keys()},
             out=tuple(map(device.put, results)),
         )
         for _ in range(sets)
     ]
     return Measurement(
-        results=results,
         comparisons=_check(workload, tensors, results),
-        seconds=device.time(calls),
+        seconds=device.time(calls, rested=isinstance(workload, Product)),
         copy_seconds=moved / device.copy_speed,
-        sets=sets,
+        calls=calls,
     )

@@ -13,8 +13,9 @@ from torch import Tensor
 
 import tilewright as tw
 from tilewright._arrays import Array
-from tilewright._bench.devices import GRAPH_CALLS, GRAPH_REPLAYS, Calls, Cpu, rotate
-from tilewright._bench.workloads import STREAMED, Workload
+from tilewright._bench.devices import GRAPH_CALLS, GRAPH_REPLAYS, REST_SECONDS, Calls, Cpu, rotate
+from tilewright._bench.products import Product
+from tilewright._bench.workloads import AnyWorkload, Workload
 
 VERSION = torch.__version__
 
@@ -92,6 +93,26 @@ def _add_rms_norm_quant(
     return *_dynamic_quant(y, dtype=dtype), total
 
 
+def _quant_matmul(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+    return (torch._int_mm(a, b.mT) * b_scale * a_scale).bfloat16()
+
+
+def _w8a8_mlp(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor,
+    gate_up: Tensor,
+    gate_up_scale: Tensor,
+    down: Tensor,
+    down_scale: Tensor,
+) -> tuple[Tensor, ...]:
+    codes, scale, total = _add_rms_norm_quant(x, residual, weight)
+    inner, inner_scale = _dynamic_quant(
+        _gated(torch._int_mm(codes, gate_up.mT) * gate_up_scale * scale)
+    )
+    return codes, scale, total, _quant_matmul(inner, down, inner_scale, down_scale)
+
+
 PEERS: dict[str, Callable[..., Any]] = {
     "swiglu": _swiglu,
     "dynamic_quant": _dynamic_quant,
@@ -115,7 +136,13 @@ PEERS: dict[str, Callable[..., Any]] = {
     "batch_norm": lambda x, weight, bias: F.batch_norm(x, None, None, weight, bias, training=True),
     "add_rms_norm": _add_rms_norm,
     "add_rms_norm_quant": _add_rms_norm_quant,
+    "matmul": lambda a, b, **_precision: a @ b.mT,
+    "quant_matmul": _quant_matmul,
+    "grouped_matmul": lambda a, b, group_ends: torch._grouped_mm(a, b.mT, group_ends),
+    "w8a8_mlp": _w8a8_mlp,
 }
+# These are one call of a library, which compiling doesn't change.
+_ONLY_EAGER = {"matmul", "grouped_matmul"}
 
 
 def runs_on(device: str) -> bool:
@@ -128,11 +155,12 @@ def _to_torch(array: Array, device: str) -> Tensor:
     return data.to(device, copy=True)
 
 
-def _time_on_gpu(calls: Calls) -> float:
+def _time_on_gpu(calls: Calls, *, rested: bool) -> float:
     calls[0]()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         rotate(calls)
+    time.sleep(REST_SECONDS * rested)
     seconds = []
     for _ in range(GRAPH_REPLAYS):
         start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
@@ -145,22 +173,33 @@ def _time_on_gpu(calls: Calls) -> float:
     return float(statistics.median(seconds) / GRAPH_CALLS)
 
 
+def arguments(tensors: dict[str, Array], device: str) -> dict[str, Tensor]:
+    """Return a workload's tensors as its peer takes them."""
+    placed = {name: _to_torch(array, device) for name, array in tensors.items()}
+    if "group_sizes" in placed:
+        placed["group_ends"] = placed.pop("group_sizes").cumsum(0).int()
+    return placed
+
+
 def time_peers(
-    workload: Workload, tensors: dict[str, Array], sets: int, device: str
-) -> tuple[float, float]:
+    workload: AnyWorkload, tensors: dict[str, Array], sets: int, device: str
+) -> tuple[float, float | None]:
     """Return the seconds of eager PyTorch, and of the best mode of torch.compile."""
     torch.set_num_threads(tw.get_num_threads())
-    shared = {name: _to_torch(array, device) for name, array in tensors.items()}
+    shared = arguments(tensors, device)
     inputs = [
-        shared | {name: shared[name].clone() for name in STREAMED & shared.keys()}
+        shared | {name: shared[name].clone() for name in workload.streamed & shared.keys()}
         for _ in range(sets)
     ]
     timer = Cpu().time if device == "cpu" else _time_on_gpu
 
     def seconds(function: Callable[..., Any]) -> float:
-        return timer([partial(function, **one, **workload.options) for one in inputs])
+        calls = [partial(function, **one, **workload.options) for one in inputs]
+        return timer(calls, rested=isinstance(workload, Product))
 
     peer = PEERS[workload.op]
+    if workload.op in _ONLY_EAGER:
+        return seconds(peer), None
     compiled = []
     for mode in ["default"] if device == "cpu" else ["default", "max-autotune-no-cudagraphs"]:
         torch.compiler.reset()

@@ -8,12 +8,16 @@ from types import ModuleType
 from rich import box
 from rich.console import Console
 from rich.markup import escape
+from rich.measure import Measurement
 from rich.progress import Progress
 from rich.table import Table
 
+from tilewright._arrays import Array
+from tilewright._bench import onednn, techniques
 from tilewright._bench.devices import Device, keep_freed_memory_warm
 from tilewright._bench.measure import measure
-from tilewright._bench.workloads import Workload
+from tilewright._bench.products import Product
+from tilewright._bench.workloads import AnyWorkload
 
 
 @dataclass
@@ -25,10 +29,13 @@ class Row:
     tilewright_us: float
     copy_us: float
     share_of_copy: float
+    tera_ops_per_s: float | None = None
     eager_us: float | None = None
     compiled_us: float | None = None
+    onednn_us: float | None = None
     speedup: float | None = None
-    """Over the better of the two peers."""
+    """Over the best peer."""
+    effects: list[techniques.Effect] = field(default_factory=list)
 
 
 @dataclass
@@ -57,7 +64,29 @@ def _find_peers(report: Report) -> ModuleType | None:
     return peers
 
 
-def _run_one(workload: Workload, device: Device, peers: ModuleType | None, report: Report) -> Row:
+def _time_peers(
+    workload: AnyWorkload, tensors: dict[str, Array], sets: int, peers: ModuleType, report: Report
+) -> None:
+    row = report.results[-1]
+    if workload.groups and workload.op != "grouped_matmul":  # PyTorch would need a loop.
+        return
+    try:
+        eager, compiled = peers.time_peers(workload, tensors, sets, report.device)
+        row.eager_us, row.compiled_us = eager * 1e6, compiled and compiled * 1e6
+    except (RuntimeError, TypeError) as error:  # No compiler, say, or an option that it lacks.
+        report.notes.append(f"{workload.id}: PyTorch failed: {str(error).splitlines()[0]}")
+    if workload.op == "quant_matmul" and report.device == "cpu" and tensors["a"].ndim == 2:
+        try:
+            row.onednn_us = onednn.time_product(tensors["a"], tensors["b"], sets) * 1e6
+        except OSError as error:
+            report.notes.append(f"{workload.id}: oneDNN is no peer here: {error}")
+    if times := [us for us in (row.eager_us, row.compiled_us, row.onednn_us) if us]:
+        row.speedup = min(times) / row.tilewright_us
+
+
+def _run_one(
+    workload: AnyWorkload, device: Device, peers: ModuleType | None, report: Report, *, flips: bool
+) -> None:
     tensors = workload.tensors()
     ours = measure(workload, tensors, device)
     row = Row(
@@ -67,20 +96,19 @@ def _run_one(workload: Workload, device: Device, peers: ModuleType | None, repor
         copy_us=ours.copy_seconds * 1e6,
         share_of_copy=ours.copy_seconds / ours.seconds,
     )
+    report.results.append(row)
     report.notes += [f"{workload.id}: {verdict}" for verdict in ours.comparisons if not verdict]
-    if peers is None or workload.groups:  # PyTorch would need a loop over the groups.
-        return row
-    try:
-        eager, compiled = peers.time_peers(workload, tensors, ours.sets, device.name)
-    except (RuntimeError, TypeError) as error:  # No compiler, say, or an option that it lacks.
-        report.notes.append(f"{workload.id}: PyTorch failed: {str(error).splitlines()[0]}")
-        return row
-    row.eager_us, row.compiled_us = eager * 1e6, compiled * 1e6
-    row.speedup = min(eager, compiled) / ours.seconds
-    return row
+    if isinstance(workload, Product):
+        row.tera_ops_per_s = workload.operations / ours.seconds / 1e12
+        if flips:
+            row.effects = techniques.effects(workload, tensors, ours.calls, device)
+    if peers:
+        _time_peers(workload, tensors, len(ours.calls), peers, report)
 
 
-def run(workloads: list[Workload], device: Device, *, with_peers: bool) -> Report:
+def run(
+    workloads: list[AnyWorkload], device: Device, *, with_peers: bool, with_techniques: bool
+) -> Report:
     """Check and time each workload, with a progress bar on standard error."""
     keep_freed_memory_warm()
     console = Console(stderr=True)
@@ -93,7 +121,7 @@ def run(workloads: list[Workload], device: Device, *, with_peers: bool) -> Repor
             report.python_call_us, report.torch_mul_us = ours * 1e6, theirs * 1e6
         for workload in workloads:
             progress.update(task, description=escape(workload.id))
-            report.results.append(_run_one(workload, device, peers, report))
+            _run_one(workload, device, peers, report, flips=with_techniques)
             progress.advance(task)
     return report
 
@@ -102,21 +130,53 @@ def _us(value: float | None) -> str:
     return "" if value is None else f"{value:.{2 if value < 10 else 1 if value < 1000 else 0}f}"
 
 
+def _print_table(console: Console, rows: list[dict[str, str]]) -> None:
+    """Leave out the columns that no row fills."""
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        is_name = heading in ("Workload", "Technique")
+        table.add_column(heading, justify="left" if is_name else "right", no_wrap=True)
+    for row in rows:
+        table.add_row(*(row[heading] for heading in headings))
+    table.width = Measurement.get(console, console.options.update_width(1000), table).maximum
+    console.print(table, crop=False)
+
+
+def _cells(row: Row) -> dict[str, str]:
+    return {
+        "Workload": escape(row.id),
+        "Check": "ok" if row.passed else "[red]FAILED[/]",
+        "Ours": _us(row.tilewright_us),
+        "Copy": _us(row.copy_us),
+        "Of copy": f"{row.share_of_copy:.0%}",
+        "T op/s": _us(row.tera_ops_per_s),
+        "Eager": _us(row.eager_us),
+        "Compiled": _us(row.compiled_us),
+        "oneDNN": _us(row.onednn_us),
+        "Gain": "" if row.speedup is None else f"{row.speedup:.2f}x",
+    }
+
+
 def show(report: Report, console: Console) -> None:
-    """Print the table."""
+    """Print the tables."""
     peer = f", PyTorch {report.pytorch}" if report.pytorch else ""
     console.print(f"{report.hardware}{peer}. Copy at {report.copy_gb_per_s:.0f} GB/s. Times in µs.")
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("Workload", no_wrap=True)
-    peer_headings = ["Eager", "Compiled", "Gain"] if report.pytorch else []
-    for heading in ["Check", "Ours", "Copy", "Of copy", *peer_headings]:
-        table.add_column(heading, justify="right", no_wrap=True)
-    for row in report.results:
-        cells = [_us(row.tilewright_us), _us(row.copy_us), f"{row.share_of_copy:.0%}"]
-        if row.speedup is not None:
-            cells += [_us(row.eager_us), _us(row.compiled_us), f"{row.speedup:.1f}x"]
-        table.add_row(escape(row.id), "ok" if row.passed else "[red]FAILED[/]", *cells)
-    console.print(table)
+    _print_table(console, list(map(_cells, report.results)))
+    effects = [
+        {
+            "Technique": effect.technique,
+            "Workload": escape(row.id),
+            "Used": "yes" if effect.allowed else "no",
+            "On": _us(effect.on_us),
+            "Off": _us(effect.off_us),
+            "Gain": f"{effect.off_us / effect.on_us:.2f}x",
+        }
+        for row in report.results
+        for effect in row.effects
+    ]
+    if effects:
+        _print_table(console, sorted(effects, key=lambda cells: cells["Technique"]))
     if report.python_call_us is not None:
         console.print(
             f"A Python call with out= costs {report.python_call_us:.1f} µs, "

@@ -12,6 +12,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright._arrays import Array
+from tilewright._bench import products
 from tilewright._plan import OPERATORS
 
 GPT_OSS = {"gate": "even", "clamp": 7.0, "alpha": 1.702, "linear_bias": 1.0}
@@ -24,8 +25,6 @@ _PARAMETERS = {
     "add_rms_norm": ["weight"],
     "add_rms_norm_quant": ["weight"],
 }
-STREAMED = {"x", "q", "residual"}
-"""The arguments that have the workload's whole shape."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,9 @@ class Workload:
     dtype: str
     options: dict[str, Any] = field(default_factory=dict)
     groups: int = 0
+
+    streamed = frozenset({"x", "q", "residual"})
+    """The arguments that have the workload's whole shape."""
 
     @property
     def operator(self) -> Callable[..., Any]:
@@ -73,12 +75,11 @@ class Workload:
         values: Array
         for name, spec in self.specs().items():
             if name == "group_sizes":
-                shares = random.dirichlet(np.ones(self.groups))
-                values = random.multinomial(math.prod(self.shape[:-1]), shares)
+                values = products.uneven_groups(random, math.prod(self.shape[:-1]), self.groups)
             elif spec.dtype in ("int32", "int8"):
                 limit = 20_000 if spec.dtype == "int32" else 127
                 values = random.integers(-limit, limit, spec.shape, np.int32)
-            elif name in STREAMED:
+            elif name in self.streamed:
                 values = (random.random(spec.shape, np.float32) - 0.5) * 8
             else:
                 values = random.uniform(0.5, 1.5, spec.shape) * (
@@ -88,7 +89,13 @@ class Workload:
         return tensors
 
 
-def load(path: Path | None, device: str) -> tuple[list[Workload], list[str]]:
+OPS = [*(op for op in OPERATORS if op != "quant_mlp"), "w8a8_mlp"]
+"""What a workload's "op" may be."""
+
+type AnyWorkload = Workload | products.Product
+
+
+def load(path: Path | None, device: str) -> tuple[list[AnyWorkload], list[str]]:
     """Return the workloads in a file, or the built-in ones, and the ids that have no operator."""
     source = path or resources.files(__package__) / f"{device}.json"
     try:
@@ -97,12 +104,15 @@ def load(path: Path | None, device: str) -> tuple[list[Workload], list[str]]:
         raise tw.ArgumentError(f"can't read workloads from {source}: {error}") from error
     if not isinstance(entries, list):
         raise tw.ArgumentError(f"{source} must hold a JSON list of workloads")
-    workloads, unsupported = [], []
+    workloads: list[AnyWorkload] = []
+    unsupported = []
     for number, entry in enumerate(entries, 1):
         try:
             match entry:
-                case {"id": str(name), "op": str(op)} if op not in OPERATORS:
+                case {"id": str(name), "op": str(op)} if op not in OPS:
                     unsupported.append(name)
+                case {"id": str(), "op": str(op)} if op in products.OPS:
+                    workloads.append(products.parse(entry))
                 case {"id": str(), "op": str()}:
                     workloads.append(_parse(entry))
                 case _:

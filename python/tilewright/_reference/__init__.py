@@ -4,7 +4,7 @@ from typing import Any
 
 import tilewright as tw
 from tilewright._arrays import Array
-from tilewright._reference import bounds, norm, quant, reduce
+from tilewright._reference import bounds, matmul, norm, product_bounds, quant, reduce
 
 
 def as_tuple(results: Array | tuple[Array, ...]) -> tuple[Array, ...]:
@@ -14,15 +14,15 @@ def as_tuple(results: Array | tuple[Array, ...]) -> tuple[Array, ...]:
 
 def expected(op: str, *args: Any, **options: Any) -> tuple[Array, ...]:
     """Return the float64 results of an operator's call on NumPy arrays."""
-    family = next(module for module in (quant, reduce, norm) if hasattr(module, op))
+    family = next(module for module in (quant, reduce, norm, matmul) if hasattr(module, op))
     return as_tuple(getattr(family, op)(*args, **options))
 
 
 def judge(op: str, results: Any, *args: Any, **options: Any) -> list[tw.Comparison]:
     """Compare each of a call's results with float64, allowing it the operator's derived bound."""
     references = expected(op, *args, **options)
-    has_bound = hasattr(bounds, op)
-    limits = as_tuple(getattr(bounds, op)(*args, **options)) if has_bound else [0] * len(references)
+    bound = getattr(bounds, op, None) or getattr(product_bounds, op, None)
+    limits = as_tuple(bound(*args, **options)) if bound else [0] * len(references)
     tier = 2 if options.get("precision") == "fast" else 1
     return [
         tw.compare(result, reference, tier=tier, atol=limit)

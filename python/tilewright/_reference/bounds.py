@@ -12,9 +12,8 @@ import numpy as np
 from tilewright._arrays import Array
 from tilewright._reduce import Axes
 from tilewright._reference import norm, reduce
-from tilewright._reference.floats import Float64, wide
+from tilewright._reference.floats import ROUNDING, Float64, finite, wide
 
-_ROUNDING = 2.0**-24
 _CHUNK = 256
 
 
@@ -22,22 +21,18 @@ def _levels(count: float) -> int:
     return math.ceil(math.log2(max(count, 1)))
 
 
-def _finite(bound: Array) -> Float64:
-    return np.nan_to_num(wide(bound), nan=0, posinf=0)
-
-
 def sum(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Float64:
     """Each level of the tree rounds once, and one more rounding covers the second order."""
     if x.dtype.kind in "biu":
         return wide(0)
     roundings = _levels(reduce.count(x, axis)) + 1
-    return _finite(roundings * _ROUNDING * reduce.sum(wide(abs(x)), axis, keepdims=keepdims))
+    return finite(roundings * ROUNDING * reduce.sum(wide(abs(x)), axis, keepdims=keepdims))
 
 
 def mean(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Float64:
     """The count and the division round too."""
     roundings = _levels(reduce.count(x, axis)) + 3
-    return _finite(roundings * _ROUNDING * reduce.mean(wide(abs(x)), axis, keepdims=keepdims))
+    return finite(roundings * ROUNDING * reduce.mean(wide(abs(x)), axis, keepdims=keepdims))
 
 
 @np.errstate(all="ignore")
@@ -46,11 +41,11 @@ def var(x: Array, axis: Axes = None, *, correction: float = 0, keepdims: bool = 
     count = reduce.count(x, axis)
     merges = _levels(count / _CHUNK)
     magnitudes: Array = abs(wide(x))
-    drift = (_levels(count) + 3) * _ROUNDING * magnitudes.max(axis, keepdims=keepdims, initial=0)
+    drift = (_levels(count) + 3) * ROUNDING * magnitudes.max(axis, keepdims=keepdims, initial=0)
     variance = reduce.var(x, axis, keepdims=keepdims)
-    rounded = (_levels(count) + 5 * merges + 6) * _ROUNDING * variance
+    rounded = (_levels(count) + 5 * merges + 6) * ROUNDING * variance
     bound = 2 * drift * np.sqrt(merges * variance) + (merges + 1) * drift**2 + rounded
-    return _finite(bound * count / max(count - correction, 0))
+    return finite(bound * count / max(count - correction, 0))
 
 
 def var_mean(
@@ -62,15 +57,15 @@ def var_mean(
 
 def log_softmax(x: Array, axis: int = -1, **_options: Any) -> Float64:
     """The sum's relative error becomes the logarithm's absolute one."""
-    return wide((4 * _levels(x.shape[axis]) + 8) * _ROUNDING)
+    return wide((4 * _levels(x.shape[axis]) + 8) * ROUNDING)
 
 
 @np.errstate(all="ignore")
 def _centred(x: Array, axes: Axes, weight: Array | None, eps: float) -> Float64:
     variance, centre = reduce.var_mean(x, axes, keepdims=True)
-    scale_error = var(x, axes, keepdims=True) / (2 * (variance + eps)) + 6 * _ROUNDING
+    scale_error = var(x, axes, keepdims=True) / (2 * (variance + eps)) + 6 * ROUNDING
     error = mean(x, axes, keepdims=True) + abs(wide(x) - centre) * scale_error
-    return _finite(error / np.sqrt(variance + eps) * (1 if weight is None else abs(wide(weight))))
+    return finite(error / np.sqrt(variance + eps) * (1 if weight is None else abs(wide(weight))))
 
 
 def layer_norm(
@@ -91,4 +86,4 @@ def batch_norm(
     """As for `layer_norm`. With given statistics, only the steps before the bias round."""
     if given.get("mean") is None:
         return _centred(x, norm.batch_axes(x), norm.by_channel(x, weight), eps)
-    return _finite(6 * _ROUNDING * abs(norm.batch_norm(x, weight, eps=eps, **given)))
+    return finite(6 * ROUNDING * abs(norm.batch_norm(x, weight, eps=eps, **given)))

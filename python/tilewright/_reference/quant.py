@@ -39,7 +39,8 @@ def _spread(value: Array, shape: tuple[int, ...], group_sizes: Array | None) -> 
     return spread
 
 
-def _per_column(value: Array, shape: tuple[int, ...], group_sizes: Array | None) -> Array:
+def per_column(value: Array, shape: tuple[int, ...], group_sizes: Array | None) -> Array:
+    """Return a parameter of [H] or [G, H] so that it broadcasts to `shape`."""
     if value.ndim == 1 or len(value) == 1:
         return value.reshape(-1)
     return _spread(value, shape, group_sizes)
@@ -107,7 +108,7 @@ def dynamic_quant(
     """Reference for `tilewright.dynamic_quant`."""
     values = wide(x)
     if smooth_scale is not None:
-        values = values * wide(_per_column(smooth_scale, x.shape, group_sizes))
+        values = values * wide(per_column(smooth_scale, x.shape, group_sizes))
     values = _zero_after_groups(values, group_sizes)
     if block is None:
         peak = np.abs(values).max(axis=-1, keepdims=True, initial=0)
@@ -167,17 +168,17 @@ def dequant_swiglu_quant(
 ) -> tuple[Float64, Array]:
     """Reference for `tilewright.dequant_swiglu_quant`."""
     if bias is not None and bias.dtype == np.int32:
-        x, bias = x + _per_column(bias, x.shape, group_sizes), None
+        x, bias = x + per_column(bias, x.shape, group_sizes), None
     values = wide(x)
     if weight_scale is not None:
-        values = values * wide(_per_column(weight_scale, x.shape, group_sizes))
+        values = values * wide(per_column(weight_scale, x.shape, group_sizes))
     if activation_scale is not None:
         values = values * wide(activation_scale).reshape(*x.shape[:-1], 1)
     if bias is not None:
-        values = values + wide(_per_column(bias, x.shape, group_sizes))
+        values = values + wide(per_column(bias, x.shape, group_sizes))
     values = swiglu(values, **gate_options)
     if smooth_scale is not None:
-        values = values * wide(_per_column(smooth_scale, values.shape, group_sizes))
+        values = values * wide(per_column(smooth_scale, values.shape, group_sizes))
     if scale is None:
         return dynamic_quant(values, group_sizes=group_sizes, dtype=dtype)
     return quantize(values, scale, offset, group_sizes=group_sizes, dtype=dtype), scale

@@ -1,0 +1,136 @@
+"""Matrix products. Integer sums are exact in float64, as they stay below 2^31."""
+
+from typing import Any
+
+import numpy as np
+
+from tilewright._arrays import Array
+from tilewright._reference import quant
+from tilewright._reference.floats import Float64, wide
+
+
+@np.errstate(all="ignore")
+def matmul(
+    a: Array, b: Array, *, bias: Array | None = None, add: Array | None = None, **_options: Any
+) -> Float64:
+    """Reference for `tilewright.matmul`."""
+    result = wide(wide(a) @ wide(b))
+    for term in (bias, add):
+        result = result if term is None else result + wide(term)
+    return result
+
+
+def by_row(scale: Array | None, a: Array) -> Float64:
+    """Return `a_scale` so that it broadcasts to the result."""
+    values = wide(1 if scale is None else scale)
+    if values.size == np.prod(a.shape[:-1]):
+        return values.reshape(*a.shape[:-1], 1)
+    return values[:, None] if values.ndim == 1 else values
+
+
+@np.errstate(all="ignore")
+def quant_matmul(
+    a: Array,
+    b: Array,
+    a_scale: Array | None = None,
+    b_scale: Array | None = None,
+    *,
+    bias: Array | None = None,
+    out_dtype: str | None = None,
+    out_scale: Array | None = None,
+    out_offset: Array | None = None,
+) -> Array:
+    """Reference for `tilewright.quant_matmul`."""
+    sums = matmul(a, b).astype(np.int32)
+    if bias is not None and bias.dtype == np.int32:
+        sums, bias = sums + bias, None
+    if out_dtype == "int32":
+        return sums
+    values = sums * wide(1 if b_scale is None else b_scale) * by_row(a_scale, a)
+    values = values if bias is None else values + wide(bias)
+    return quant.quantize(values, out_scale, out_offset) if out_dtype == "int8" else values
+
+
+def for_each_group(
+    product: Any, a: Array, b: Array, group_sizes: Array, a_scale: Array | None, **options: Any
+) -> Float64:
+    """Apply `product` to each group's rows and parameters. Later rows give zeros."""
+    result = np.zeros((len(a), b.shape[-1]))
+    scales = np.broadcast_to(by_row(a_scale, a), (len(a), 1))
+    for group, end in enumerate(np.cumsum(group_sizes)):
+        rows = slice(end - group_sizes[group], end)
+        own = {
+            name: value[group % len(value)] if np.ndim(value) == 2 else value
+            for name, value in options.items()
+        }
+        if rows.start < rows.stop:
+            result[rows] = product(a[rows], b[group], a_scale=scales[rows], **own)
+    return result
+
+
+def grouped_matmul(
+    a: Array, b: Array, group_sizes: Array, *, a_scale: Array | None = None, **options: Any
+) -> Array:
+    """Reference for `tilewright.grouped_matmul`."""
+    product = quant_matmul if a.dtype == np.int8 else matmul
+    result = for_each_group(product, a, b, group_sizes, a_scale, **options)
+    return result.astype(np.int32) if options.get("out_dtype") == "int32" else result
+
+
+def linear(
+    codes: Array,
+    scale: Array,
+    weight: Array,
+    weight_scale: Array,
+    bias: Array | None,
+    group_sizes: Array | None,
+) -> Float64:
+    """One of the feed-forward block's products."""
+    if np.shape(weight_scale) == (*weight.shape[:-1], 1):
+        weight_scale = weight_scale[..., 0]
+    terms = {"a_scale": scale, "b_scale": weight_scale, "bias": bias}
+    if group_sizes is None:
+        return wide(quant_matmul(codes, weight.mT, **terms))
+    return wide(grouped_matmul(codes, weight.mT, group_sizes, **terms))
+
+
+@np.errstate(all="ignore")
+def inner_values(
+    x: Array,
+    gate_up: Array,
+    gate_up_scale: Array,
+    *,
+    x_scale: Array | None = None,
+    gate_up_bias: Array | None = None,
+    smooth_scale: Array | None = None,
+    group_sizes: Array | None = None,
+    **gate_options: Any,
+) -> Float64:
+    """What the feed-forward block quantizes between its products."""
+    if x_scale is None:
+        # In float32, as the contract has it: one other code here would move all that follows.
+        narrow = x.astype(np.float32)
+        x_scale = abs(narrow).max(-1, keepdims=True, initial=0) / np.float32(127)
+        x = np.rint(narrow * (1 / np.where(x_scale > 0, x_scale, 1))).astype(np.int8)
+    values = linear(x, x_scale, gate_up, gate_up_scale, gate_up_bias, group_sizes)
+    values = quant.swiglu(values, **gate_options)
+    if smooth_scale is None:
+        return values
+    return values * wide(quant.per_column(smooth_scale, values.shape, group_sizes))
+
+
+def quant_mlp(
+    x: Array,
+    gate_up: Array,
+    gate_up_scale: Array,
+    down: Array,
+    down_scale: Array,
+    *,
+    down_bias: Array | None = None,
+    out_dtype: str | None = None,  # noqa: ARG001 (the result stays float64)
+    **options: Any,
+) -> Float64:
+    """Reference for `tilewright.quant_mlp`."""
+    codes, scale = quant.dynamic_quant(inner_values(x, gate_up, gate_up_scale, **options))
+    groups = options.get("group_sizes")
+    return linear(codes.astype(np.int8), scale, down, down_scale, down_bias, groups)

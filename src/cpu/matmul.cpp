@@ -1,0 +1,198 @@
+// Carries out a product's plan: threads claim tiles, and step through each along K.
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "core/groups.h"
+#include "cpu/backend.h"
+#include "cpu/matmul_epilogue.h"
+#include "cpu/matmul_kernels.h"
+#include "cpu/thread_pool.h"
+#include "plan/hardware.h"
+
+namespace tilewright::cpu {
+namespace {
+
+// The tiles of a batch, or of each group and then of the rows after the last.
+class TileList {
+ public:
+  TileList(const MatmulProblem& problem, const MatmulTiling& tiling)
+      : problem_(problem), tiling_(tiling) {
+    if (!problem.groups.present) return;
+    std::int64_t row = 0;
+    for (std::int64_t group = 0; group <= problem.batches; ++group) {
+      const std::int64_t rows =
+          group < problem.batches ? group_size(problem.groups, group) : problem.m - row;
+      ranges_.push_back({.batch = group, .first = std::exchange(row, row + rows), .count = rows});
+      first_tiles_.push_back(first_tiles_.back() +
+                             ceil_div(rows, tiling.tile_rows) * tiling.column_tiles);
+    }
+  }
+
+  [[nodiscard]] std::int64_t size() const {
+    return problem_.groups.present ? first_tiles_.back() : tiling_.tiles;
+  }
+
+  MatmulTile operator[](std::int64_t index) const {
+    if (!problem_.groups.present) return tile_in_batches(problem_, tiling_, index);
+    const auto group = std::ranges::upper_bound(first_tiles_, index) - first_tiles_.begin() - 1;
+    return tile_in_rows(problem_, tiling_, ranges_[group], index - first_tiles_[group]);
+  }
+
+ private:
+  const MatmulProblem& problem_;
+  const MatmulTiling& tiling_;
+  std::vector<RowRange> ranges_;
+  std::vector<std::int64_t> first_tiles_{0};
+};
+
+class Worker {
+ public:
+  Worker(const MatmulProblem& problem, const MatmulTiling& tiling, std::byte* shared_sums)
+      : problem_(problem), tiling_(tiling), shared_sums_(shared_sums) {}
+
+  /// Writes a tile's results or, if cores share K, its slice's sums.
+  void multiply(const MatmulTile& tile) {
+    const std::int64_t columns = columns_of(tile);
+    if (tile.is_past_groups()) {
+      epilogue_.write_zeros(tile, columns);
+      return;
+    }
+    const Sums totals = sums_in(totals_, tile);
+    multiply_slice(tile, tile.first_slice, totals);
+    for (std::int64_t slice = tile.first_slice + 1; slice < tile.end_slice; ++slice) {
+      const Sums sums = sums_in(slice_sums_, tile);
+      multiply_slice(tile, slice, sums);
+      add(tile, sums, totals);
+    }
+    if (tiling_.shares_slices()) {
+      copy(tile, totals, shared(tile, tile.first_slice));
+    } else {
+      epilogue_.write(tile, columns, totals);
+    }
+  }
+
+  /// Writes a tile's results from the sums that cores have left for it.
+  void join(const MatmulTile& tile) {
+    const Sums totals = sums_in(totals_, tile);
+    copy(tile, shared(tile, 0), totals);
+    for (std::int64_t slice = 1; slice < tiling_.slices; ++slice)
+      add(tile, shared(tile, slice), totals);
+    epilogue_.write(tile, columns_of(tile), totals);
+  }
+
+ private:
+  // Keeps rows a power of two apart out of one cache set.
+  static constexpr std::int64_t kPadding = 16;
+
+  [[nodiscard]] std::int64_t columns_of(const MatmulTile& tile) const {
+    return std::min(tiling_.tile_columns, problem_.n - tile.first_column);
+  }
+
+  Sums sums_in(Buffer& buffer, const MatmulTile& tile) const {
+    const std::int64_t pitch = tiling_.tile_columns + kPadding;
+    buffer.reserve(tile.rows * pitch);
+    return {.data = buffer.bytes(), .row_stride = 4 * pitch};
+  }
+
+  [[nodiscard]] Sums shared(const MatmulTile& tile, std::int64_t slice) const {
+    const Sums all{.data = shared_sums_, .row_stride = shared_sums_row_bytes(problem_)};
+    return all.from((slice * problem_.batches + tile.batch) * problem_.m + tile.first_row,
+                    tile.first_column);
+  }
+
+  void copy(const MatmulTile& tile, Sums source, Sums target) const {
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      std::memcpy(target.from(row, 0).data, source.from(row, 0).data, 4 * columns_of(tile));
+    }
+  }
+
+  void add(const MatmulTile& tile, Sums sums, Sums totals) const {
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      kernels_.add(sums.from(row, 0).data, columns_of(tile), totals.from(row, 0).data);
+    }
+  }
+
+  [[nodiscard]] Lines lines_of(Term term, const MatmulTile& tile, std::int64_t first,
+                               std::int64_t count, std::int64_t slice) const {
+    const Matrix& matrix = problem_[term];
+    const Lines all{
+        .data = matrix.data + problem_.offset(matrix, tile.batch) + first * matrix.row_stride,
+        .line_stride = matrix.row_stride,
+        .depth_stride = matrix.column_stride,
+        .count = count,
+        .depth = problem_.k};
+    return all.along(slice * tiling_.slice_length, tiling_.slice_length);
+  }
+
+  void multiply_slice(const MatmulTile& tile, std::int64_t slice, Sums sums) {
+    const Lines a = lines_of(Term::kA, tile, tile.first_row, tile.rows, slice);
+    const Lines b = lines_of(Term::kB, tile, tile.first_column, columns_of(tile), slice);
+    if (a.depth == 0) {
+      std::memset(sums.data, 0, tile.rows * sums.row_stride);
+      return;
+    }
+    // Whole panels keep the packed code, which takes what is left, off the other's columns.
+    const std::int64_t columns = b.count / kCpuStep * kCpuStep;
+    const std::int64_t depth = b.depth / kernels_.vector_depth * kernels_.vector_depth;
+    if (tiling_.kernel != MatmulKernel::kMatrixVector || a.count > kMatrixVectorRows ||
+        columns == 0 || depth == 0) {
+      multiply_packed(a, b, sums, true);
+      return;
+    }
+    kernels_.matrix_vector(a.along(0, depth), b.lines(0, columns).along(0, depth), sums, scratch_);
+    multiply_packed(a.along(depth, a.depth), b.lines(0, columns).along(depth, b.depth), sums,
+                    false);
+    multiply_packed(a, b.lines(columns, b.count), sums.from(0, columns), true);
+  }
+
+  void multiply_packed(const Lines& a, const Lines& b, Sums sums, bool is_first) {
+    if (b.count == 0) return;
+    const std::int64_t step = tiling_.step_bytes / kernels_.packed_bytes;
+    // A step is packed in whole pieces, none of which is longer than kCpuStep.
+    panels_.reserve(tiling_.tile_columns * round_up(std::min(step, problem_.k), kCpuStep) *
+                    kernels_.packed_bytes / 4);
+    for (std::int64_t k = 0; k < b.depth; k += step) {
+      const Lines block = b.along(k, step);
+      if (!tiling_.resident || block != packed_) kernels_.pack(block, panels_.bytes());
+      packed_ = block;
+      kernels_.multiply(a.along(k, step), panels_.bytes(), b.count, sums, is_first && k == 0,
+                        b.along(k + step, step));
+    }
+  }
+
+  const MatmulProblem& problem_;
+  const MatmulTiling& tiling_;
+  std::byte* shared_sums_;
+  MatmulKernels kernels_ = matmul_kernels(problem_.dtype());
+  Epilogue epilogue_{problem_, kernels_};
+  Buffer totals_;
+  Buffer slice_sums_;
+  Buffer panels_;
+  Buffer scratch_;
+  Lines packed_;
+};
+
+}  // namespace
+
+void run(const MatmulProblem& problem, const MatmulTiling& tiling) {
+  Buffer shared_sums;
+  if (tiling.shares_slices()) shared_sums.reserve(tiling.workspace / 4);
+  const auto for_each_tile = [&](const MatmulTiling& cut, void (Worker::*work)(const MatmulTile&)) {
+    const TileList tiles(problem, cut);
+    const auto threads = static_cast<int>(std::min<std::int64_t>(tiling.cores, tiles.size()));
+    run_tiles(tiles.size(), threads, [&](TileQueue& queue) {
+      Worker worker(problem, tiling, shared_sums.bytes());
+      queue.drain([&](std::int64_t index) { (worker.*work)(tiles[index]); });
+    });
+  };
+  for_each_tile(tiling, &Worker::multiply);
+  if (!tiling.shares_slices()) return;
+  MatmulTiling whole = tiling;
+  whole.split = SplitK::kInOrder;
+  whole.tiles /= tiling.slices;
+  for_each_tile(whole, &Worker::join);
+}
+
+}  // namespace tilewright::cpu

@@ -1,0 +1,56 @@
+// What a block of each GPU matrix kernel is made of. The planner and the kernels both go by this.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace tilewright {
+
+/// Every kernel steps along K by one swizzled line of shared memory.
+inline constexpr int kGpuStepBytes = 128;
+/// What bulk and asynchronous copies need of addresses and strides.
+inline constexpr int kCopyAlignment = 16;
+
+namespace wgmma {
+
+// The roles are swapped: wgmma's 64 fixed rows are columns of the result, and its free width is
+// the tile's rows. So a tile costs only the rows that it has, to the next kRowGranule.
+inline constexpr int kWarpgroupThreads = 128;
+inline constexpr int kWarpgroupColumns = 64;
+inline constexpr int kConsumers = 2;
+inline constexpr int kMostColumns = kConsumers * kWarpgroupColumns;
+inline constexpr int kRowGranule = 32;
+inline constexpr int kFewestRows = 16;
+inline constexpr int kMostSmallRows = 64;
+inline constexpr int kMostRows = 256;
+
+inline constexpr int kMostStages = 24;
+/// Each holds 64 rows of a warpgroup's 16-bit results, on their way out.
+inline constexpr int kResultSlots = 2;
+inline constexpr int kResultSlotBytes = 8 << 10;
+/// Barriers, the queue of tiles, and the rows' scales.
+inline constexpr int kControlBytes = 3 << 10;
+
+}  // namespace wgmma
+
+/// A form of the kernel that needs nothing of Hopper.
+struct PortableShape {
+  int rows;
+  int columns;
+  int stages;
+  int registers;
+
+  /// Lines are padded, so that eight neighbours start in different banks.
+  static constexpr int kLineBytes = kGpuStepBytes + kCopyAlignment;
+  static constexpr int kThreads = 256;
+
+  [[nodiscard]] constexpr int stage_bytes() const { return (rows + columns) * kLineBytes; }
+};
+
+inline constexpr PortableShape kMmaShape{.rows = 64, .columns = 128, .stages = 3, .registers = 128};
+inline constexpr std::array<PortableShape, 3> kFmaShapes = {
+    {{.rows = 128, .columns = 128, .stages = 2, .registers = 255},
+     {.rows = 64, .columns = 64, .stages = 3, .registers = 128},
+     {.rows = 16, .columns = 32, .stages = 8, .registers = 80}}};
+
+}  // namespace tilewright
