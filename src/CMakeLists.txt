@@ -21,6 +21,7 @@ add_library(tilewright_objects OBJECT
   cpu/matmul.cpp
   cpu/matmul_epilogue.cpp
   cpu/matmul_kernels.cpp
+  cpu/multiplier.cpp
   cpu/normalize.cpp
   cpu/ordering_kernels.cpp
   cpu/platform.cpp

@@ -31,7 +31,7 @@ nb::object quant_matmul(handle a, handle b, handle a_scale, handle b_scale, hand
       .a_scale = in.optional_number_or_tensor("a_scale", a_scale),
       .b_scale = in.optional_number_or_tensor("b_scale", b_scale),
       .bias = in.optional_tensor("bias", bias),
-      .out_dtype = in.dtype(out_dtype),
+      .out_dtype = in.optional_dtype(out_dtype).value_or(QuantMatmulOptions{}.out_dtype),
       .out_scale = in.optional_number_or_tensor("out_scale", out_scale),
       .out_offset = in.optional_number_or_tensor("out_offset", out_offset)};
   return in.finish(*prepare_quant_matmul(left, right, options), out);

@@ -48,7 +48,7 @@ def quant_matmul(
         a: int8 [..., M, K], with K below 131,072.
         b: int8 [..., K, N]. ``weight.T`` of an [N, K] weight is the fastest.
         a_scale: One value for each row, as [M] or [M, 1], or only one.
-        b_scale: One value for each column, as [N], or only one.
+        b_scale: One value for each column, as [N] or [N, 1], or only one.
         bias: [N], of int32 or a float dtype.
         out_dtype: A float dtype, "int8", or "int32", which takes no scales.
         out_scale: For int8 results, which are quantized as by `quantize`, like `out_offset`.
@@ -75,7 +75,7 @@ def grouped_matmul(
         b: [G, K, N], of the same dtype.
         group_sizes: [G] counts of consecutive rows, int32 or int64. Later rows come out as zeros.
         a_scale: For int8: one value for each row, or only one.
-        b_scale: For int8: [G, N], [N], or one value.
+        b_scale: For int8: [G, N], [G, N, 1], [N], or one value.
         bias: [G, N] or [N].
         out_dtype: A float dtype, or "int32" for int8. By default that of `a`, or bfloat16 for int8.
         out: Where to write the result.

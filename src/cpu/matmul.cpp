@@ -7,9 +7,8 @@
 #include "core/groups.h"
 #include "cpu/backend.h"
 #include "cpu/matmul_epilogue.h"
-#include "cpu/matmul_kernels.h"
+#include "cpu/multiplier.h"
 #include "cpu/thread_pool.h"
-#include "plan/hardware.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -77,23 +76,19 @@ class Worker {
   void join(const MatmulTile& tile) {
     const Sums totals = sums_in(totals_, tile);
     copy(tile, shared(tile, 0), totals);
-    for (std::int64_t slice = 1; slice < tiling_.slices; ++slice)
+    for (std::int64_t slice = 1; slice < tiling_.slices; ++slice) {
       add(tile, shared(tile, slice), totals);
+    }
     epilogue_.write(tile, columns_of(tile), totals);
   }
 
  private:
-  // Keeps rows a power of two apart out of one cache set.
-  static constexpr std::int64_t kPadding = 16;
-
   [[nodiscard]] std::int64_t columns_of(const MatmulTile& tile) const {
     return std::min(tiling_.tile_columns, problem_.n - tile.first_column);
   }
 
   Sums sums_in(Buffer& buffer, const MatmulTile& tile) const {
-    const std::int64_t pitch = tiling_.tile_columns + kPadding;
-    buffer.reserve(tile.rows * pitch);
-    return {.data = buffer.bytes(), .row_stride = 4 * pitch};
+    return reserve_sums(buffer, tile.rows, columns_of(tile));
   }
 
   [[nodiscard]] Sums shared(const MatmulTile& tile, std::int64_t slice) const {
@@ -127,51 +122,19 @@ class Worker {
   }
 
   void multiply_slice(const MatmulTile& tile, std::int64_t slice, Sums sums) {
-    const Lines a = lines_of(Term::kA, tile, tile.first_row, tile.rows, slice);
-    const Lines b = lines_of(Term::kB, tile, tile.first_column, columns_of(tile), slice);
-    if (a.depth == 0) {
-      std::memset(sums.data, 0, tile.rows * sums.row_stride);
-      return;
-    }
-    // Whole panels keep the packed code, which takes what is left, off the other's columns.
-    const std::int64_t columns = b.count / kCpuStep * kCpuStep;
-    const std::int64_t depth = b.depth / kernels_.vector_depth * kernels_.vector_depth;
-    if (tiling_.kernel != MatmulKernel::kMatrixVector || a.count > kMatrixVectorRows ||
-        columns == 0 || depth == 0) {
-      multiply_packed(a, b, sums, true);
-      return;
-    }
-    kernels_.matrix_vector(a.along(0, depth), b.lines(0, columns).along(0, depth), sums, scratch_);
-    multiply_packed(a.along(depth, a.depth), b.lines(0, columns).along(depth, b.depth), sums,
-                    false);
-    multiply_packed(a, b.lines(columns, b.count), sums.from(0, columns), true);
-  }
-
-  void multiply_packed(const Lines& a, const Lines& b, Sums sums, bool is_first) {
-    if (b.count == 0) return;
-    const std::int64_t step = tiling_.step_bytes / kernels_.packed_bytes;
-    // A step is packed in whole pieces, none of which is longer than kCpuStep.
-    panels_.reserve(tiling_.tile_columns * round_up(std::min(step, problem_.k), kCpuStep) *
-                    kernels_.packed_bytes / 4);
-    for (std::int64_t k = 0; k < b.depth; k += step) {
-      const Lines block = b.along(k, step);
-      if (!tiling_.resident || block != packed_) kernels_.pack(block, panels_.bytes());
-      packed_ = block;
-      kernels_.multiply(a.along(k, step), panels_.bytes(), b.count, sums, is_first && k == 0,
-                        b.along(k + step, step));
-    }
+    multiplier_.multiply(lines_of(Term::kA, tile, tile.first_row, tile.rows, slice),
+                         lines_of(Term::kB, tile, tile.first_column, columns_of(tile), slice),
+                         sums);
   }
 
   const MatmulProblem& problem_;
   const MatmulTiling& tiling_;
   std::byte* shared_sums_;
   MatmulKernels kernels_ = matmul_kernels(problem_.dtype());
+  Multiplier multiplier_{tiling_, kernels_};
   Epilogue epilogue_{problem_, kernels_};
   Buffer totals_;
   Buffer slice_sums_;
-  Buffer panels_;
-  Buffer scratch_;
-  Lines packed_;
 };
 
 }  // namespace

@@ -13,6 +13,8 @@
 
 namespace tilewright::cpu {
 
+inline constexpr int kVectorColumns = 16;
+
 /// Rows of A, or columns of B, as lines along K. Strides are in bytes.
 struct Lines {
   const std::byte* data = nullptr;
@@ -102,7 +104,7 @@ struct RowTerms {
 struct MatmulKernels {
   /// The bytes of an element once it is packed.
   int packed_bytes;
-  /// `matrix_vector` takes whole multiples of this depth, and of kCpuStep columns.
+  /// `matrix_vector` takes whole multiples of this depth, and of kVectorColumns.
   int vector_depth;
 
   /// Packs one step of B into panels, which take its columns to the next kCpuStep.

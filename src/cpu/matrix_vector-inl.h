@@ -13,8 +13,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
 
-/// The loops take a cache line of each of this many columns at a time.
-inline constexpr int kVectorColumns = 16;
+/// The loops take a cache line of each column at a time.
 inline constexpr int kVectorBytes = 64;
 
 template <DType kDType, int kRows>

@@ -66,43 +66,57 @@ struct PanelOfA {
   std::array<std::uint32_t, kBaseRows> excess;
 };
 
+/// Intrinsics change a vector's type. Unless a sum passes through this, or if its loop is unrolled,
+/// GCC keeps it in both types, and runs out of registers.
+template <class Vector>
+HWY_INLINE Vector settled(Vector sum) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(sum.raw));
+#endif
+  return sum;
+}
+
+inline constexpr std::array<std::byte, 4 * kPanelColumns> kZeroSums{};
+
 template <DType kDType, int kRows>
 HWY_NOINLINE void micro_kernel(const PanelOfA& a, const std::uint32_t* b, std::int64_t words,
                                Sums sums, bool is_first) {
   using Format = Words<kDType>;
-  Bits held[kRows][kPanelVectors];  // NOLINT(*-c-arrays): they must stay in registers.
-  const auto each = [&](const auto& visit) HWY_ATTR {
-    HWY_UNROLL(8)
-    for (int row = 0; row < kRows; ++row) {
-      HWY_UNROLL(4)
-      for (int i = 0; i < kPanelVectors; ++i)
-        visit(row, held[row][i], sums.from(row, i * kLanes).data);
+  using Sum = Format::Sum;
+  const hn::DFromV<Sum> tag;
+  Sum held[kRows][kPanelVectors];  // NOLINT(*-c-arrays): they must stay in registers.
+  HWY_UNROLL(8)
+  for (int row = 0; row < kRows; ++row) {
+    // The first step reads zeros, which spares it a branch for each vector.
+    const std::byte* first = is_first ? kZeroSums.data() : sums.from(row, 0).data;
+    HWY_UNROLL(4)
+    for (int i = 0; i < kPanelVectors; ++i) {
+      held[row][i] = load_lanes(tag, first + 4 * i * kLanes, Whole{});
+      if constexpr (Format::kHasOffset) held[row][i] = held[row][i] - splat_bits(a.excess[row]);
     }
-  };
-  each([&](int row, Bits& sum, const std::byte* address) HWY_ATTR {
-    sum = is_first ? splat_bits(0) : load_lanes(kWords, address, Whole{});
-    if constexpr (Format::kHasOffset) sum = sum - splat_bits(a.excess[row]);
-    hwy::Prefetch(address + 4 * kPanelColumns);
-  });
-  const std::uint32_t* a_word = a.words.data();
-  HWY_ASSUME(words > 0 && words % 4 == 0);
-  HWY_UNROLL(4)
-  for (std::int64_t k = 0; k < words; ++k, ++a_word) {
+    prefetch_ahead(sums.from(row, 0).data, 4 * kPanelColumns, 4 * kPanelColumns);
+  }
+  HWY_ASSUME(words > 0);
+  for (std::int64_t k = 0; k < words; ++k, b += kPanelColumns) {
     Bits columns[kPanelVectors];  // NOLINT(*-c-arrays)
     HWY_UNROLL(4)
     for (int i = 0; i < kPanelVectors; ++i) columns[i] = hn::Load(kWords, b + i * kLanes);
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row) {
-      const Bits word = splat_bits(a_word[row * PanelOfA::kPitch]);
+      const Bits word = splat_bits(a.words[row * PanelOfA::kPitch + k]);
       HWY_UNROLL(4)
       for (int i = 0; i < kPanelVectors; ++i) {
-        held[row][i] = Format::multiply_add(word, columns[i], held[row][i]);
+        held[row][i] = settled(Format::multiply_add(word, columns[i], held[row][i]));
       }
     }
-    b += kPanelColumns;
   }
-  each([](int /*row*/, Bits& sum, std::byte* address)
-           HWY_ATTR { store_lanes(sum, address, Whole{}); });
+  HWY_UNROLL(8)
+  for (int row = 0; row < kRows; ++row) {
+    HWY_UNROLL(4)
+    for (int i = 0; i < kPanelVectors; ++i) {
+      store_lanes(held[row][i], sums.from(row, 0).data + 4 * i * kLanes, Whole{});
+    }
+  }
 }
 
 template <DType kDType, int kRows = kBaseRows>
@@ -122,18 +136,14 @@ void multiply(const Lines& a, const std::byte* panels, std::int64_t columns, Sum
   const std::int64_t turns = ceil_div(columns, kPanelColumns);
   Prefetcher ahead_in_b(next_b, Format::kSize, turns * ceil_div(a.count, kBaseRows));
   PanelOfA panel;
-  std::array<std::byte, kMostCpuStepBytes> gathered;
+  std::array<std::byte, kBaseRows * kMostCpuStepBytes> gathered;
   for (std::int64_t first = 0; first < a.count; first += kBaseRows) {
-    const Lines rows = a.lines(first, kBaseRows);
+    Lines rows = a.lines(first, kBaseRows);
+    if (rows.depth_stride != Format::kSize)
+      rows = Format::gather(rows, gathered.data(), kMostCpuStepBytes);
     for (int row = 0; row < rows.count; ++row) {
-      const std::byte* line = rows.data + row * rows.line_stride;
-      if (rows.depth_stride != Format::kSize) {
-        copy_strided(gathered.data(), Format::kSize, line, rows.depth_stride, Format::kSize,
-                     rows.depth);
-        line = gathered.data();
-      }
-      panel.excess[row] =
-          Format::widen_line(line, rows.depth, &panel.words[row * PanelOfA::kPitch]);
+      panel.excess[row] = Format::widen_line(rows.data + row * rows.line_stride, rows.depth,
+                                             &panel.words[row * PanelOfA::kPitch]);
     }
     const auto kernel = micro_kernel_for<kDType>(rows.count);
     Prefetcher ahead_in_a(a.lines(first + kBaseRows, kBaseRows), Format::kSize, turns);

@@ -11,6 +11,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "core/bytes.h"
 #include "cpu/matmul_kernels.h"
@@ -37,6 +38,7 @@ struct Words {
   static constexpr int kPieceDepth = kPieceBytes / kSize;
   static constexpr int kPieceWords = 4 * kExpansion;
 
+  using Sum = std::conditional_t<kIsInteger, Bits, Float>;
   using Expanded = std::array<Bits, kExpansion>;
 
   static constexpr std::int64_t words_in(std::int64_t depth) {
@@ -74,19 +76,23 @@ struct Words {
     return expand(kHasOffset ? raw ^ offset() : raw);
   }
 
-  static HWY_INLINE Bits multiply_add(Bits a, Bits b, Bits sum) {
+  /// `sum` may be any kind of vector. In a hot loop it must be a Sum, or compilers copy it each
+  /// time.
+  template <class Vector>
+  static HWY_INLINE Vector multiply_add(Bits a, Bits b, Vector sum) {
+    const hn::DFromV<Vector> own;
     if constexpr (!kIsInteger) {
-      return bits_of(mul_add(from_bits(a), from_bits(b), from_bits(sum)));
+      return hn::BitCast(own, mul_add(from_bits(a), from_bits(b), hn::BitCast(kFloats, sum)));
     } else if constexpr (kHasDotProducts) {
       const hn::ScalableTag<std::int8_t> bytes;
       const hn::ScalableTag<std::conditional_t<kOffsetsB, std::uint8_t, std::int8_t>> b_bytes;
       return hn::BitCast(
-          kWords, hn::SumOfMulQuadAccumulate(kIntegers, hn::BitCast(b_bytes, b),
-                                             hn::BitCast(bytes, a), hn::BitCast(kIntegers, sum)));
+          own, hn::SumOfMulQuadAccumulate(kIntegers, hn::BitCast(b_bytes, b), hn::BitCast(bytes, a),
+                                          hn::BitCast(kIntegers, sum)));
     } else {
       const hn::ScalableTag<std::int16_t> halves;
-      return sum + hn::BitCast(kWords, hn::WidenMulPairwiseAdd(kIntegers, hn::BitCast(halves, a),
-                                                               hn::BitCast(halves, b)));
+      return sum + hn::BitCast(own, hn::WidenMulPairwiseAdd(kIntegers, hn::BitCast(halves, a),
+                                                            hn::BitCast(halves, b)));
     }
   }
 
@@ -107,6 +113,21 @@ struct Words {
       if constexpr (kHasOffset) excess = multiply_add(raw, offset(), excess);
     });
     return kHasOffset ? hn::ReduceSum(kWords, excess) : 0;
+  }
+
+  /// Makes lines contiguous. It goes across them, as a transposed matrix lies in memory.
+  static HWY_INLINE Lines gather(Lines lines, std::byte* target, std::int64_t pitch) {
+    for (std::int64_t k = 0; k < lines.depth; ++k) {
+      const std::byte* source = lines.data + k * lines.depth_stride;
+      for (std::int64_t line = 0; line < lines.count; ++line) {
+        std::memcpy(target + line * pitch + k * kSize, source + line * lines.line_stride, kSize);
+      }
+    }
+    return {.data = target,
+            .line_stride = pitch,
+            .depth_stride = kSize,
+            .count = lines.count,
+            .depth = lines.depth};
   }
 
   // Each `read_*` calls `take(i, words)` with word i of a piece, for kLanes columns of B.
@@ -158,11 +179,12 @@ struct Words {
   template <class Take>
   static HWY_INLINE void read_gathered(const Lines& piece, const Take& take) {
     std::array<std::byte, kLanes * kPieceBytes> lines{};
-    for (std::int64_t line = 0; line < piece.count; ++line) {
-      for (std::int64_t k = 0; k < piece.depth; ++k) {
-        std::memcpy(&lines[line * kPieceBytes + k * kSize],
-                    piece.data + line * piece.line_stride + k * piece.depth_stride, kSize);
+    if (piece.depth_stride == kSize && piece.depth == kPieceDepth) {
+      for (std::int64_t line = 0; line < piece.count; ++line) {
+        std::memcpy(&lines[line * kPieceBytes], piece.data + line * piece.line_stride, kPieceBytes);
       }
+    } else {
+      gather(piece, lines.data(), kPieceBytes);
     }
     read_lines(lines.data(), kPieceBytes, take);
   }

@@ -26,9 +26,13 @@ struct FmaMultiplier {
   static constexpr int kColumns = kShape.columns / kSide;
   static constexpr int kSums = kRows * kColumns;
 
+  // A warp is 4 rows by 8 columns, in squares of 2. Neighbours then share what they read of either
+  // operand, which halves the time that shared memory takes.
   static __device__ __forceinline__ int2 place(int i) {
-    const int thread = static_cast<int>(threadIdx.x);
-    return {thread / kSide + i / kColumns * kSide, thread % kSide + i % kColumns * kSide};
+    const int lane = static_cast<int>(threadIdx.x) % kWarpThreads;
+    const int warp = static_cast<int>(threadIdx.x) / kWarpThreads;
+    return {warp / 2 * 4 + lane / 16 * 2 + lane / 2 % 2 + i / kColumns * kSide,
+            warp % 2 * 8 + lane / 4 % 4 * 2 + lane % 2 + i % kColumns * kSide};
   }
 
   template <int kWords>
@@ -170,12 +174,14 @@ __device__ __forceinline__ void multiply_slice(const MatmulLaunch& launch, const
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
   };
+  const bool has_rows = __any_sync(kAllLanes, Multiplier::place(0).x < tile.rows);
   for (int step = 0; step < kShape.stages - 1; ++step) fetch(step);
+#pragma unroll 1
   for (std::int64_t step = 0; step < steps.count; ++step) {
     asm volatile("cp.async.wait_group %0;" ::"n"(kShape.stages - 2) : "memory");
     __syncthreads();
     fetch(step + kShape.stages - 1);
-    Multiplier::step(stage_of(step), sums);
+    if (has_rows) Multiplier::step(stage_of(step), sums);
   }
   __syncthreads();
 }
@@ -250,7 +256,8 @@ auto launcher_for(const MatmulLaunch& launch) {
   if (dtype == DType::kBFloat16) return launch_with<MmaMultiplier<DType::kBFloat16>>;
   if (launch.tiling.tile_rows == kFmaShapes[0].rows) return launch_with<FmaMultiplier<0>>;
   if (launch.tiling.tile_rows == kFmaShapes[1].rows) return launch_with<FmaMultiplier<1>>;
-  return launch_with<FmaMultiplier<2>>;
+  if (launch.tiling.tile_rows == kFmaShapes[2].rows) return launch_with<FmaMultiplier<2>>;
+  return launch_with<FmaMultiplier<3>>;
 }
 
 }  // namespace

@@ -74,11 +74,12 @@ Platform describe_device(int device) {
       .max_blocks_per_core = properties.maxBlocksPerMultiProcessor,
       .max_threads_per_core = properties.maxThreadsPerMultiProcessor};
 
-  // Later GPUs compile the sm_80 code, so it is the code that tells, not the device.
+  // Later GPUs compile the sm_80 code, so it is the code that tells, not the device. Code that
+  // was built for them has no wgmma.
   cudaFuncAttributes code{};
   check(cudaFuncGetAttributes(&code, probe), "loading the kernels");
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here changes the environment.
-  if (code.ptxVersion >= 90 && std::getenv("TILEWRIGHT_PORTABLE_CUDA") == nullptr) {
+  if (code.ptxVersion == 90 && std::getenv("TILEWRIGHT_PORTABLE_CUDA") == nullptr) {
     platform.cluster_domains = cluster_domains(static_cast<int>(properties.sharedMemPerBlockOptin));
     for (const int domain : platform.cluster_domains) {
       platform.max_cluster = std::clamp(domain, platform.max_cluster, kLargestCluster);

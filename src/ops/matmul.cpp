@@ -69,6 +69,10 @@ class MatmulCall final : public Call {
 
 std::unique_ptr<Call> prepare_matmul(const Tensor& a, const Tensor& b,
                                      const MatmulOptions& options) {
+  if (a.dtype() == DType::kInt8) {
+    Arguments("matmul").fail("a", "be float32, float16 or bfloat16",
+                             "int8, which quant_matmul takes");
+  }
   auto call = std::make_unique<MatmulCall>("matmul", a, b, kFloatDTypes);
   Product& product = call->product;
   product.set_out_dtype(options.out_dtype.value_or(a.dtype()), kFloatDTypes);

@@ -20,24 +20,6 @@ constexpr std::array<std::string_view, 1> kOutputNames = {"out"};
 constexpr std::array kInputDTypes = {DType::kFloat32, DType::kFloat16, DType::kBFloat16,
                                      DType::kInt8};
 
-Tensor transposed(const Tensor& weight) {
-  Dims shape = weight.shape();
-  Dims strides = weight.strides();
-  const int last = weight.rank() - 1;
-  std::swap(shape[last - 1], shape[last]);
-  std::swap(strides[last - 1], strides[last]);
-  return {weight.data(), weight.dtype(), shape, strides, weight.device()};
-}
-
-// `dynamic_quant` gives a weight's scales as [..., N, 1].
-NumberOrTensor without_kept_axis(const NumberOrTensor& scale, const Tensor& weight) {
-  const Tensor* tensor = std::get_if<Tensor>(&scale);
-  const Dims rows = weight.shape().slice(0, weight.rank() - 1);
-  if (tensor == nullptr || tensor->shape() != rows.append(1)) return scale;
-  return Tensor(tensor->data(), tensor->dtype(), rows, tensor->strides().slice(0, rows.rank()),
-                tensor->device());
-}
-
 // Hands out a workspace in pieces. While planning, it has no memory and only counts.
 class Arena {
  public:
@@ -140,6 +122,9 @@ class MlpCall final : public Call {
     const Dims groups = groups_.present ? Dims{groups_.count} : Dims{};
     const Dims& shape = weights_.gate_up.shape();
     const std::int64_t inner = shape.rank() < 2 ? 0 : shape[shape.rank() - 2] / 2;
+    if (shape.rank() == 3 && !groups_.present) {
+      arguments_.fail("group_sizes", "be given when gate_up has a first axis of groups", "none");
+    }
     if (shape != groups.append(2 * inner).append(hidden)) {
       arguments_.fail(
           "gate_up",
@@ -169,8 +154,7 @@ class MlpCall final : public Call {
     Product product(arguments, {.name = "x", .value = codes},
                     {.name = "gate_up", .value = transposed(weights_.gate_up)}, groups_);
     product.set_row_scale("x_scale", is_quantized() ? options_.x_scale : steps.input.outputs[1]);
-    product.set_column_scale("gate_up_scale",
-                             without_kept_axis(weights_.gate_up_scale, weights_.gate_up));
+    product.set_column_scale("gate_up_scale", weights_.gate_up_scale);
     product.set_bias("gate_up_bias", options_.gate_up_bias);
 
     const bool fuses = can_gate(product.problem_for(Tensor(product.result())), platform);
@@ -208,7 +192,7 @@ class MlpCall final : public Call {
                  {.name = "down", .value = transposed(weights_.down)}, groups_);
     down.set_out_dtype(result_.dtype, kFloatDTypes);
     down.set_row_scale("x_scale", steps.inner.outputs[1]);
-    down.set_column_scale("down_scale", without_kept_axis(weights_.down_scale, weights_.down));
+    down.set_column_scale("down_scale", weights_.down_scale);
     down.set_bias("down_bias", options_.down_bias);
     steps.down = down.problem_for(output);
     return steps;

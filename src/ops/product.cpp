@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/axes.h"
 
@@ -39,6 +40,15 @@ void place_in(Matrix& matrix, Dims& leading_strides, const Tensor& tensor, const
 
 }  // namespace
 
+Tensor transposed(const Tensor& matrix) {
+  Dims shape = matrix.shape();
+  Dims strides = matrix.strides();
+  const int last = matrix.rank() - 1;
+  std::swap(shape[last - 1], shape[last]);
+  std::swap(strides[last - 1], strides[last]);
+  return {matrix.data(), matrix.dtype(), shape, strides, matrix.device()};
+}
+
 Product::Product(Arguments& arguments, Named<Tensor> a, Named<Tensor> b, const RowGroups& groups)
     : arguments_(arguments), a_is_vector_(a.value.rank() == 1), b_is_vector_(b.value.rank() == 1) {
   problem_.groups = groups;
@@ -52,8 +62,9 @@ Product::Product(Arguments& arguments, Named<Tensor> a, Named<Tensor> b, const R
   problem_.k = left.shape().back();
   if (right.shape()[right.rank() - 2] != problem_.k) {
     arguments_.fail(b.name,
-                    fmt::format("be [..., K, N] with K = {}, the last axis of {} {}", problem_.k,
-                                a.name, to_string(a.value.shape())),
+                    fmt::format("be {} with K = {}, the last axis of {} {}",
+                                b_is_vector_ ? "[K]" : "[..., K, N]", problem_.k, a.name,
+                                to_string(a.value.shape())),
                     "shape " + to_string(b.value.shape()));
   }
   if (left.dtype() == DType::kInt8 && problem_.k >= kOverflowingDepth) {
@@ -124,7 +135,7 @@ const Tensor* Product::take(Term term, std::string_view name,
                             const std::optional<NumberOrTensor>& value) {
   if (!value) return nullptr;
   if (result_.dtype == DType::kInt32) {
-    arguments_.fail(name, "be absent when out_dtype is int32", "one");
+    arguments_.fail(name, "be absent when out_dtype is int32", "a value");
   }
   const Tensor* tensor = std::get_if<Tensor>(&*value);
   if (tensor == nullptr) {
@@ -179,16 +190,20 @@ void Product::place_per_column(Term term, std::string_view name, const Tensor& t
 }
 
 void Product::set_column_scale(std::string_view name, const std::optional<NumberOrTensor>& scale) {
-  if (const Tensor* given = take(Term::kColumnScale, name, scale)) {
-    place_per_column(Term::kColumnScale, name, *given);
-  }
+  const Tensor* given = take(Term::kColumnScale, name, scale);
+  if (given == nullptr) return;
+  // `dynamic_quant` gives a weight's scales as [..., N, 1].
+  const int rank = given->rank();
+  const bool keeps_axis = rank >= (problem_.groups.present ? 3 : 2) && given->shape().back() == 1 &&
+                          given->shape()[rank - 2] == problem_.n;
+  place_per_column(Term::kColumnScale, name, keeps_axis ? transposed(*given) : *given);
 }
 
 void Product::set_bias(std::string_view name, const std::optional<Tensor>& bias) {
   if (!bias) return;
   const std::span<const DType> any = kAccumulatorDTypes;
   if (result_.dtype == DType::kInt32 && bias->dtype() != DType::kInt32) {
-    arguments_.fail(name, "be int32 when out_dtype is", name_of(bias->dtype()));
+    arguments_.fail(name, "be int32 when out_dtype is int32", name_of(bias->dtype()));
   }
   arguments_.add(name, *bias, problem_.is_integer() ? any : kFloatDTypes);
   place_per_column(Term::kBias, name, *bias);
@@ -222,23 +237,30 @@ MatmulProblem Product::problem_for(const Tensor& output) const {
   const auto strides_of = [&](Term term) -> Dims& { return strides.at(static_cast<int>(term)); };
   place_in(problem[Term::kC], strides_of(Term::kC), output, along_shape(output.strides()));
 
-  // Merging folds the batch into M where B is shared. If M is 1, a batch axis may take its place.
+  // Merging folds the batch into M where B is shared. If it can't, M is the longest of the
+  // axes that share B.
   Dims shape = shape_.slice(0, shape_.rank() - 1);
   if (!problem.groups.present) merge_axes(shape, strides);
-  const bool ends_in_rows =
-      shape.rank() > 0 &&
-      std::ranges::all_of(std::array{Term::kB, Term::kBias, Term::kColumnScale},
-                          [&](Term term) { return strides_of(term).back() == 0; });
-  problem.m = ends_in_rows ? shape.back() : 1;
-  problem.batch_rank = shape.rank() - (ends_in_rows ? 1 : 0);
-  problem.batches = shape.slice(0, problem.batch_rank).product();
-  std::copy_n(shape.begin(), problem.batch_rank, problem.batch_sizes.begin());
-  for (int term = 0; term < kTerms; ++term) {
-    Matrix& matrix = problem.terms.at(term);
-    std::copy_n(strides.at(term).begin(), problem.batch_rank, matrix.batch_strides.begin());
-    if (ends_in_rows && term != static_cast<int>(Term::kB)) {
-      matrix.row_stride = strides.at(term).back();
+  int row_axis = problem.groups.present ? 1 : -1;
+  for (int axis = 0; axis < shape.rank() && !problem.groups.present; ++axis) {
+    const bool is_shared =
+        std::ranges::all_of(std::array{Term::kB, Term::kBias, Term::kColumnScale},
+                            [&](Term term) { return strides_of(term)[axis] == 0; });
+    if (is_shared && (row_axis < 0 || shape[axis] >= shape[row_axis])) row_axis = axis;
+  }
+  problem.m = row_axis < 0 ? 1 : shape[row_axis];
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    for (int term = 0; term < kTerms; ++term) {
+      Matrix& matrix = problem.terms.at(term);
+      if (axis != row_axis) {
+        matrix.batch_strides.at(problem.batch_rank) = strides.at(term)[axis];
+      } else if (term != static_cast<int>(Term::kB)) {
+        matrix.row_stride = strides.at(term)[axis];
+      }
     }
+    if (axis == row_axis) continue;
+    problem.batch_sizes.at(problem.batch_rank++) = shape[axis];
+    problem.batches *= shape[axis];
   }
   // A single element is contiguous, whatever its stride.
   if (problem.k == 1) {

@@ -11,6 +11,9 @@
 
 namespace tilewright {
 
+/// A view with the last two axes swapped.
+Tensor transposed(const Tensor& matrix);
+
 /// An argument under the name that the user knows it by.
 template <class Value>
 struct Named {

@@ -48,9 +48,10 @@ struct PortableShape {
 };
 
 inline constexpr PortableShape kMmaShape{.rows = 64, .columns = 128, .stages = 3, .registers = 128};
-inline constexpr std::array<PortableShape, 3> kFmaShapes = {
+inline constexpr std::array<PortableShape, 4> kFmaShapes = {
     {{.rows = 128, .columns = 128, .stages = 2, .registers = 255},
      {.rows = 64, .columns = 64, .stages = 3, .registers = 128},
-     {.rows = 16, .columns = 32, .stages = 8, .registers = 80}}};
+     {.rows = 32, .columns = 32, .stages = 8, .registers = 128},
+     {.rows = 16, .columns = 32, .stages = 8, .registers = 128}}};
 
 }  // namespace tilewright

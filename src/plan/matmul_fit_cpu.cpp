@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "plan/hardware.h"
 #include "plan/matmul_fit.h"
@@ -12,6 +13,7 @@ namespace {
 // A panel of A takes a fifth of L1, and the packed block of B half of L2.
 constexpr std::int64_t kLevel1PerStepByte = 32;
 constexpr std::int64_t kShortestStepBytes = 256;
+constexpr std::int64_t kFewestColumns = 16;
 constexpr std::int64_t kMostColumns = 1024;
 constexpr std::int64_t kMostRows = 1024;
 // A tile's sums pass through the caches once a step, so they should stay in L3.
@@ -30,9 +32,16 @@ constexpr double kStraggling = 0.25;
 // A packed element is a float32, or at most an int16.
 std::int64_t packed_bytes(const MatmulProblem& problem) { return problem.is_integer() ? 2 : 4; }
 
+// Packing pays beyond this many rows. Integer dot products need no transpose, so they last longer.
+int most_unpacked_rows(const Matrix& b) {
+  if (b.has_contiguous_rows()) return (b.dtype == DType::kInt8 ? 2 : 1) * kMatrixVectorRows;
+  return b.has_contiguous_columns() ? kMatrixVectorRows : 0;
+}
+
 double tile_cost(const MatmulProblem& problem, const MatmulTiling& tiling) {
-  const auto rows = static_cast<double>(std::min(tiling.tile_rows, typical_rows(problem)));
-  const auto columns = static_cast<double>(tiling.tile_columns);
+  auto rows = static_cast<double>(std::min(tiling.tile_rows, typical_rows(problem)));
+  auto columns = static_cast<double>(tiling.tile_columns);
+  if (tiling.cpu.swaps_factors) columns = std::exchange(rows, static_cast<double>(problem.n));
   return (rows * columns + kPackB * columns + kPackA * rows) *
          static_cast<double>(tiling.shares_slices() ? tiling.slice_length : problem.k + kCpuStep);
 }
@@ -45,11 +54,13 @@ std::int64_t even_part(std::int64_t size, std::int64_t most, std::int64_t granul
 }  // namespace
 
 MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& platform) {
-  const Matrix& b = problem[Term::kB];
-  const bool is_vector = typical_rows(problem) <= kMatrixVectorRows &&
-                         (b.has_contiguous_rows() || b.has_contiguous_columns());
+  const bool swaps = problem.n < kFewestColumns && typical_rows(problem) >= kFewestColumns;
+  const Matrix& b = problem[swaps ? Term::kA : Term::kB];
+  const int unpacked_rows = most_unpacked_rows(b);
+  const bool is_vector = (swaps ? problem.n : typical_rows(problem)) <= unpacked_rows;
   MatmulTiling tiling{.kernel = is_vector ? MatmulKernel::kMatrixVector : MatmulKernel::kPacked,
-                      .row_granule = kBaseRows};
+                      .row_granule = swaps ? static_cast<int>(kFewestColumns) : kBaseRows,
+                      .cpu = {.swaps_factors = swaps, .unpacked_rows = unpacked_rows}};
   tiling.step_bytes = static_cast<int>(std::clamp<std::int64_t>(
       platform.near_bytes / kLevel1PerStepByte / kShortestStepBytes * kShortestStepBytes,
       kShortestStepBytes, kMostCpuStepBytes));
@@ -61,11 +72,11 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
           : std::clamp<std::int64_t>(platform.on_chip_bytes / 2 / row_bytes / kCpuStep * kCpuStep,
                                      kCpuStep, kMostColumns);
   const std::int64_t most_rows =
-      std::min(kMostSums / most_columns, kMostRows) / kBaseRows * kBaseRows;
+      swaps ? most_columns : std::min(kMostSums / most_columns, kMostRows) / kBaseRows * kBaseRows;
 
   const auto cut = [&](std::int64_t rows, std::int64_t columns) {
     MatmulTiling candidate = tiling;
-    candidate.tile_rows = even_part(problem.m, rows, kBaseRows);
+    candidate.tile_rows = even_part(problem.m, rows, tiling.row_granule);
     candidate.tile_columns = even_part(problem.n, columns, kCpuStep);
     keep_k_together(problem, candidate);
     return candidate;
@@ -97,11 +108,11 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
       rank(candidate);
       if (share_k(problem, platform, candidate)) rank(candidate);
     }
-    if (!shrinks || rows < 2 * kBaseRows) break;
+    if (!shrinks || rows < 2 * tiling.row_granule) break;
   }
 
   best.cores = static_cast<int>(std::min<std::int64_t>(threads, best.tiles));
-  best.resident = platform.techniques.resident && !is_vector && problem.k > 0 &&
+  best.resident = platform.techniques.resident && !is_vector && !swaps && problem.k > 0 &&
                   problem.k * packed_bytes(problem) <= best.step_bytes &&
                   problem.m > best.tile_rows && best.column_tiles == 1;
   best.workspace = shared_sums_bytes(problem, best);
@@ -109,10 +120,11 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
 }
 
 Plan::Fields cpu_matmul_buffers(const MatmulTiling& tiling) {
+  const std::int64_t columns = tiling.cpu.swaps_factors ? tiling.tile_rows : tiling.tile_columns;
   if (tiling.kernel == MatmulKernel::kMatrixVector) {
-    return {{"L1", 4 * kMatrixVectorRows * tiling.tile_columns}, {"L2", 0}};
+    return {{"L1", 4 * kMatrixVectorRows * columns}, {"L2", 0}};
   }
-  return {{"L1", kBaseRows * tiling.step_bytes}, {"L2", tiling.tile_columns * tiling.step_bytes}};
+  return {{"L1", kBaseRows * tiling.step_bytes}, {"L2", columns * tiling.step_bytes}};
 }
 
 }  // namespace tilewright

@@ -10,6 +10,7 @@
 #include "plan/hardware.h"
 #include "plan/matmul_blocks.h"
 #include "plan/matmul_fit.h"
+#include "tilewright/error.h"
 
 namespace tilewright {
 namespace {
@@ -31,6 +32,7 @@ constexpr double kJoinBytesPerNs = 1400;
 constexpr int kFewestColumns = 32;
 
 constexpr std::int64_t kWorkspaceAlignment = 256;
+constexpr std::int64_t kMostWorkspace = std::int64_t{1} << 60;
 // Bulk copies take 32-bit coordinates and 40-bit strides.
 constexpr std::int64_t kLongestAxis = std::numeric_limits<std::int32_t>::max() - 1024;
 constexpr std::int64_t kLongestStride = (std::int64_t{1} << 40) - 1;
@@ -278,7 +280,8 @@ MatmulTiling fit_portable(const MatmulProblem& problem, const Platform& platform
        shapes.first(platform.techniques.shrink_tiles ? shapes.size() : 1)) {
     // 128 lanes multiply, and each loads its rows and columns from shared memory.
     const double outputs = shape.rows * shape.columns;
-    const double time = kClock * (outputs / (is_fma ? 4 : 16) + 5.0 * (shape.rows + shape.columns));
+    const double time =
+        kClock * (outputs / (is_fma ? 4 : 16) + (8.0 * (shape.rows + shape.columns) + 200));
     search.consider({.kernel = is_fma ? MatmulKernel::kFma : MatmulKernel::kMma,
                      .tile_rows = shape.rows,
                      .tile_columns = shape.columns,
@@ -305,9 +308,11 @@ void lay_out_workspace(const MatmulProblem& problem, bool reads_b_transposed,
   const auto repack = [&](Term term, std::int64_t rows) -> Repack {
     if (problem.k == 0 || problem.batches == 0 || has_aligned_rows(problem, term, rows)) return {};
     const std::int64_t row_bytes = round_up(problem.k * size_of(problem.dtype()), kCopyAlignment);
-    return {.needed = true,
-            .offset = take(problem.distinct_matrices(problem[term]) * rows * row_bytes),
-            .row_bytes = row_bytes};
+    const std::int64_t lines = problem.distinct_matrices(problem[term]) * rows;
+    if (lines > kMostWorkspace / row_bytes) {
+      throw ArgumentError("an operand is too large to be copied into aligned rows");
+    }
+    return {.needed = true, .offset = take(lines * row_bytes), .row_bytes = row_bytes};
   };
   if (tiling.gpu.deals_tiles) take(sizeof(unsigned));
   tiling.gpu.a = repack(Term::kA, problem.m);

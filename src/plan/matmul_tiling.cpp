@@ -81,13 +81,14 @@ std::string reason_for(const MatmulTiling& tiling) {
       "the rows are so few that b is read where it lies",
       "of the tensor cores' tiles, this one has the lowest estimated time",
       "tiles of a few rows have the lowest estimated time, which is mostly that of streaming b",
-      "Hopper's kernels can't run this",
+      "wgmma needs Hopper, and a K that isn't 0",
       "float32 keeps its full precision"};
   constexpr std::array<std::string_view, 4> kSplits = {
       "", "; K dwarfs N, so the strict order has slices, which each core adds in turn",
       "; tiles are too few for the cores, which share K",
       "; tiles are too few for the cores, which share K in no fixed order"};
-  return fmt::format("{}{}{}{}", kKernels.at(static_cast<int>(tiling.kernel)),
+  return fmt::format("{}{}{}{}{}", kKernels.at(static_cast<int>(tiling.kernel)),
+                     tiling.cpu.swaps_factors ? "; a and b change places, as N is short" : "",
                      kSplits.at(static_cast<int>(tiling.split)),
                      tiling.gpu.a.needed ? "; a is first copied into aligned rows" : "",
                      tiling.gpu.b.needed ? "; b is first copied into aligned rows" : "");

@@ -42,6 +42,13 @@ struct Repack {
   std::int64_t row_bytes = 0;
 };
 
+struct CpuMatmulTiling {
+  /// Vectors lie along M, since N is too short to fill them. B then plays the part of A.
+  bool swaps_factors = false;
+  /// A tile with at most this many rows takes the matrix-vector loops.
+  int unpacked_rows = 0;
+};
+
 struct GpuMatmulTiling {
   int shared_bytes = 0;
   /// The rows of A that one bulk copy brings.
@@ -85,6 +92,7 @@ struct MatmulTiling {
   /// Threads, or blocks.
   int cores = 0;
   std::int64_t workspace = 0;
+  CpuMatmulTiling cpu{};
   GpuMatmulTiling gpu{};
 
   [[nodiscard]] constexpr bool shares_slices() const { return split >= SplitK::kWorkspace; }

@@ -74,7 +74,7 @@ def test_vectors_follow_numpy(run, random, shapes):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("n", "k"), [(1096, 712), (40, 8300)])
+@pytest.mark.parametrize(("n", "k"), [(1096, 712), (40, 8300), (2, 5000)])
 def test_a_rows_bits_depend_on_no_other_row(run, random, threads, dtype, n, k):
     a, b = factors(random, 1100, n, k, dtype)
     whole = run(tw.matmul, a, b, out_dtype="float32")
@@ -129,6 +129,17 @@ def test_row_scales_of_a_batch(run, random, shape):
         positive(random, shape),
         0.5,
     )
+
+
+def test_takes_the_scales_that_dynamic_quant_gives(run, random):
+    (a, a_scale), (w, w_scale) = (
+        tw.dynamic_quant(normal(random, shape)) for shape in ((9, 32), (2, 32, 32))
+    )
+    grouped = run.check(
+        tw.grouped_matmul, a, w.mT, np.array([0, 9]), a_scale=a_scale, b_scale=w_scale
+    )
+    assert_same_bits(run.check(tw.quant_matmul, a, w[1].T, a_scale, w_scale[1]), grouped)
+    assert_same_bits(run.check(tw.quant_matmul, a, w[1, 0], a_scale, w_scale[1, 0]), grouped[:, 0])
 
 
 @pytest.mark.parametrize("instruction_set", _core.instruction_sets())
@@ -259,6 +270,8 @@ def test_strategies(threads, shape, dtype, on_h100, on_cpu):
 def test_plans():
     assert plan(100, 256, 512, batch=(4, 3)).shape == (1, 1200, 256, 512)
     assert plan(1, 256, 512, batch=(7,)).shape == (1, 7, 256, 512)
+    assert plan(2, 256, 512, batch=(64,), add=tw.Spec((2, 256), "float32")).shape[:2] == (2, 64)
+    assert plan(4096, 1, 4096, target="cpu").strategy.startswith("matrix_vector")
     assert plan(10**6, 128, 128).tiling["resident"]
     assert plan(4096, 4096, 4096).workspace == 0
     assert "a is first copied" in plan(64, 64, 1001).reason

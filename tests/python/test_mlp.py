@@ -150,6 +150,7 @@ X = ones(4, 16)
         ({"down_bias": ones(12)}, "down_bias must have one value for each column, as [16]"),
         ({"smooth_scale": ones(16)}, "smooth_scale must have shape [12]"),
         ({"group_sizes": np.array([2, 2])}, "gate_up must have shape [2, 2I, 16]"),
+        ({"gate_up": ones(2, 24, 16, dtype="int8")}, "group_sizes must be given"),
         ({"out_dtype": "int8"}, "out_dtype must be float32"),
         ({"clamp": -1}, "clamp must be positive"),
         ({"out": X}, "out must not overlap x"),

@@ -17,10 +17,14 @@ type Calls = Sequence[Callable[[], object]]
 """The same call on each set of inputs."""
 
 COPY_BYTES = 512 << 20
-GRAPH_CALLS = 32
-GRAPH_REPLAYS = 11
-REST_SECONDS = 0.5
-"""Products heat a GPU until it slows, and leave other libraries' threads spinning on a CPU."""
+_GRAPH_CALLS = 32
+_GRAPH_REPLAYS = 11
+# Products draw so much power that a GPU soon slows its clock, so they are timed in short bursts.
+_BURST_SECONDS = 0.005
+_BURSTS = 5
+_GPU_REST_SECONDS = 0.1
+# Other libraries' threads spin for a while after their last product.
+_CPU_REST_SECONDS = 0.5
 
 
 class Device(Protocol):
@@ -46,10 +50,24 @@ class Device(Protocol):
         """Return the median seconds of a call, taking the calls in turn, perhaps after a rest."""
 
 
-def rotate(calls: Calls) -> None:
-    """Make the calls that one CUDA graph holds."""
-    for index in range(GRAPH_CALLS):
-        calls[index % len(calls)]()
+def time_graphs(
+    replay: Callable[[Callable[[], None], int], list[float]], calls: Calls, *, rested: bool
+) -> float:
+    """Return a call's median seconds. `replay(enqueue, count)` captures a graph and times it."""
+
+    def seconds(count: int, replays: int) -> float:
+        def enqueue() -> None:
+            for index in range(count):
+                calls[index % len(calls)]()
+
+        time.sleep(_GPU_REST_SECONDS * rested)
+        return statistics.median(replay(enqueue, replays)) / count
+
+    calls[0]()
+    if not rested:
+        return seconds(_GRAPH_CALLS, _GRAPH_REPLAYS)
+    count = min(max(round(_BURST_SECONDS / seconds(len(calls), 1)), len(calls)), _GRAPH_CALLS)
+    return statistics.median(seconds(count, 1) for _ in range(_BURSTS))
 
 
 class Cpu:
@@ -75,7 +93,7 @@ class Cpu:
         return array
 
     def time(self, calls: Calls, *, rested: bool = False) -> float:
-        time.sleep(REST_SECONDS * rested)
+        time.sleep(_CPU_REST_SECONDS * rested)
         for call in calls:
             call()
         seconds: list[float] = []
@@ -121,10 +139,7 @@ class Cuda:
         return result
 
     def time(self, calls: Calls, *, rested: bool = False) -> float:
-        calls[0]()
-        time.sleep(REST_SECONDS * rested)
-        replays = _core.time_graph(lambda: rotate(calls), GRAPH_REPLAYS)
-        return statistics.median(replays) / GRAPH_CALLS
+        return time_graphs(_core.time_graph, calls, rested=rested)
 
 
 def devices_present() -> list[Device]:

@@ -33,4 +33,4 @@ def time_product(a: Array, weight: Array, sets: int) -> float:
         if product(b"N", b"T", b"F", m, n, k, 1, left, k, 0, right, k, 0, 0, sums, n, offset):
             raise OSError("oneDNN refused the product")
 
-    return Cpu().time([partial(call, a.copy(), weight.copy()) for _ in range(sets)])
+    return Cpu().time([partial(call, a.copy(), weight.copy()) for _ in range(sets)], rested=True)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 import tilewright as tw
 from tilewright._arrays import Array
-from tilewright._bench.devices import GRAPH_CALLS, GRAPH_REPLAYS, REST_SECONDS, Calls, Cpu, rotate
+from tilewright._bench.devices import Cpu, time_graphs
 from tilewright._bench.products import Product
 from tilewright._bench.workloads import AnyWorkload, Workload
 
@@ -155,14 +155,12 @@ def _to_torch(array: Array, device: str) -> Tensor:
     return data.to(device, copy=True)
 
 
-def _time_on_gpu(calls: Calls, *, rested: bool) -> float:
-    calls[0]()
+def _replay(enqueue: Callable[[], None], replays: int) -> list[float]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        rotate(calls)
-    time.sleep(REST_SECONDS * rested)
+        enqueue()
     seconds = []
-    for _ in range(GRAPH_REPLAYS):
+    for _ in range(replays):
         start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
         graph.replay()  # Keeps the GPU busy while the timed one is submitted.
         start.record()
@@ -170,7 +168,7 @@ def _time_on_gpu(calls: Calls, *, rested: bool) -> float:
         stop.record()
         stop.synchronize()
         seconds.append(start.elapsed_time(stop) / 1e3)
-    return float(statistics.median(seconds) / GRAPH_CALLS)
+    return seconds
 
 
 def arguments(tensors: dict[str, Array], device: str) -> dict[str, Tensor]:
@@ -191,7 +189,7 @@ def time_peers(
         shared | {name: shared[name].clone() for name in workload.streamed & shared.keys()}
         for _ in range(sets)
     ]
-    timer = Cpu().time if device == "cpu" else _time_on_gpu
+    timer = Cpu().time if device == "cpu" else partial(time_graphs, _replay)
 
     def seconds(function: Callable[..., Any]) -> float:
         calls = [partial(function, **one, **workload.options) for one in inputs]

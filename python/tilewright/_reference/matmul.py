@@ -25,7 +25,13 @@ def by_row(scale: Array | None, a: Array) -> Float64:
     values = wide(1 if scale is None else scale)
     if values.size == np.prod(a.shape[:-1]):
         return values.reshape(*a.shape[:-1], 1)
-    return values[:, None] if values.ndim == 1 else values
+    return values[..., None] if values.ndim < 2 else values
+
+
+def by_column(scale: Array | None) -> Float64:
+    """Return `b_scale` so that it broadcasts to the result."""
+    values = wide(1 if scale is None else scale)
+    return values.mT if values.ndim > 1 and values.shape[-1] == 1 else values
 
 
 @np.errstate(all="ignore")
@@ -46,7 +52,7 @@ def quant_matmul(
         sums, bias = sums + bias, None
     if out_dtype == "int32":
         return sums
-    values = sums * wide(1 if b_scale is None else b_scale) * by_row(a_scale, a)
+    values = sums * by_column(b_scale) * by_row(a_scale, a)[..., 0 if b.ndim == 1 else slice(None)]
     values = values if bias is None else values + wide(bias)
     return quant.quantize(values, out_scale, out_offset) if out_dtype == "int8" else values
 
@@ -60,7 +66,7 @@ def for_each_group(
     for group, end in enumerate(np.cumsum(group_sizes)):
         rows = slice(end - group_sizes[group], end)
         own = {
-            name: value[group % len(value)] if np.ndim(value) == 2 else value
+            name: value[group % len(value)] if np.ndim(value) > 1 else value
             for name, value in options.items()
         }
         if rows.start < rows.stop:
@@ -86,8 +92,6 @@ def linear(
     group_sizes: Array | None,
 ) -> Float64:
     """One of the feed-forward block's products."""
-    if np.shape(weight_scale) == (*weight.shape[:-1], 1):
-        weight_scale = weight_scale[..., 0]
     terms = {"a_scale": scale, "b_scale": weight_scale, "bias": bias}
     if group_sizes is None:
         return wide(quant_matmul(codes, weight.mT, **terms))
@@ -110,7 +114,8 @@ def inner_values(
     if x_scale is None:
         # In float32, as the contract has it: one other code here would move all that follows.
         narrow = x.astype(np.float32)
-        x_scale = abs(narrow).max(-1, keepdims=True, initial=0) / np.float32(127)
+        peak = abs(narrow).max(-1, keepdims=True, initial=0)
+        x_scale = np.where(peak < 2.0**-100, 0, peak / np.float32(127))
         x = np.rint(narrow * (1 / np.where(x_scale > 0, x_scale, 1))).astype(np.int8)
     values = linear(x, x_scale, gate_up, gate_up_scale, gate_up_bias, group_sizes)
     values = quant.swiglu(values, **gate_options)
