@@ -18,7 +18,7 @@ constexpr std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
 /// 1. A GPU takes over a hundred clocks to divide.
 constexpr std::int64_t quick_quotient(std::int64_t value, std::int64_t divisor) {
   if (value < divisor) return 0;
-  return divisor == 1 ? value : value / divisor;
+  return divisor <= 1 ? value : value / divisor;
 }
 
 /// The smallest power of two that is at least `value`.

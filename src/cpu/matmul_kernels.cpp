@@ -33,12 +33,13 @@ void apply(const RowTerms& row_terms, std::int64_t columns, std::byte* sums) {
       return run != nullptr ? load_lanes(kFloats, run + 4 * column, count) : splat(absent);
     };
     Bits sum = load_lanes(kWords, sums + 4 * column, Whole{});
-    Float bias = run_or(terms.biases, -0.0F);
+    const Float bias = run_or(terms.biases, -0.0F);
     if constexpr (kInteger) {
-      if (terms.integer_bias) sum = sum + bits_of(std::exchange(bias, splat(-0.0F)));
+      if (terms.integer_bias) sum = sum + bits_of(bias);
       if (!terms.keeps_integers) {
-        sum = bits_of(apply_scales(to_float(sum), run_or(terms.column_scales, terms.column_scale),
-                                   splat(terms.row_scale), bias));
+        sum =
+            bits_of(apply_scales(to_float(sum), run_or(terms.column_scales, terms.column_scale),
+                                 splat(terms.row_scale), terms.integer_bias ? splat(-0.0F) : bias));
       }
     } else {
       sum = bits_of(from_bits(sum) + product_bias(bias) + run_or(terms.added, -0.0F));

@@ -48,8 +48,8 @@ class Prefetcher {
   /// It gets through `lines` in `turns`.
   Prefetcher(const Lines& lines, int element_bytes, std::int64_t turns) : run_(lines.data) {
     const bool along_k = lines.depth_stride == element_bytes;
-    if (lines.count == 0 || lines.depth == 0 || !(along_k || lines.line_stride == element_bytes))
-      return;
+    const bool has_runs = along_k || lines.line_stride == element_bytes;
+    if (lines.count == 0 || lines.depth == 0 || !has_runs) return;
     runs_ = along_k ? lines.count : lines.depth;
     run_stride_ = along_k ? lines.line_stride : lines.depth_stride;
     // One more covers a run that doesn't start on a cache line.
@@ -60,7 +60,8 @@ class Prefetcher {
   void take_turn() {
     for (std::int64_t i = 0; i < each_turn_ && runs_ > 0; ++i) {
       __builtin_prefetch(run_ + done_, 0, 2);
-      if ((done_ += kLineBytes) < run_bytes_) continue;
+      done_ += kLineBytes;
+      if (done_ < run_bytes_) continue;
       done_ = 0;
       run_ += run_stride_;
       --runs_;

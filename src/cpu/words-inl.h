@@ -100,7 +100,7 @@ struct Words {
   /// Returns what B's offset adds to each of its sums.
   static HWY_INLINE std::uint32_t widen_line(const std::byte* line, std::int64_t depth,
                                              std::uint32_t* words) {
-    Bits excess = splat_bits(0);
+    Bits excess = splat_bits(0);  // NOLINT(misc-const-correctness): only an offset changes it.
     for_each_step<4 * kLanes>(depth * kSize, [&](std::int64_t byte, auto count) HWY_ATTR {
       const Bits raw =
           hn::BitCast(kWords, load_lanes(hn::ScalableTag<std::uint8_t>(), line + byte, count));

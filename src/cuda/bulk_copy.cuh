@@ -24,7 +24,7 @@ __device__ __forceinline__ bool elect_one() {
 
 __device__ __forceinline__ std::uint64_t cache_policy(bool evict_first) {
   std::uint64_t policy = 0;
-  if (evict_first) {
+  if (evict_first) {  // NOLINT(bugprone-branch-clone): it doesn't read PTX.
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   } else {
     asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));

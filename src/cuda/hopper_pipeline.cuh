@@ -68,7 +68,7 @@ static_assert(sizeof(Control) <= wgmma::kControlBytes);
 class Ring {
  public:
   __device__ __forceinline__ Ring(const SlotBarriers* barriers, int slots, std::uint32_t first_slot,
-                                  int slot_bytes)
+                                  std::uint32_t slot_bytes)
       : first_(shared_address(barriers)),
         last_(first_ + (slots - 1) * sizeof(SlotBarriers)),
         first_slot_(first_slot),
@@ -130,7 +130,7 @@ class Block {
     return *reinterpret_cast<Job*>(shared_ + offsetof(Control, jobs) + queue.slot());
   }
   /// Its slots are addresses, `offset` into each stage, in units of kUnit bytes.
-  template <int kUnit = 1>
+  template <unsigned kUnit = 1>
   [[nodiscard]] __device__ __forceinline__ Ring stages(int offset) const {
     // An address also holds the block's rank in its cluster, which wgmma has no room for.
     const std::uint32_t first = (stage(0) + offset) & (kUnit == 1 ? ~0U : 0x3FFFFU);
@@ -150,7 +150,7 @@ class Block {
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ int stage_bytes() const {
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t stage_bytes() const {
     return b_bytes() + static_cast<int>(tiling_.tile_rows) * kGpuStepBytes;
   }
   [[nodiscard]] __device__ __forceinline__ std::uint32_t stage(int index) const {

@@ -48,7 +48,7 @@ class Consumer {
   static constexpr int kNarrowest =
       kMostRows == wgmma::kMostSmallRows ? wgmma::kFewestRows : wgmma::kRowGranule;
 
-  // Tells the compiler that all lanes have the same value, which it then won't compute again.
+  // Tells the compiler that all lanes have the same value.
   static __device__ __forceinline__ int uniform(int value) {
     return __shfl_sync(kAllLanes, value, 0);
   }
@@ -72,7 +72,8 @@ class Consumer {
     // An instruction takes 32 bytes of each line, or 16 lines of a transposed B.
     constexpr int kRowsAdvance = 32 / kAddressUnit;
     constexpr int kColumnsAdvance = kTransposed ? 16 * kGpuStepBytes / kAddressUnit : kRowsAdvance;
-    const int to_rows = uniform((block_.b_bytes() - index_ * kOwnBytes) / kAddressUnit);
+    const unsigned to_rows =
+        static_cast<unsigned>(uniform(block_.b_bytes() - index_ * kOwnBytes)) / kAddressUnit;
     std::uint32_t previous = 0;
     bool is_filled = false;
 #pragma unroll 1

@@ -138,14 +138,15 @@ class Patch {
     for (int i = 0; i < kCount; ++i) values[i] = value_of(matrix, bits[i]);
   }
 
-  __device__ __forceinline__ void write_codes(const float (&values)[kCount]) const {
-    float scales[kCount];
-    float offsets[kCount];
-    load(Term::kOutScale, scales);
-    load(Term::kOutOffset, offsets);
+  // scale_statically, a step at a time to spare registers.
+  __device__ __forceinline__ void write_codes(float (&values)[kCount]) const {
+    float operands[kCount];
+    load(Term::kOutScale, operands);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] /= operands[i];
+    load(Term::kOutOffset, operands);
     store([&](int i) {
-      const float scaled = scalar::scale_statically(values[i], scales[i], offsets[i]);
-      return static_cast<std::uint8_t>(scalar::encode_int8(scaled));
+      return static_cast<std::uint8_t>(scalar::encode_int8(values[i] + operands[i]));
     });
   }
 

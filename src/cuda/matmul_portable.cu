@@ -25,6 +25,7 @@ struct FmaMultiplier {
   static constexpr int kRows = kShape.rows / kSide;
   static constexpr int kColumns = kShape.columns / kSide;
   static constexpr int kSums = kRows * kColumns;
+  static constexpr int kUnrolled = kSums > 16 ? 2 : kLinePackets;
 
   // A warp is 4 rows by 8 columns, in squares of 2. Neighbours then share what they read of either
   // operand, which halves the time that shared memory takes.
@@ -40,7 +41,7 @@ struct FmaMultiplier {
                                               std::uint32_t (&sums)[kWords]) {
     const std::byte* a = stage + place(0).x * kLineBytes;
     const std::byte* b = stage + (kShape.rows + place(0).y) * kLineBytes;
-#pragma unroll(kSums > 16 ? 2 : kLinePackets)
+#pragma unroll kUnrolled
     for (int byte = 0; byte < kGpuStepBytes; byte += kCopyAlignment) {
       float4 columns[kColumns];
 #pragma unroll
@@ -90,6 +91,7 @@ struct MmaMultiplier {
                  : "memory");
   }
 
+  // NOLINTBEGIN(bugprone-branch-clone,readability-non-const-parameter): they don't read PTX.
   static __device__ __forceinline__ void multiply(std::uint32_t* sums, const std::uint32_t (&a)[4],
                                                   std::uint32_t b_low, std::uint32_t b_high) {
 #define TW_MMA(shape_and_types)                                    \
@@ -107,6 +109,7 @@ struct MmaMultiplier {
     }
 #undef TW_MMA
   }
+  // NOLINTEND(bugprone-branch-clone,readability-non-const-parameter)
 
   static __device__ __forceinline__ void step(const std::byte* stage,
                                               std::uint32_t (&sums)[kSums]) {

@@ -79,6 +79,7 @@ template <DType kDType, bool kTransposed, int kWidth, int kCount>
 __device__ __forceinline__ void start_wgmma(std::uint32_t (&sums)[kCount], std::uint64_t columns,
                                             std::uint64_t rows, std::uint32_t adds) {
   static_assert(kCount == 32 || kCount == 128);
+  // NOLINTBEGIN(bugprone-branch-clone): it doesn't read PTX.
   TW_WGMMA_OF_WIDTH(16, 32)
   TW_WGMMA_OF_WIDTH(32, 32)
   TW_WGMMA_OF_WIDTH(64, 32)
@@ -90,6 +91,7 @@ __device__ __forceinline__ void start_wgmma(std::uint32_t (&sums)[kCount], std::
   TW_WGMMA_OF_WIDTH(192, 128)
   TW_WGMMA_OF_WIDTH(224, 128)
   TW_WGMMA_OF_WIDTH(256, 128)
+  // NOLINTEND(bugprone-branch-clone)
 }
 
 /// Comes before a batch of `start_wgmma`.
@@ -117,6 +119,7 @@ __device__ __forceinline__ void await_wgmma(std::uint32_t (&sums)[kCount]) {
 // These move four 8 x 8 matrices of 16-bit values between rows in shared memory, of which each lane
 // names one, and the transposed places where `start_wgmma` leaves its sums.
 
+// NOLINTNEXTLINE(readability-non-const-parameter): PTX writes them.
 __device__ __forceinline__ void load_transposed(std::uint32_t row, std::uint32_t* words) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])

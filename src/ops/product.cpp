@@ -99,8 +99,7 @@ void Product::check_groups(Named<Tensor> a, Named<Tensor> b) const {
 }
 
 void Product::set_batches(Named<Tensor> a, Named<Tensor> b) {
-  const Dims own[] = {batches_of(a.value.shape()),
-                      batches_of(b.value.shape())};  // NOLINT(*-c-arrays)
+  const std::array own = {batches_of(a.value.shape()), batches_of(b.value.shape())};
   const int rank = std::max(own[0].rank(), own[1].rank());
   Dims batches = Dims::zeros(rank);
   for (int axis = 0; axis < rank; ++axis) {

@@ -21,6 +21,7 @@ constexpr double kClock = 0.51;
 constexpr double kMemoryBytesPerNs = 3000;
 constexpr double kCacheBytesPerNs = 7200;  // From L2 to all multiprocessors.
 constexpr double kCoreBytesPerNs = 127;    // From L2 to one.
+constexpr double kIdleMemoryShare = 0.35;
 constexpr double kShortestStep = 82;
 constexpr double kTileTime = 750;
 constexpr double kBulkRowTime = 6;
@@ -138,14 +139,17 @@ class Search {
                  ? 0
                  : steps * step_time(static_cast<double>(tiles * tiling.cluster)) + epilogues;
     };
-    const auto [rounds, rest] =
-        std::div(expected_tiles(problem_, tiling), std::int64_t{platform_.cores / tiling.cluster});
-    const double own = static_cast<double>(rounds) *
-                           round_time(rounds == 0 ? 0 : platform_.cores / tiling.cluster) +
-                       round_time(rest);
+    const std::int64_t clusters = platform_.cores / tiling.cluster;
+    const auto [rounds, rest] = std::div(expected_tiles(problem_, tiling), clusters);
+    const double own = static_cast<double>(rounds) * round_time(clusters) + round_time(rest);
     const auto sums = static_cast<double>(shared_sums_bytes(problem_, tiling));
-    const double time =
-        overlapped(own, memory_time_) + (shares ? kJoinTime + sums / kJoinBytesPerNs : 0);
+    // A last round that only some blocks have doesn't keep memory as busy.
+    const double idle = rounds == 0 || rest == 0
+                            ? 0
+                            : 1 - static_cast<double>(rest) / static_cast<double>(clusters);
+    const double memory =
+        memory_time_ * (1 + kIdleMemoryShare * idle / static_cast<double>(rounds + 1));
+    const double time = overlapped(own, memory) + (shares ? kJoinTime + sums / kJoinBytesPerNs : 0);
     if (time < least_ || best_.tiles == 0) {
       least_ = time;
       best_ = tiling;
@@ -167,9 +171,10 @@ class Search {
   double least_ = 0;
 };
 
-// A block of the small form takes just over half of a multiprocessor's shared memory. The kernels
-// before and after it can then overlap with it, yet two of its blocks never crowd onto one.
-int least_small_bytes(const Platform& platform) {
+// A block of the small form takes, with what the driver reserves, just over half of a
+// multiprocessor's shared memory. The kernels before and after it can then overlap with it, yet two
+// of its blocks never crowd onto one.
+int small_form_bytes(const Platform& platform) {
   return static_cast<int>(platform.on_chip_bytes / 2);
 }
 
@@ -185,14 +190,11 @@ MatmulTiling wgmma_tiling(const MatmulProblem& problem, const Platform& platform
   GpuMatmulTiling& gpu = tiling.gpu;
   gpu.stores_in_bulk =
       !small && columns % wgmma::kWarpgroupColumns == 0 && can_store_in_bulk(problem);
-  gpu.copy_rows = problem.groups.present
-                      ? tiling.row_granule
-                      : static_cast<int>(cluster > 1 ? rows / cluster
-                                                     : std::min<std::int64_t>(rows, problem.m));
-  const std::int64_t beside = bytes_beside_stages(tiling);
-  const std::int64_t stages =
-      small ? ceil_div(least_small_bytes(platform) - beside, wgmma_stage_bytes(tiling))
-            : (platform.on_chip_bytes - kReservedSharedBytes - beside) / wgmma_stage_bytes(tiling);
+  const auto own_rows = cluster > 1 ? rows / cluster : std::min<std::int64_t>(rows, problem.m);
+  gpu.copy_rows = problem.groups.present ? tiling.row_granule : static_cast<int>(own_rows);
+  const std::int64_t room =
+      small ? small_form_bytes(platform) : platform.on_chip_bytes - kReservedSharedBytes;
+  const std::int64_t stages = (room - bytes_beside_stages(tiling)) / wgmma_stage_bytes(tiling);
   tiling.stages = static_cast<int>(std::clamp<std::int64_t>(stages, 2, wgmma::kMostStages));
   return tiling;
 }
@@ -220,7 +222,8 @@ MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform
   const bool shrinks = platform.techniques.shrink_tiles;
   const bool pairs = platform.techniques.multicast && platform.cores > 1;
   // A gated tile holds 8 gates and their 8 linear terms in turn.
-  const int granule = can_read_b_transposed(problem) ? kWarpgroupColumns : problem.gated ? 16 : 8;
+  const int line_granule = problem.gated ? 16 : 8;
+  const int granule = can_read_b_transposed(problem) ? kWarpgroupColumns : line_granule;
   // Uneven groups are served by tiles of twice the average.
   const std::int64_t needed = std::min(problem.m, 2 * typical_rows(problem));
   const int most_rows = needed <= wgmma::kFewestRows
@@ -267,7 +270,7 @@ MatmulTiling fit_wgmma(const MatmulProblem& problem, const Platform& platform) {
   gpu.streams_b = typical_rows(problem) * (problem.groups.present ? 2 : 1) <= tiling.tile_rows &&
                   problem.distinct_matrices(problem[Term::kB]) == problem.batches;
   gpu.shared_bytes = tiling.stages * wgmma_stage_bytes(tiling) + bytes_beside_stages(tiling);
-  gpu.shared_bytes = std::max(gpu.shared_bytes, least_small_bytes(platform));
+  gpu.shared_bytes = std::max(gpu.shared_bytes, small_form_bytes(platform));
   return tiling;
 }
 

@@ -74,12 +74,10 @@ class RandomProduct : public RandomCall {
             add = chance(2)
                       ? Optional()
                       : place(some_batches().append(m_).append(n_), chance(4) ? any_float() : out),
-            out, fast] {
-      return prepare_matmul(view(a), view(b),
-                            {.bias = view(bias),
-                             .add = view(add),
-                             .out_dtype = out,
-                             .precision = fast ? Precision::kFast : Precision::kStrict});
+            out, precision = fast ? Precision::kFast : Precision::kStrict] {
+      return prepare_matmul(
+          view(a), view(b),
+          {.bias = view(bias), .add = view(add), .out_dtype = out, .precision = precision});
     });
   }
 

@@ -81,4 +81,6 @@ def quant_mlp(
     lowered = np.where(down > 0, -down, down)
     moved = reference.linear(near_tie, scale, lowered, down_scale, None, groups)
     product = reference.linear(codes.astype(np.int8), scale, down, down_scale, None, groups)
-    return finite(abs(moved) + drift * abs(product))
+    # A moved code uses up its whole share. Rounding the result adds at most as much again, or else
+    # the error is within one ULP.
+    return finite(2 * abs(moved) + drift * abs(product))
