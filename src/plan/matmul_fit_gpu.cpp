@@ -303,14 +303,16 @@ MatmulTiling fit_portable(const MatmulProblem& problem, const Platform& platform
   return tiling;
 }
 
-void lay_out_workspace(const MatmulProblem& problem, bool reads_b_transposed,
-                       MatmulTiling& tiling) {
+void lay_out_workspace(const MatmulProblem& problem, bool by_wgmma, MatmulTiling& tiling) {
+  const std::int64_t row_bytes = round_up(problem.k * size_of(problem.dtype()), kCopyAlignment);
+  // Only bulk copies stop inside a packet. The others could reach past the end of a tensor.
+  const bool can_read_ends = by_wgmma || row_bytes == problem.k * size_of(problem.dtype());
   const auto take = [&](std::int64_t bytes) {
     return std::exchange(tiling.workspace, tiling.workspace + round_up(bytes, kWorkspaceAlignment));
   };
   const auto repack = [&](Term term, std::int64_t rows) -> Repack {
-    if (problem.k == 0 || problem.batches == 0 || has_aligned_rows(problem, term, rows)) return {};
-    const std::int64_t row_bytes = round_up(problem.k * size_of(problem.dtype()), kCopyAlignment);
+    if (problem.k == 0 || problem.batches == 0) return {};
+    if (can_read_ends && has_aligned_rows(problem, term, rows)) return {};
     const std::int64_t lines = problem.distinct_matrices(problem[term]) * rows;
     if (lines > kMostWorkspace / row_bytes) {
       throw ArgumentError("an operand is too large to be copied into aligned rows");
@@ -319,7 +321,7 @@ void lay_out_workspace(const MatmulProblem& problem, bool reads_b_transposed,
   };
   if (tiling.gpu.deals_tiles) take(sizeof(unsigned));
   tiling.gpu.a = repack(Term::kA, problem.m);
-  if (!reads_b_transposed) tiling.gpu.b = repack(Term::kB, problem.n);
+  if (!by_wgmma || !can_read_b_transposed(problem)) tiling.gpu.b = repack(Term::kB, problem.n);
   tiling.gpu.sums_offset =
       take(tiling.split == SplitK::kInOrder ? tiling.cores * running_sums_bytes(tiling)
                                             : shared_sums_bytes(problem, tiling));
@@ -334,7 +336,7 @@ bool can_gate(const MatmulProblem& problem, const Platform& platform) {
 MatmulTiling fit_matmul_to_gpu(const MatmulProblem& problem, const Platform& platform) {
   const bool by_wgmma = suits_wgmma(problem, platform);
   MatmulTiling tiling = by_wgmma ? fit_wgmma(problem, platform) : fit_portable(problem, platform);
-  lay_out_workspace(problem, by_wgmma && can_read_b_transposed(problem), tiling);
+  lay_out_workspace(problem, by_wgmma, tiling);
   return tiling;
 }
 
