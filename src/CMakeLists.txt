@@ -55,9 +55,9 @@ target_compile_options(tilewright_objects PUBLIC
   "$<$<COMPILE_LANGUAGE:CXX>:${host_options}>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-Xcompiler=${forwarded_options}>")
 
-# Leaves AVX-512, AVX2 and SSE2, or NEON. The other x86 sets add nothing that the kernels use, and
-# SVE and RVV vectors can't be members of a struct.
-set(unused "HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV")
+# Leaves AVX-512, AVX2 and SSE2, or NEON. The other x86 sets, and NEON with AES, add nothing that the
+# kernels use. SVE and RVV vectors can't be members of a struct.
+set(unused "HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_NEON|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV")
 get_target_property(host_sources tilewright_objects SOURCES)
 set_source_files_properties(${host_sources} PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused}|HWY_AVX3_DL|HWY_NEON_BF16)")

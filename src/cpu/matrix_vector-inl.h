@@ -97,7 +97,7 @@ class MatrixVector {
     const std::int64_t length = b_.depth * Format::kSize;
     const std::int64_t stride = b_.line_stride;
     for (std::int64_t column = 0; column < b_.count; column += kVectorColumns) {
-      std::array<Held, kVectors> held;
+      std::array<Held, kVectors> held{};
       for (Held& rows : held) rows.fill(splat_bits(0));
       const std::byte* first = b_.data + column * stride;
       for (std::int64_t lead = 0; lead < length + (kVectors - 1) * kLag; lead += kVectorBytes) {
@@ -126,7 +126,7 @@ class MatrixVector {
     constexpr int kDistance = 1024;
     const std::int64_t stride = b_.line_stride;
     for (std::int64_t column = 0; column < b_.count; column += kLines) {
-      std::array<Held, kLines> held;
+      std::array<Held, kLines> held{};
       for (Held& rows : held) rows.fill(splat_bits(0));
       const std::byte* first = b_.data + column * stride;
       const std::uint32_t* words = words_;
@@ -166,7 +166,7 @@ class MatrixVector {
             __builtin_prefetch(first + (Format::kPieceDepth + i) * stride, 0, 2);
           }
         }
-        Held held;
+        Held held{};
         HWY_UNROLL(4)
         for (int row = 0; row < kRows; ++row) {
           held[row] = k == 0 ? splat_bits(-excess_[row])

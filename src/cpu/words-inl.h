@@ -136,7 +136,7 @@ struct Words {
   template <class Take>
   static HWY_INLINE void read_lines(const std::byte* first, std::int64_t stride, const Take& take) {
     const hn::ScalableTag<std::uint64_t> pairs;
-    std::array<Bits, 4> lines;
+    std::array<Bits, 4> lines{};
     HWY_UNROLL(4)
     for (int i = 0; i < 4; ++i) lines[i] = load_blocks(kWords, first + i * stride, 4 * stride);
     const auto emit = [&](int index, Bits upper_lines, Bits lower_lines) HWY_ATTR {
