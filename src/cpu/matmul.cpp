@@ -25,7 +25,7 @@ class TileList {
           group < problem.batches ? group_size(problem.groups, group) : problem.m - row;
       ranges_.push_back({.batch = group, .first = std::exchange(row, row + rows), .count = rows});
       first_tiles_.push_back(first_tiles_.back() +
-                             ceil_div(rows, tiling.tile_rows) * tiling.column_tiles);
+                             row_tiles_in(tiling, rows) * tiling.column_tiles);
     }
   }
 

@@ -7,12 +7,6 @@
 
 namespace tilewright {
 
-/// Slices start on a multiple of this, which is a whole number of any kernel's loads.
-inline constexpr std::int64_t kSliceGranule = 128;
-
-/// Sets the counts of tiles from their size and the split.
-void count_tiles(const MatmulProblem& problem, MatmulTiling& tiling);
-
 /// The tiles that a cost model should expect: with groups, fewer than `tiling.tiles`.
 std::int64_t expected_tiles(const MatmulProblem& problem, const MatmulTiling& tiling);
 

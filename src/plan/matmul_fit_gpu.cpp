@@ -15,7 +15,7 @@
 namespace tilewright {
 namespace {
 
-// The cost model counts nanoseconds on an H100. It was fitted to a sweep of 900 tilings of products
+// The cost model counts nanoseconds on an H100. It was fitted to a sweep of 801 tilings of products
 // with 1 to 1,024 rows.
 constexpr double kClock = 0.51;
 constexpr double kMemoryBytesPerNs = 3000;

@@ -19,6 +19,8 @@ constexpr std::int64_t kShortestStrictSlice = 2048;
 constexpr std::int64_t kStrictSlicePerColumn = 8;
 constexpr std::int64_t kMostSlices = 64;
 constexpr std::int64_t kShortestFreeSlice = 512;
+// Slices start on a multiple of this, which is a whole number of any kernel's loads.
+constexpr std::int64_t kSliceGranule = 128;
 
 // Integer sums are the same in any order.
 bool has_free_order(const MatmulProblem& problem) { return problem.is_integer() || problem.fast; }
@@ -30,6 +32,16 @@ std::int64_t even_slice_length(std::int64_t k, std::int64_t slices) {
 void set_slices(const MatmulProblem& problem, std::int64_t length, MatmulTiling& tiling) {
   tiling.slice_length = length;
   tiling.slices = problem.k == 0 ? 1 : ceil_div(problem.k, length);
+}
+
+void count_tiles(const MatmulProblem& problem, MatmulTiling& tiling) {
+  tiling.column_tiles = ceil_div(problem.n, tiling.tile_columns * tiling.cluster);
+  // Each group may end in a short tile, and so may the rows after the last.
+  const std::int64_t row_tiles =
+      problem.groups.present
+          ? std::min(problem.m, problem.m / tiling.tile_rows + problem.batches + 1)
+          : ceil_div(problem.m, tiling.tile_rows) * problem.batches;
+  tiling.tiles = row_tiles * tiling.column_tiles * (tiling.shares_slices() ? tiling.slices : 1);
 }
 
 // A band keeps its part of the smaller operand in the cache while the larger one streams past.
@@ -117,16 +129,6 @@ Layers layers_of(const MatmulProblem& problem, const Matrix& matrix) {
 std::int64_t typical_rows(const MatmulProblem& problem) {
   return problem.groups.present ? ceil_div(problem.m, std::max<std::int64_t>(problem.batches, 1))
                                 : problem.m;
-}
-
-void count_tiles(const MatmulProblem& problem, MatmulTiling& tiling) {
-  tiling.column_tiles = ceil_div(problem.n, tiling.tile_columns * tiling.cluster);
-  // Each group may end in a short tile, and so may the rows after the last.
-  const std::int64_t row_tiles =
-      problem.groups.present
-          ? std::min(problem.m, problem.m / tiling.tile_rows + problem.batches + 1)
-          : ceil_div(problem.m, tiling.tile_rows) * problem.batches;
-  tiling.tiles = row_tiles * tiling.column_tiles * (tiling.shares_slices() ? tiling.slices : 1);
 }
 
 std::int64_t expected_tiles(const MatmulProblem& problem, const MatmulTiling& tiling) {
