@@ -14,6 +14,7 @@ dependencies:
   - dlpack>=1.3
   - fmt
   - nlohmann_json
+  - libboost-headers
   # Run
   - numpy>=2.1
   - ml_dtypes

@@ -30,6 +30,15 @@ endif()
 tilewright_depend(fmt fmtlib/fmt 12.1.0 9)
 tilewright_depend(nlohmann_json nlohmann/json v3.12.0 3.11)
 
+# Boost.Math is only headers, which Boost's packages don't all describe to CMake.
+find_path(BOOST_MATH_INCLUDE_DIR boost/math/tools/is_standalone.hpp)
+if(NOT BOOST_MATH_INCLUDE_DIR)
+  FetchContent_Declare(boost_math SOURCE_SUBDIR include
+                       URL https://github.com/boostorg/math/archive/refs/tags/boost-1.89.0.tar.gz)
+  FetchContent_MakeAvailable(boost_math)
+  set(BOOST_MATH_INCLUDE_DIR ${boost_math_SOURCE_DIR}/include)
+endif()
+
 if(TILEWRIGHT_CUDA)
   find_package(CUDAToolkit 12.5 REQUIRED)
 endif()

@@ -4,6 +4,13 @@ add_library(tilewright_objects OBJECT
   core/dtype.cpp
   core/overlap.cpp
   core/tensor.cpp
+  plan/copy_box.cpp
+  plan/copy_fit_cpu.cpp
+  plan/copy_fit_gpu.cpp
+  plan/copy_tiling.cpp
+  plan/elementwise_tiling.cpp
+  plan/gather_layout.cpp
+  plan/gather_shape.cpp
   plan/matmul_fit_cpu.cpp
   plan/matmul_fit_gpu.cpp
   plan/matmul_tiling.cpp
@@ -16,8 +23,13 @@ add_library(tilewright_objects OBJECT
   plan/row_fit_gpu.cpp
   plan/row_tiling.cpp
   cpu/affine_kernels.cpp
+  cpu/copy.cpp
+  cpu/copy_kernels.cpp
+  cpu/elementwise.cpp
   cpu/fold_kernels.cpp
+  cpu/function_kernels.cpp
   cpu/harness.cpp
+  cpu/library_kernels.cpp
   cpu/matmul.cpp
   cpu/matmul_epilogue.cpp
   cpu/matmul_kernels.cpp
@@ -28,22 +40,29 @@ add_library(tilewright_objects OBJECT
   cpu/quant.cpp
   cpu/quant_kernels.cpp
   cpu/reduce.cpp
+  cpu/special_functions.cpp
   cpu/staging.cpp
   cpu/strips.cpp
   cpu/thread_pool.cpp
+  cpu/word_kernels.cpp
   ops/arguments.cpp
   ops/compare.cpp
   ops/dispatch.cpp
+  ops/elementwise.cpp
+  ops/layout.cpp
   ops/matmul.cpp
   ops/mlp.cpp
   ops/norm.cpp
+  ops/numbers.cpp
   ops/platform.cpp
   ops/product.cpp
   ops/quant.cpp
   ops/quant_call.cpp
   ops/reduce.cpp
-  ops/reduce_call.cpp)
+  ops/reduce_call.cpp
+  ops/transposed_inputs.cpp)
 target_include_directories(tilewright_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_include_directories(tilewright_objects SYSTEM PRIVATE ${BOOST_MATH_INCLUDE_DIR})
 target_link_libraries(tilewright_objects
   PUBLIC hwy::hwy fmt::fmt-header-only Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json)
@@ -64,15 +83,22 @@ set_source_files_properties(${host_sources} PROPERTIES
 # Products also have the sets with 8-bit dot products, which the harness lists for the tests.
 set_source_files_properties(cpu/matmul_kernels.cpp cpu/harness.cpp PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused})")
+# These leave vectorizing to the compiler. Neither errno nor a trap has a bearing on a result.
+set_source_files_properties(cpu/library_kernels.cpp cpu/word_kernels.cpp PROPERTIES
+  COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
 
 if(TILEWRIGHT_CUDA)
   target_sources(tilewright_objects PRIVATE
+    cuda/copy_kernels.cu
+    cuda/elementwise.cpp
+    cuda/function_kernels.cu
+    cuda/gather_kernel.cu
     cuda/harness.cu
     cuda/hopper_small_m.cu
     cuda/hopper_wide.cu
     cuda/matmul.cpp
+    cuda/matmul_join.cu
     cuda/matmul_maps.cpp
-    cuda/matmul_passes.cu
     cuda/matmul_portable.cu
     cuda/merge_kernels.cu
     cuda/norm_kernels.cu
@@ -84,7 +110,8 @@ if(TILEWRIGHT_CUDA)
     cuda/reduce.cpp
     cuda/reduce_kernels.cu
     cuda/runtime.cpp
-    cuda/softmax_kernels.cu)
+    cuda/softmax_kernels.cu
+    cuda/word_kernels.cu)
   target_link_libraries(tilewright_objects PUBLIC CUDA::cudart_static)
 else()
   target_sources(tilewright_objects PRIVATE cuda/absent.cpp)

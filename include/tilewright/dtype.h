@@ -22,6 +22,8 @@ enum class DType : std::uint8_t {
   kBFloat16,
   kFloat32,
   kFloat64,
+  kComplex64,
+  kComplex128,
 };
 
 /// Bytes in one element.
@@ -41,6 +43,8 @@ constexpr int size_of(DType dtype) {
     case DType::kUInt32:
     case DType::kFloat32:
       return 4;
+    case DType::kComplex128:
+      return 16;
     default:
       return 8;
   }

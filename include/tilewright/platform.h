@@ -9,9 +9,10 @@
 
 namespace tilewright {
 
-/// What the planner may do for a matrix product. Each platform allows what was measured to help on
-/// it, as docs/techniques.md shows. None of them moves a strict result's bits.
-struct MatmulTechniques {
+/// What the planners may do. Each platform allows what was measured to help on it, as
+/// docs/techniques.md shows. None of them moves a strict result's bits.
+struct Techniques {
+  // Matrix products.
   bool l2_tiles = true;
   bool serpentine = true;
   bool stagger = false;
@@ -21,6 +22,24 @@ struct MatmulTechniques {
   bool resident = true;
   bool multicast = true;
   bool fuse_gate = true;
+
+  // Transposes and elementwise functions.
+  bool merge_axes = true;
+  bool loads_first = true;
+  bool stream_results = true;
+
+  // Transposes.
+  bool plain_copy = true;
+  bool n_last = true;
+  bool gather = true;
+  bool small_path = true;
+  bool avoid_conflicts = true;
+  /// Other operators transpose an input whose memory runs the wrong way.
+  bool transpose_inputs = true;
+
+  // Elementwise functions.
+  bool hoist = true;
+  bool on_chip_tables = true;
 };
 
 /// What a planner knows about a machine.
@@ -35,7 +54,7 @@ struct Platform {
   std::int64_t on_chip_bytes = 0;
   /// The cache that all cores share: a CPU's L3, or a GPU's L2.
   std::int64_t shared_cache_bytes = 0;
-  MatmulTechniques techniques{};
+  Techniques techniques{};
 
   // The rest describes GPUs.
 

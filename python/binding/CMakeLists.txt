@@ -1,6 +1,8 @@
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
+  elementwise.cpp
   harness.cpp
   invocation.cpp
+  layout.cpp
   matmul.cpp
   module.cpp
   norm.cpp

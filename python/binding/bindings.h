@@ -24,6 +24,8 @@ void bind_quant(nanobind::module_& module);
 void bind_reduce(nanobind::module_& module);
 void bind_norm(nanobind::module_& module);
 void bind_matmul(nanobind::module_& module);
+void bind_layout(nanobind::module_& module);
+void bind_elementwise(nanobind::module_& module);
 void bind_harness(nanobind::module_& module);
 
 }  // namespace tilewright::python

@@ -36,13 +36,28 @@ std::vector<double> time_graph(const nb::callable& enqueue, int replays) {
       replays);
 }
 
-const std::map<std::string, bool MatmulTechniques::*>& techniques() {
-  static const std::map<std::string, bool MatmulTechniques::*> members = {
-      {"l2_tiles", &MatmulTechniques::l2_tiles},  {"serpentine", &MatmulTechniques::serpentine},
-      {"stagger", &MatmulTechniques::stagger},    {"shrink_tiles", &MatmulTechniques::shrink_tiles},
-      {"split_k", &MatmulTechniques::split_k},    {"atomics", &MatmulTechniques::atomics},
-      {"resident", &MatmulTechniques::resident},  {"multicast", &MatmulTechniques::multicast},
-      {"fuse_gate", &MatmulTechniques::fuse_gate}};
+const std::map<std::string, bool Techniques::*>& techniques() {
+  static const std::map<std::string, bool Techniques::*> members = {
+      {"l2_tiles", &Techniques::l2_tiles},
+      {"serpentine", &Techniques::serpentine},
+      {"stagger", &Techniques::stagger},
+      {"shrink_tiles", &Techniques::shrink_tiles},
+      {"split_k", &Techniques::split_k},
+      {"atomics", &Techniques::atomics},
+      {"resident", &Techniques::resident},
+      {"multicast", &Techniques::multicast},
+      {"fuse_gate", &Techniques::fuse_gate},
+      {"merge_axes", &Techniques::merge_axes},
+      {"loads_first", &Techniques::loads_first},
+      {"stream_results", &Techniques::stream_results},
+      {"plain_copy", &Techniques::plain_copy},
+      {"n_last", &Techniques::n_last},
+      {"gather", &Techniques::gather},
+      {"small_path", &Techniques::small_path},
+      {"avoid_conflicts", &Techniques::avoid_conflicts},
+      {"transpose_inputs", &Techniques::transpose_inputs},
+      {"hoist", &Techniques::hoist},
+      {"on_chip_tables", &Techniques::on_chip_tables}};
   return members;
 }
 

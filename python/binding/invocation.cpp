@@ -66,6 +66,21 @@ std::optional<NumberOrTensor> Invocation::optional_number_or_tensor(std::string_
   return number_or_tensor(name, object);
 }
 
+Operand Invocation::operand(std::string_view name, nb::handle object) {
+  if (!nb::isinstance<nb::float_>(object) && !nb::isinstance<nb::int_>(object)) {
+    if (const auto borrowed = try_borrow(name, object)) return borrowed->tensor;
+    if (double value = 0; !nb::try_cast(object, value))
+      wrong_type(name, "a number or a tensor", object);
+  }
+  return std::visit([](auto value) { return Operand(value); }, exact_number(name, object));
+}
+
+Number Invocation::exact_number(std::string_view name, nb::handle object) const {
+  if (nb::isinstance<nb::bool_>(object)) return std::int64_t{object.is(Py_True) ? 1 : 0};
+  if (PyIndex_Check(object.ptr()) != 0) return integer(name, object);
+  return real(name, object);
+}
+
 double Invocation::real(std::string_view name, nb::handle object) const {
   double value = 0;
   if (!nb::try_cast(object, value)) wrong_type(name, "a number", object);
@@ -106,6 +121,23 @@ bool Invocation::flag(std::string_view name, nb::handle object) const {
     wrong_type(name, "True or False", object);
   }
   return truth != 0;
+}
+
+Dims Invocation::integers(std::string_view name, nb::handle object,
+                          std::optional<std::size_t> count) const {
+  const Py_ssize_t length = nb::isinstance<nb::str>(object) ? -1 : PySequence_Size(object.ptr());
+  if (length < 0) {
+    PyErr_Clear();
+    wrong_type(name, "a sequence of integers", object);
+  }
+  if (count ? std::cmp_not_equal(length, *count) : length > kMaxRank) {
+    fail(fmt::format("{} must have {}{} integers, got {}", name, count ? "" : "at most ",
+                     count.value_or(kMaxRank), nb::repr(object).c_str()));
+  }
+  Dims values;
+  for (const nb::handle item : object)
+    values = values.append(integer(fmt::format("each of {}", name), item));
+  return values;
 }
 
 std::optional<Dims> Invocation::axes(nb::handle object) const {

@@ -9,6 +9,7 @@
 
 #include "tensors.h"
 #include "tilewright/call.h"
+#include "tilewright/elementwise.h"
 #include "tilewright/quant.h"
 
 namespace tilewright::python {
@@ -23,7 +24,7 @@ struct PlanRequest {
 class Invocation {
  public:
   /// For the benchmark: calls run, and are planned, with this technique the other way round.
-  static inline bool MatmulTechniques::* flipped = nullptr;
+  static inline bool Techniques::* flipped = nullptr;
 
   explicit Invocation(std::string_view op) : op_(op) {}
 
@@ -32,7 +33,10 @@ class Invocation {
   std::optional<Tensor> optional_tensor(std::string_view name, nb::handle object);
   NumberOrTensor number_or_tensor(std::string_view name, nb::handle object);
   std::optional<NumberOrTensor> optional_number_or_tensor(std::string_view name, nb::handle object);
+  Operand operand(std::string_view name, nb::handle object);
 
+  /// An integer stays one.
+  [[nodiscard]] Number exact_number(std::string_view name, nb::handle object) const;
   [[nodiscard]] double real(std::string_view name, nb::handle object) const;
   [[nodiscard]] float number(std::string_view name, nb::handle object) const;
   [[nodiscard]] std::optional<float> optional_number(std::string_view name,
@@ -41,6 +45,9 @@ class Invocation {
   [[nodiscard]] std::optional<std::int64_t> optional_integer(std::string_view name,
                                                              nb::handle object) const;
   [[nodiscard]] bool flag(std::string_view name, nb::handle object) const;
+  /// A sequence of `count` integers or, by default, of one for each axis of some tensor.
+  [[nodiscard]] Dims integers(std::string_view name, nb::handle object,
+                              std::optional<std::size_t> count = {}) const;
   /// None, an integer, or a tuple or list of them.
   [[nodiscard]] std::optional<Dims> axes(nb::handle object) const;
   [[nodiscard]] DType dtype(nb::handle object) const;

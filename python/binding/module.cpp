@@ -130,6 +130,8 @@ void bind_all(nb::module_& module) {
   bind_reduce(module);
   bind_norm(module);
   bind_matmul(module);
+  bind_layout(module);
+  bind_elementwise(module);
   bind_harness(module);
 }
 

@@ -55,6 +55,8 @@ DType dtype_of(DLDataType type) {
       {kDLUInt, DType::kUInt64},
       {kDLFloat8_e4m3fn, DType::kFloat8E4M3},
       {kDLBool, DType::kBool},
+      {kDLComplex, DType::kComplex64},
+      {kDLComplex, DType::kComplex128},
   });
   for (const auto& [code, dtype] : kTypes) {
     if (type.code == code && type.bits == 8 * size_of(dtype) && type.lanes == 1) return dtype;
@@ -87,6 +89,9 @@ Borrowed borrow_exchanged(nb::handle object, const DLPackExchangeAPI& api) {
   }
   if (is_negated(object, lent)) {
     throw ArgumentError("it is a negated view: call resolve_neg() on it first");
+  }
+  if (lent.dtype.code == kDLComplex && nb::cast<bool>(object.attr("is_conj")())) {
+    throw ArgumentError("it is a conjugated view: call resolve_conj() on it first");
   }
   const auto rank = static_cast<std::size_t>(lent.ndim);
   return {.tensor = Tensor(static_cast<std::byte*>(lent.data) + lent.byte_offset,

@@ -11,6 +11,9 @@ from tilewright._core import ArgumentError, DeviceArray, Spec
 type Array = Any
 """A NumPy array or a PyTorch tensor."""
 
+type Operand = Array | float
+"""A tensor that broadcasts, or a number."""
+
 type DTypeLike = Any
 """A name such as "int8", or a NumPy or PyTorch dtype."""
 
@@ -19,7 +22,9 @@ type Precision = Literal["strict", "fast"]
 # DLPack won't carry these from NumPy, so they cross as unsigned integers.
 _CARRIERS = {np.dtype(ml_dtypes.bfloat16): np.uint16, np.dtype(ml_dtypes.float8_e4m3fn): np.uint8}
 # Reading `dtype.name` takes longer than a small operator.
-_NAMES = {dtype: dtype.name for dtype in [*map(np.dtype, "?bhiqBHIQefd"), *_CARRIERS]}
+_NAMES = {dtype: dtype.name for dtype in [*map(np.dtype, "?bhiqBHIQefdFD"), *_CARRIERS]}
+_KNOWN = frozenset(_NAMES.values())
+_WORDS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64", 16: "complex128"}
 
 
 def export(array: object) -> tuple[Array, str, bool] | None:
@@ -31,10 +36,23 @@ def export(array: object) -> tuple[Array, str, bool] | None:
     if name is None:  # The binding refuses it by this name.
         return np.empty(0), str(dtype), False
     writable = array.flags.writeable
-    if not array.flags.aligned and any(stride % dtype.itemsize for stride in array.strides):
+    may_be_packed = dtype.kind == "c" or not array.flags.aligned
+    if may_be_packed and any(stride % dtype.itemsize for stride in array.strides):
         array, writable = array.copy(), False  # A field of a packed record.
     carrier = _CARRIERS.get(dtype)
     return (array if carrier is None else array.view(carrier)), name, writable
+
+
+def as_words(array: Any) -> Any:
+    """Return a view in one of Tilewright's dtypes, if a tensor has another that can be copied."""
+    dtype = getattr(array, "dtype", None)
+    if isinstance(array, np.ndarray):
+        foreign = dtype not in _NAMES and not array.dtype.hasobject and array.itemsize in _WORDS
+        return array.view(_WORDS[array.itemsize]) if foreign else array
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(array, torch.Tensor) or dtype_name(dtype) in _KNOWN:
+        return array
+    return array if array.is_quantized else array.view(getattr(torch, _WORDS[array.itemsize]))
 
 
 def allocate(like: Array, shape: tuple[int, ...], dtype: str) -> Array:

@@ -17,8 +17,8 @@ from rich.console import Console
 
 import tilewright as tw
 from tilewright import _demo
-from tilewright._bench import devices, report, workloads
-from tilewright._plan import OPERATORS, find_operator
+from tilewright._bench import devices, mappings, report, workloads
+from tilewright._plan import find_operator
 
 app = typer.Typer(
     help="Operators for quantized LLM inference, with the same bits on CPU and GPU.",
@@ -93,7 +93,7 @@ def _parse_arguments(operator: Callable[..., Any], words: list[str]) -> dict[str
 
 @app.command()
 def plan(
-    op: Annotated[str, typer.Argument(metavar="OP", help=f"One of {', '.join(OPERATORS)}.")],
+    op: Annotated[str, typer.Argument(metavar="OP", help="An operator, such as matmul.")],
     arguments: Annotated[
         list[str],
         typer.Argument(
@@ -126,17 +126,21 @@ def bench(
         Path | None,
         typer.Option("--workloads", metavar="FILE", help="A JSON list, in place of the built-in."),
     ] = None,
+    permutations: Annotated[
+        int, typer.Option(min=0, metavar="N", help="N random transposes, in place of the built-in.")
+    ] = 0,
     peers: Annotated[bool, typer.Option(help="Also time PyTorch, if it is installed.")] = True,
     techniques: Annotated[
         bool,
-        typer.Option("--techniques", help="Also time products with each technique on and off."),
+        typer.Option("--techniques", help="Also time with each technique on and off."),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check and time the operators, beside a plain copy and PyTorch."""
     on_gpu = device == DeviceName.CUDA or (device is None and tw.cuda_device_count() > 0)
     where: devices.Device = devices.Cuda() if on_gpu else devices.Cpu()
-    listed, unsupported = workloads.load(file, where.name)
+    listed, unsupported = workloads.load(file, where.name) if file or not permutations else ([], [])
+    listed += mappings.random_transposes(permutations, where.name)
 
     def wanted(name: str) -> bool:
         return pattern in name or fnmatch.fnmatchcase(name, pattern)

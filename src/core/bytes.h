@@ -43,7 +43,22 @@ constexpr auto with_unsigned_type(int bytes, const Visit& visit) {
   return bytes == 4 ? visit(std::uint32_t{}) : visit(std::uint64_t{});
 }
 
-constexpr bool is_float(DType dtype) { return dtype >= DType::kFloat8E4M3; }
+struct alignas(16) SixteenBytes {
+  std::uint64_t low;
+  std::uint64_t high;
+};
+
+/// The same for 1, 2, 4, 8 or 16 bytes, of which the last can only be copied.
+template <class Visit>
+constexpr auto with_word_type(int bytes, const Visit& visit) {
+  return bytes == 16 ? visit(SixteenBytes{}) : with_unsigned_type(bytes, visit);
+}
+
+constexpr bool is_float(DType dtype) {
+  return dtype >= DType::kFloat8E4M3 && dtype <= DType::kFloat64;
+}
+
+constexpr bool is_integer(DType dtype) { return dtype >= DType::kInt8 && dtype <= DType::kUInt64; }
 
 constexpr bool is_signed_integer(DType dtype) {
   return dtype >= DType::kInt8 && dtype <= DType::kInt64;

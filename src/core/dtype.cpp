@@ -9,7 +9,7 @@ namespace {
 // In the order of DType.
 constexpr auto kNames = std::to_array<std::string_view>(
     {"bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
-     "float8_e4m3fn", "float16", "bfloat16", "float32", "float64"});
+     "float8_e4m3fn", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"});
 
 }  // namespace
 

@@ -56,13 +56,18 @@ TW_LANES Vector minus(Vector a, Vector b) {
   return a - b;
 }
 TW_LANES one::Float times(one::Float a, one::Float b) { return a * b; }
+TW_LANES one::Float over(one::Float a, one::Float b) { return a / b; }
 TW_LANES one::Bits both(one::Bits a, one::Bits b) { return a & b; }
+TW_LANES one::Bits either(one::Bits a, one::Bits b) { return a | b; }
 
 TW_LANES Float operator+(Float a, Float b) { return each<plus<one::Float>>(a, b); }
 TW_LANES Float operator-(Float a, Float b) { return each<minus<one::Float>>(a, b); }
 TW_LANES Float operator*(Float a, Float b) { return each<times>(a, b); }
+TW_LANES Float operator/(Float a, Float b) { return each<over>(a, b); }
+TW_LANES Bits operator+(Bits a, Bits b) { return each<plus<one::Bits>>(a, b); }
 TW_LANES Bits operator-(Bits a, Bits b) { return each<minus<one::Bits>>(a, b); }
 TW_LANES Bits operator&(Bits a, Bits b) { return each<both>(a, b); }
+TW_LANES Bits operator|(Bits a, Bits b) { return each<either>(a, b); }
 
 TW_LANES Float splat(float value) { return repeat(one::splat(value)); }
 TW_LANES Bits splat_bits(std::uint32_t value) { return repeat(one::splat_bits(value)); }
@@ -72,9 +77,20 @@ template <int kCount>
 TW_LANES Bits shift_left(Bits bits) {
   return each<one::shift_left<kCount>>(bits);
 }
+template <int kCount>
+TW_LANES Bits shift_right(Bits bits) {
+  return each<one::shift_right<kCount>>(bits);
+}
+TW_LANES Float to_float(Bits bits) { return each<one::to_float>(bits); }
 TW_LANES Float mul_add(Float a, Float b, Float c) { return each<one::mul_add>(a, b, c); }
 TW_LANES Float negate(Float x) { return each<one::negate>(x); }
 TW_LANES Float magnitude(Float x) { return each<one::magnitude>(x); }
+TW_LANES Float square_root(Float x) { return each<one::square_root>(x); }
+TW_LANES Float whole_nearest(Float x) { return each<one::whole_nearest>(x); }
+TW_LANES Float whole_inward(Float x) { return each<one::whole_inward>(x); }
+TW_LANES Float whole_below(Float x) { return each<one::whole_below>(x); }
+TW_LANES Float whole_above(Float x) { return each<one::whole_above>(x); }
+TW_LANES Mask equal(Float a, Float b) { return each<one::equal>(a, b); }
 TW_LANES Mask less(Float a, Float b) { return each<one::less>(a, b); }
 TW_LANES Mask is_nan(Float x) { return each<one::is_nan>(x); }
 TW_LANES Float select(Mask mask, Float yes, Float no) { return each<one::select>(mask, yes, no); }
@@ -83,6 +99,7 @@ TW_LANES Float at_least(Float x, Float bound) { return each<one::at_least>(x, bo
 TW_LANES Float at_least_or_nan(Float x, Float bound) {
   return each<one::at_least_or_nan>(x, bound);
 }
+TW_LANES Float at_most_or_nan(Float x, Float bound) { return each<one::at_most_or_nan>(x, bound); }
 TW_LANES Float at_most(Float x, Float bound) { return each<one::at_most>(x, bound); }
 
 #include "numeric/exponential-inl.h"

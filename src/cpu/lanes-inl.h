@@ -13,6 +13,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 
 #include "tilewright/quant.h"
 
@@ -64,7 +65,14 @@ TW_LANES Float mul_add(Float a, Float b, Float c) {
 
 TW_LANES Float negate(Float x) { return hn::Neg(x); }
 TW_LANES Float magnitude(Float x) { return hn::Abs(x); }
+TW_LANES Float square_root(Float x) { return hn::Sqrt(x); }
+// Before SSE4, Highway loses the sign of a result that is zero.
+TW_LANES Float whole_nearest(Float x) { return hn::CopySign(hn::Round(x), x); }
+TW_LANES Float whole_inward(Float x) { return hn::CopySign(hn::Trunc(x), x); }
+TW_LANES Float whole_below(Float x) { return hn::CopySign(hn::Floor(x), x); }
+TW_LANES Float whole_above(Float x) { return hn::CopySign(hn::Ceil(x), x); }
 TW_LANES Mask less(Float a, Float b) { return hn::Lt(a, b); }
+TW_LANES Mask equal(Float a, Float b) { return hn::Eq(a, b); }
 TW_LANES Mask is_nan(Float x) { return hn::IsNaN(x); }
 TW_LANES Float select(Mask mask, Float yes, Float no) { return hn::IfThenElse(mask, yes, no); }
 TW_LANES Float reciprocal(Float x) { return splat(1.0F) / x; }

@@ -24,7 +24,12 @@ void copy_strided(std::byte* target, std::int64_t target_stride, const std::byte
     std::copy_n(source, count * element_bytes, target);
     return;
   }
-  with_unsigned_type(element_bytes, [=](auto zero) {
+  with_word_type(element_bytes, [=](auto zero) {
+    if (source_stride == 0 && target_stride == sizeof zero && count > 0) {
+      const auto value = read_element<decltype(zero)>(source);
+      for (std::int64_t i = 0; i < count; ++i) write_element(target + i * sizeof value, value);
+      return;
+    }
     for (std::int64_t i = 0; i < count; ++i) {
       write_element(target + i * target_stride,
                     read_element<decltype(zero)>(source + i * source_stride));

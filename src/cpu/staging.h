@@ -23,7 +23,7 @@ class Buffer {
   std::int64_t capacity_ = 0;
 };
 
-/// Copies `count` elements of 1, 2, 4 or 8 bytes. Strides are in bytes.
+/// Copies `count` elements of 1, 2, 4, 8 or 16 bytes. Strides are in bytes.
 void copy_strided(std::byte* target, std::int64_t target_stride, const std::byte* source,
                   std::int64_t source_stride, int element_bytes, std::int64_t count);
 

@@ -19,6 +19,8 @@ const Platform& platform(int) { refuse(); }
 void run(const QuantProblem&, const RowTiling&, const Queue&) { refuse(); }
 void run(const ReduceProblem&, const ReduceTiling&, const Queue&) { refuse(); }
 void run(const MatmulProblem&, const MatmulTiling&, const Queue&) { refuse(); }
+void run(const CopyProblem&, const CopyTiling&, const Queue&) { refuse(); }
+void run(const ElementwiseProblem&, const ElementwiseTiling&, const Queue&) { refuse(); }
 std::shared_ptr<std::byte> allocate(std::size_t) { refuse(); }
 void transfer(void*, const void*, std::size_t) { refuse(); }
 void stream_copy(void*, const void*, std::size_t, void*) { refuse(); }

@@ -7,6 +7,10 @@
 
 // Only named, so that a change to one family doesn't recompile the others' kernels.
 namespace tilewright {
+struct CopyProblem;
+struct CopyTiling;
+struct ElementwiseProblem;
+struct ElementwiseTiling;
 struct MatmulProblem;
 struct MatmulTiling;
 struct ReduceProblem;
@@ -30,5 +34,7 @@ struct Queue {
 void run(const QuantProblem& problem, const RowTiling& tiling, const Queue& queue);
 void run(const ReduceProblem& problem, const ReduceTiling& tiling, const Queue& queue);
 void run(const MatmulProblem& problem, const MatmulTiling& tiling, const Queue& queue);
+void run(const CopyProblem& problem, const CopyTiling& tiling, const Queue& queue);
+void run(const ElementwiseProblem& problem, const ElementwiseTiling& tiling, const Queue& queue);
 
 }  // namespace tilewright::cuda

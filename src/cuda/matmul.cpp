@@ -3,6 +3,7 @@
 #include "cuda/backend.h"
 #include "cuda/matmul_launch.h"
 #include "cuda/runtime.h"
+#include "plan/copy_tiling.h"
 
 namespace tilewright::cuda {
 namespace {
@@ -30,7 +31,20 @@ void repack(MatmulProblem& problem, Term term, std::int64_t rows, const Repack& 
   const Matrix source = problem[term];
   problem[term] = dense(problem, source, static_cast<std::byte*>(queue.workspace) + copy.offset,
                         source.dtype, rows, copy.row_bytes);
-  launch_repack(problem, source, problem[term], rows, queue);
+  const Matrix& target = problem[term];
+  CopyProblem transpose{.source = source.data,
+                        .target = target.data,
+                        .element_bytes = size_of(source.dtype),
+                        .shape = {rows, problem.k},
+                        .source_strides = {source.row_stride, source.column_stride},
+                        .target_strides = {target.row_stride, target.column_stride}};
+  for (int axis = 0; axis < problem.batch_rank; ++axis) {
+    if (source.batch_strides.at(axis) == 0) continue;
+    transpose.shape = transpose.shape.append(problem.batch_sizes.at(axis));
+    transpose.source_strides = transpose.source_strides.append(source.batch_strides.at(axis));
+    transpose.target_strides = transpose.target_strides.append(target.batch_strides.at(axis));
+  }
+  run(transpose, plan_copy(transpose, platform(queue.device)), queue);
 }
 
 void clear(void* memory, std::int64_t bytes, const Queue& queue) {

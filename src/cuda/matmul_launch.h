@@ -25,10 +25,6 @@ void launch_wgmma(const MatmulLaunch& launch, const Queue& queue);
 void launch_wgmma_small_m(const MatmulLaunch& launch, const Queue& queue);
 void launch_portable(const MatmulLaunch& launch, const Queue& queue);
 
-/// Copies the `rows` of each distinct matrix of `source` to the contiguous rows of `target`.
-void launch_repack(const MatmulProblem& problem, const Matrix& source, const Matrix& target,
-                   std::int64_t rows, const Queue& queue);
-
 /// Adds `slices` matrices of sums in order, and applies the problem's epilogue.
 void launch_join(const MatmulProblem& problem, const std::byte* sums, std::int64_t slices,
                  const Queue& queue);

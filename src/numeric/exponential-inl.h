@@ -1,7 +1,10 @@
-// Strict exp, sigmoid and GELU, from correctly rounded operations in a fixed order.
+// Strict exp, log, sigmoid and GELU, from correctly rounded operations in a fixed order.
 //
 // Like every *-inl.h here, this is included inside a back end's namespace, after its lanes.
 // numeric/scalar.h documents the lanes.
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 /// x = n ln 2 + rest, where 2^n = low * high. Two factors reach past float32's exponents, so that a
 /// caller can apply the exponent last and round into the subnormals once.
@@ -27,14 +30,16 @@ TW_LANES ReducedRange reduce_range(Float x) {
   return {.rest = rest, .low = from_bits(low), .high = from_bits(high)};
 }
 
-/// exp(x) for |x| <= 0.3467, times a constant power of two. The polynomial is minimax, within 2^-28
-/// before rounding.
-TW_LANES Float exp_near_zero(Float x, float scale = 1.0F) {
-  Float sum = mul_add(x, splat(scale * 0.00138208864F), splat(scale * 0.00836866908F));
-  sum = mul_add(sum, x, splat(scale * 0.0416682623F));
-  sum = mul_add(sum, x, splat(scale * 0.166665211F));
-  sum = mul_add(sum, x, splat(scale * 0.49999994F));
-  sum = mul_add(sum, x, splat(scale));
+/// exp(rate * x) for |rate * x| <= 0.3467, times `scale`. Both are constant powers of two. The
+/// polynomial is minimax, within 2^-28 before rounding.
+TW_LANES Float exp_near_zero(Float x, float scale = 1.0F, float rate = 1.0F) {
+  const float cube = rate * rate * rate;
+  Float sum = mul_add(x, splat(scale * cube * cube * 0.00138208864F),
+                      splat(scale * cube * rate * rate * 0.00836866908F));
+  sum = mul_add(sum, x, splat(scale * cube * rate * 0.0416682623F));
+  sum = mul_add(sum, x, splat(scale * cube * 0.166665211F));
+  sum = mul_add(sum, x, splat(scale * rate * rate * 0.49999994F));
+  sum = mul_add(sum, x, splat(scale * rate));
   return mul_add(sum, x, splat(scale));
 }
 
@@ -57,6 +62,40 @@ TW_LANES Float exponential(Float x) {
   return select(is_nan(x), x, exp_near_zero(range.rest) * range.low * range.high);
 }
 
+/// A positive, finite x, as fraction * 2^exponent.
+struct Decomposed {
+  Float fraction;
+  Float exponent;
+};
+
+/// The fraction is at least the float with the bits kLeast, and under twice that.
+template <std::uint32_t kLeast>
+TW_LANES Decomposed decompose(Float x) {
+  const Mask subnormal = less(x, splat(0x1p-126F));
+  const Bits moved =
+      bits_of(select(subnormal, x * splat(0x1p23F), x)) + splat_bits(0x3F800000 - kLeast);
+  return {.fraction = from_bits((moved & splat_bits(0x7FFFFF)) + splat_bits(kLeast)),
+          .exponent =
+              to_float(shift_right<23>(moved)) - select(subnormal, splat(150.0F), splat(127.0F))};
+}
+
+/// Within 1 ULP. The polynomial is minimax from sqrt(1/2) to sqrt(2), within 2^-27 before rounding.
+TW_LANES Float logarithm(Float x) {
+  const Decomposed parts = decompose<0x3F3504F3>(x);
+  const Float f = parts.fraction - splat(1.0F);
+  Float sum = mul_add(f, splat(-0.0762317032F), splat(0.129147291F));
+  sum = mul_add(sum, f, splat(-0.132475004F));
+  sum = mul_add(sum, f, splat(0.141805962F));
+  sum = mul_add(sum, f, splat(-0.166084304F));
+  sum = mul_add(sum, f, splat(0.200020134F));
+  sum = mul_add(sum, f, splat(-0.250016093F));
+  sum = mul_add(sum, f, splat(0.333333254F));
+  sum = mul_add(sum, f, splat(-0.499999881F));
+  const Float finite = mul_add(parts.exponent, splat(0x1.62e43p-1F), mul_add(sum * f, f, f));
+  return select(less(splat(0.0F), x), select(less(x, splat(kInfinity)), finite, x),
+                select(equal(x, splat(0.0F)), splat(-kInfinity), splat(kNan)));
+}
+
 /// factor * sigmoid(x), within 2^-21 relative where the result is normal, even if sigmoid(x) isn't.
 /// A NaN in x alone is lost: callers derive x from the factor.
 TW_LANES Float times_sigmoid(Float factor, Float x) {
@@ -77,8 +116,8 @@ TW_LANES Float gelu_tanh_argument(Float x) {
 /// The normal distribution's tail beyond a, divided by exp(-a^2 / 2), is a polynomial in
 /// a / (a + kTailPole).
 inline constexpr float kTailPole = 2.5F;
-/// Here a^2 / 2 is just above kExpUnderflow, and the tail is zero.
-inline constexpr float kTailEnd = 18.75F;
+/// Here exp(-a^2 / 2) is 2^-159, and the tail is zero.
+inline constexpr float kTailEnd = 14.85F;
 
 /// That polynomial: minimax for a in [0, 15], within 2^-25 near 0 and 2^-20 relative throughout.
 TW_LANES Float normal_tail_factor(Float ratio) {
@@ -98,17 +137,20 @@ TW_LANES Float positive_part(Float x) {
 }
 
 /// x * Phi(x), as max(x, 0) - |x| * tail(|x|), which doesn't cancel. Within 2^-21 relative for
-/// x > -1, and 2^-18 in the rest of the negative tail while the result is normal.
-TW_LANES Float gelu(Float x) {
+/// x > -1, and 2^-18 in the rest of the negative tail while the result is normal. `positive` is
+/// that maximum, or NaN.
+TW_LANES Float gelu(Float x, Float positive) {
   const Float a = at_most(magnitude(x), splat(kTailEnd));
   const Float factor = normal_tail_factor(a * reciprocal(a + splat(kTailPole)));
-  const Float half = a * splat(-0.5F);
-  const Float exponent = half * a;
-  const ReducedRange range = reduce_range(exponent);
-  // The exponent's rounding error would be magnified by its size, so it is put back.
-  const Float rest = range.rest + mul_add(half, a, negate(exponent));
-  const Float scaled_tail = factor * exp_near_zero(rest) * range.low;
-  return mul_add(negate(a) * scaled_tail, range.high, positive_part(x));
+  // As in exp_of_nonpositive, the exponent field gets n + 159.
+  const Float shifter = splat(0x1.8p23F + 159.0F);
+  const Float shifted = mul_add(a * splat(-0x1.715476p-1F), a, shifter);
+  const Float n = shifted - shifter;
+  // -a^2 - n ln 4. Rounding a^2 would be magnified by its size, so the first product is exact.
+  const Float rest =
+      mul_add(n, splat(-0x1.7f7d1cp-19F), mul_add(negate(a), a, n * splat(-0x1.62e4p0F)));
+  const Float scaled_tail = factor * exp_near_zero(rest, 0x1p-32F, 0.5F);
+  return mul_add(negate(a) * from_bits(shift_left<23>(bits_of(shifted))), scaled_tail, positive);
 }
 
 template <Activation kActivation>
@@ -118,6 +160,6 @@ TW_LANES Float activate(Float gate, [[maybe_unused]] Float alpha) {
   } else if constexpr (kActivation == Activation::kGeluTanh) {
     return times_sigmoid(gate, gelu_tanh_argument(gate));
   } else {
-    return gelu(gate);
+    return gelu(gate, positive_part(gate));
   }
 }

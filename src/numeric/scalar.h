@@ -9,6 +9,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 
 #include "tilewright/quant.h"
 
@@ -45,12 +46,18 @@ TW_LANES Bits shift_right(Bits bits) {
 TW_LANES Float mul_add(Float a, Float b, Float c) { return std::fma(a, b, c); }
 TW_LANES Float negate(Float x) { return -x; }
 TW_LANES Float magnitude(Float x) { return std::fabs(x); }
+TW_LANES Float square_root(Float x) { return std::sqrt(x); }
+TW_LANES Float whole_nearest(Float x) { return std::rint(x); }
+TW_LANES Float whole_inward(Float x) { return std::trunc(x); }
+TW_LANES Float whole_below(Float x) { return std::floor(x); }
+TW_LANES Float whole_above(Float x) { return std::ceil(x); }
 TW_LANES Mask less(Float a, Float b) { return a < b; }
+TW_LANES Mask equal(Float a, Float b) { return a == b; }
 TW_LANES Mask is_nan(Float x) { return std::isnan(x); }
 TW_LANES Float select(Mask mask, Float yes, Float no) { return mask ? yes : no; }
 
-// at_least and at_most give the bound for a NaN, and the _or_nan forms give NaN. A bound is neither
-// NaN nor zero, so the order of signed zeros never matters.
+// at_least and at_most give the bound for a NaN, and the _or_nan forms give NaN. A bound isn't NaN.
+// The order of signed zeros never matters, as the only zero bound is -0, in at_least_or_nan.
 //
 // reciprocal is 1 / x, correctly rounded, for |x| in [2^-125, 2^125].
 #ifdef __CUDA_ARCH__

@@ -96,19 +96,6 @@ auto with_summary_type(Statistic statistic, const Visit& visit) {
   }
 }
 
-/// log(x) for a sum of exponentials, which is at least 1, within 2 ULP. 0 and NaN give NaN.
-TW_ANYWHERE float log_of_sum(float x) {
-  // x = 2^n m, with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh((m - 1) / (m + 1)).
-  const Bits n = (bits_of(x) - 0x3F3504F3) >> 23;
-  const float m = from_bits(bits_of(x) - (n << 23));
-  const float twice = (m - 1) / (0.5F * m + 0.5F);
-  const float z = square(twice);
-  const float series =
-      mul_add(mul_add(mul_add(z, 1.0F / 2304, 1.0F / 448), z, 1.0F / 80), z, 1.0F / 12);
-  const float result = mul_add(to_float(n), 0x1.62e43p-1F, mul_add(twice * z, series, twice));
-  return x >= 1 ? result : from_bits(kCanonicalNan);
-}
-
 /// What turns the exponentials of a chunk, which are relative to its own peak, into probabilities.
 TW_ANYWHERE float softmax_scale(float chunk_peak, Exponentials whole) {
   return exp_of_nonpositive(chunk_peak - whole.peak) / whole.sum;
@@ -116,7 +103,7 @@ TW_ANYWHERE float softmax_scale(float chunk_peak, Exponentials whole) {
 
 /// log_softmax is (x - centre) + bias. Which zero the peak is depends on the order of comparisons.
 TW_ANYWHERE float log_softmax_centre(Exponentials whole) { return whole.peak + 0.0F; }
-TW_ANYWHERE float log_softmax_bias(Exponentials whole) { return -log_of_sum(whole.sum); }
+TW_ANYWHERE float log_softmax_bias(Exponentials whole) { return -logarithm(whole.sum); }
 
 /// Adding 0 hides whether a chunk of negative zeros was padded.
 TW_ANYWHERE float mean_of(float sum, float count) { return (sum + 0.0F) / count; }

@@ -17,6 +17,12 @@ inline constexpr std::array kCodeDTypes = {DType::kInt8, DType::kFloat8E4M3};
 inline constexpr std::array kAccumulatorDTypes = {DType::kInt32, DType::kFloat32, DType::kFloat16,
                                                   DType::kBFloat16};
 
+/// Problems hold all their operands alike. Only outputs are written to, and they came as
+/// MutableTensors.
+inline std::byte* writable_data(const Tensor& tensor) {
+  return const_cast<std::byte*>(tensor.data());  // NOLINT(*-const-cast)
+}
+
 /// One call's tensors, under the names that the user knows them by.
 class Arguments {
  public:

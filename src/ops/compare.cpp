@@ -209,6 +209,8 @@ Comparison compare(const Tensor& actual, const Tensor& expected, const CompareOp
   const Tensor atol(given.data(), given.dtype(), shape, *strides, given.device());
   for (const auto& [name, tensor] :
        {std::pair{"actual", &actual}, std::pair{"expected", &expected}, std::pair{"atol", &atol}}) {
+    if (tensor->dtype() > DType::kFloat64)
+      arguments.fail(name, "be real", name_of(tensor->dtype()));
     if (tensor->device() != Device::cpu()) {
       arguments.fail(name, "be on the cpu", to_string(tensor->device()));
     }

@@ -4,7 +4,16 @@
 
 namespace tilewright {
 
-void check_platform(const Arguments& arguments, const Platform& chosen, const Platform& own) {
+CallPlatform::CallPlatform(const Arguments& arguments, const Context& context)
+    : platform_(context.platform) {
+  const Device device = arguments.device();
+  const Platform& own =
+      device.kind == Device::Kind::kCpu ? cpu_ = cpu::platform() : cuda::platform(device.index);
+  if (platform_ == nullptr) {
+    platform_ = &own;
+    return;
+  }
+  const Platform& chosen = *platform_;
   if (chosen.kind != own.kind || chosen.cores < 1 || chosen.max_cluster < 1 ||
       chosen.max_cluster > own.max_cluster) {
     arguments.fail("the context's platform", fmt::format("be one that {} can run", own.name),

@@ -5,14 +5,28 @@
 #include <vector>
 
 #include "cpu/backend.h"
+#include "cpu/staging.h"
 #include "cuda/backend.h"
 #include "ops/arguments.h"
+#include "ops/transposed_inputs.h"
 #include "tilewright/call.h"
 
 namespace tilewright {
 
-/// Checks that a device whose platform is `own` can run plans for the context's.
-void check_platform(const Arguments& arguments, const Platform& chosen, const Platform& own);
+/// The platform that a call plans for: its device's, or the context's once that is checked.
+class CallPlatform {
+ public:
+  CallPlatform(const Arguments& arguments, const Context& context);
+  CallPlatform(const CallPlatform&) = delete;
+  CallPlatform& operator=(const CallPlatform&) = delete;
+  ~CallPlatform() = default;
+
+  [[nodiscard]] const Platform& get() const { return *platform_; }
+
+ private:
+  Platform cpu_;
+  const Platform* platform_;
+};
 
 /// Borrows `bytes` of device memory from the caller.
 void* borrow_workspace(const Arguments& arguments, const Context& context, std::int64_t bytes);
@@ -21,27 +35,46 @@ void* borrow_workspace(const Arguments& arguments, const Context& context, std::
 std::vector<MutableTensor> outputs_to_plan(std::span<const Spec> results,
                                            std::span<const MutableTensor> given);
 
-/// `plan` turns a platform into the problem's tiling.
-template <class Problem, class Planner>
-void plan_and_run(const Arguments& arguments, const Problem& problem, const Context& context,
-                  const Planner& plan) {
-  const auto plan_for = [&](const Platform& own) {
-    if (context.platform == nullptr) return plan(own);
-    check_platform(arguments, *context.platform, own);
-    return plan(*context.platform);
-  };
+/// Hands a planned problem to its back end. A CPU's takes its own workspace.
+template <class Problem, class Tiling>
+void run_planned(const Arguments& arguments, const Problem& problem, const Tiling& tiling,
+                 const Context& context) {
+  if (tiling.cores == 0) return;
   const Device device = arguments.device();
   if (device.kind == Device::Kind::kCpu) {
-    const auto tiling = plan_for(cpu::platform());
-    if (tiling.cores > 0) cpu::run(problem, tiling);
+    cpu::run(problem, tiling);
     return;
   }
-  const auto tiling = plan_for(cuda::platform(device.index));
-  if (tiling.cores == 0) return;
   cuda::run(problem, tiling,
             {.device = device.index,
              .stream = context.stream,
              .workspace = borrow_workspace(arguments, context, tiling.workspace)});
+}
+
+/// `build(transposed_inputs)` gives the problem, and `plan(problem, platform)` its tiling.
+template <class Build, class Planner>
+void transpose_and_run(const Arguments& arguments, const Context& context, const Build& build,
+                       const Planner& plan) {
+  const CallPlatform platform(arguments, context);
+  TransposedInputs needed(platform.get());
+  const auto problem = build(needed);
+  const auto tiling = plan(problem, platform.get());
+  if (needed.bytes() == 0 || tiling.cores == 0) {
+    run_planned(arguments, problem, tiling, context);
+    return;
+  }
+  cpu::Buffer own;
+  void* workspace = arguments.device().kind == Device::Kind::kCpu
+                        ? own.reserve(needed.bytes() / 4)
+                        : borrow_workspace(arguments, context, needed.bytes() + tiling.workspace);
+  auto* copies = static_cast<std::byte*>(workspace);
+  TransposedInputs placed(platform.get(), copies);
+  const auto on_copies = build(placed);
+  for (const CopyProblem& copy : placed.copies())
+    run_planned(arguments, copy, plan_copy(copy, platform.get()), context);
+  run_planned(arguments, on_copies, tiling,
+              {.stream = context.stream,
+               .workspace = [&](std::size_t) { return copies + placed.bytes(); }});
 }
 
 }  // namespace tilewright

@@ -60,8 +60,8 @@ class MatmulCall final : public Call {
     if (arguments.device().kind == Device::Kind::kCpu) {
       arguments.check_group_sizes(problem.groups, problem.m);
     }
-    plan_and_run(arguments, problem, context,
-                 [&](const Platform& platform) { return plan_matmul(problem, platform); });
+    run_planned(arguments, problem, plan_matmul(problem, CallPlatform(arguments, context).get()),
+                context);
   }
 };
 

@@ -28,7 +28,8 @@ class Arena {
   [[nodiscard]] std::int64_t bytes() const { return bytes_; }
 
   std::byte* take(std::int64_t bytes) {
-    const std::int64_t offset = std::exchange(bytes_, bytes_ + round_up(bytes, kAlignment));
+    const std::int64_t offset =
+        std::exchange(bytes_, bytes_ + round_up(bytes, kWorkspaceAlignment));
     return base_ == nullptr ? nullptr : base_ + offset;
   }
 
@@ -41,7 +42,6 @@ class Arena {
   }
 
  private:
-  static constexpr std::int64_t kAlignment = 256;
   static constexpr std::int64_t kRowAlignment = 16;
 
   std::byte* base_;
@@ -242,11 +242,7 @@ class MlpCall final : public Call {
     arguments_.check_memory(kOutputNames, outputs);
     const bool on_cpu = x_.device().kind == Device::Kind::kCpu;
     if (on_cpu) arguments_.check_group_sizes(groups_, leading().product());
-    Platform platform = platform_of(x_.device());
-    if (context.platform != nullptr) {
-      check_platform(arguments_, *context.platform, platform);
-      platform = *context.platform;
-    }
+    const Platform platform = CallPlatform(arguments_, context).get();
     const Plans plans = plan_steps(platform, outputs[0]);
 
     // CPU steps allocate their own scratch.
@@ -261,9 +257,9 @@ class MlpCall final : public Call {
                          .workspace = [scratch = arena.take(0)](std::size_t) { return scratch; },
                          .platform = &platform};
     if (steps.input.call) steps.input.call->run(steps.input.outputs, shared);
-    plan_and_run(arguments_, steps.gate_up, shared, [&](const Platform&) { return plans.gate_up; });
+    run_planned(arguments_, steps.gate_up, plans.gate_up, shared);
     steps.inner.call->run(steps.inner.outputs, shared);
-    plan_and_run(arguments_, steps.down, shared, [&](const Platform&) { return plans.down; });
+    run_planned(arguments_, steps.down, plans.down, shared);
   }
 
   Arguments arguments_{kOp};

@@ -29,7 +29,7 @@ Dims batches_of(const Dims& dims) { return dims.slice(0, dims.rank() - 2); }
 void place_in(Matrix& matrix, Dims& leading_strides, const Tensor& tensor, const Dims& strides) {
   const std::int64_t size = size_of(tensor.dtype());
   // Only the result is written to, and it came as a MutableTensor.
-  matrix.data = const_cast<std::byte*>(tensor.data());  // NOLINT(*-const-cast)
+  matrix.data = writable_data(tensor);
   matrix.dtype = tensor.dtype();
   matrix.present = true;
   matrix.column_stride = strides.back() * size;

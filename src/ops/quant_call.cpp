@@ -21,8 +21,7 @@ constexpr std::array<std::string_view, 2> kOutputNames = {"out", "the scale in o
 // with no axes is one column.
 void place(const Tensor& tensor, const Dims& strides, RowOperand& operand, Dims& row_strides) {
   const std::int64_t size = size_of(tensor.dtype());
-  // Only outputs are written to, and they came as MutableTensors.
-  operand.data = const_cast<std::byte*>(tensor.data());  // NOLINT(*-const-cast)
+  operand.data = writable_data(tensor);
   operand.dtype = tensor.dtype();
   operand.present = true;
   operand.column_stride = strides.rank() > 0 ? strides.back() * size : 0;
@@ -72,7 +71,7 @@ QuantCall::QuantCall(std::string_view op, std::string_view input_name, const Ten
                      std::span<const DType> allowed)
     : arguments_(op),
       input_name_(input_name),
-      input_shape_(x.shape()),
+      input_(x),
       leading_shape_(x.shape().slice(0, std::max(x.rank() - 1, 0))) {
   arguments_.add(input_name, x, allowed);
   row_strides_.fill(Dims::zeros(leading_shape_.rank()));
@@ -82,14 +81,14 @@ QuantCall::QuantCall(std::string_view op, std::string_view input_name, const Ten
 }
 
 void QuantCall::need_last_axis() const {
-  if (input_shape_.rank() == 0) arguments_.fail(input_name_, "have at least one axis", "shape []");
+  if (input_.rank() == 0) arguments_.fail(input_name_, "have at least one axis", "shape []");
 }
 
 void QuantCall::set_gate(const SwigluOptions& options, Precision precision) {
   need_last_axis();
   if (problem_.columns % 2 != 0) {
     arguments_.fail(input_name_, "have an even last axis, to split into gate and linear columns",
-                    "shape " + to_string(input_shape_));
+                    "shape " + to_string(input_.shape()));
   }
   problem_.gate = gate_formula(arguments_, options, precision);
   problem_.columns = problem_.span = problem_.columns / 2;
@@ -113,7 +112,7 @@ void QuantCall::set_block(std::optional<std::int64_t> block) {
 }
 
 void QuantCall::set_dequantization(const DequantSwigluQuantOptions& options) {
-  const std::int64_t width = input_shape_.back();
+  const std::int64_t width = input_.shape().back();
   if (options.weight_scale) {
     add_per_column(kWeightScale, "weight_scale", *options.weight_scale, kFloatDTypes, width);
   }
@@ -229,9 +228,12 @@ void QuantCall::add_broadcast(QuantOperand index, std::string_view name,
   if (blocked_) step_by_span(operand);
 }
 
-QuantProblem QuantCall::problem_for(std::span<const MutableTensor> outputs) const {
+QuantProblem QuantCall::problem_for(std::span<const MutableTensor> outputs,
+                                    TransposedInputs& transposed) const {
   QuantProblem problem = problem_;
   RowStrides strides = row_strides_;
+  const Tensor x = transposed.arrange(input_);
+  place(x, x.strides(), problem.operands[kX], strides[kX]);
   place(outputs[0], outputs[0].strides(), problem.operands[kY], strides[kY]);
   if (problem.sink == Sink::kDynamic) {
     place(outputs[1], outputs[1].strides(), problem.operands[kDynamicScale],
@@ -253,22 +255,27 @@ QuantProblem QuantCall::problem_for(std::span<const MutableTensor> outputs) cons
 Plan QuantCall::do_plan(const Platform& platform, std::span<const MutableTensor> outputs) const {
   const std::vector<MutableTensor> planned = outputs_to_plan(results(), outputs);
   arguments_.check_results(kOutputNames, results(), planned);
-  const QuantProblem problem = problem_for(planned);
+  TransposedInputs transposed(platform);
+  const QuantProblem problem = problem_for(planned, transposed);
   Plan plan = describe(problem, plan_rows(quant_work(problem), platform), platform);
   plan.op = arguments_.op();
   plan.tier = quant_tier(problem, platform);
+  transposed.add_to(plan);
   return plan;
 }
 
 void QuantCall::do_run(std::span<const MutableTensor> outputs, const Context& context) const {
   arguments_.check_results(kOutputNames, results(), outputs);
   arguments_.check_memory(kOutputNames, outputs);
-  const QuantProblem problem = problem_for(outputs);
   if (arguments_.device().kind == Device::Kind::kCpu) {
-    arguments_.check_group_sizes(problem.groups, problem.rows);
+    arguments_.check_group_sizes(problem_.groups, leading_shape_.product());
   }
-  plan_and_run(arguments_, problem, context,
-               [&](const Platform& platform) { return plan_rows(quant_work(problem), platform); });
+  transpose_and_run(
+      arguments_, context,
+      [&](TransposedInputs& transposed) { return problem_for(outputs, transposed); },
+      [](const QuantProblem& problem, const Platform& platform) {
+        return plan_rows(quant_work(problem), platform);
+      });
 }
 
 }  // namespace tilewright

@@ -7,6 +7,7 @@
 
 #include "core/quant_problem.h"
 #include "ops/arguments.h"
+#include "ops/transposed_inputs.h"
 #include "tilewright/call.h"
 
 namespace tilewright {
@@ -52,11 +53,12 @@ class QuantCall final : public Call {
                       std::span<const DType> allowed, std::int64_t columns);
   void add_per_row(QuantOperand index, std::string_view name, const Tensor& tensor);
   void add_broadcast(QuantOperand index, std::string_view name, const NumberOrTensor& value);
-  [[nodiscard]] QuantProblem problem_for(std::span<const MutableTensor> outputs) const;
+  [[nodiscard]] QuantProblem problem_for(std::span<const MutableTensor> outputs,
+                                         TransposedInputs& transposed) const;
 
   Arguments arguments_;
   std::string_view input_name_;
-  Dims input_shape_;
+  Tensor input_;
   Dims leading_shape_;
   bool blocked_ = false;
   QuantProblem problem_;

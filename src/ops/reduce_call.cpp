@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
-#include <tuple>
 
 #include "core/axes.h"
 #include "core/float_mode.h"
@@ -18,10 +16,7 @@ namespace {
 constexpr std::bitset<kMaxRank> kAllAxes{(1U << kMaxRank) - 1};
 
 ReduceProblem::Operand operand_of(const Tensor& tensor) {
-  // Only outputs are written to, and they came as MutableTensors.
-  return {.data = const_cast<std::byte*>(tensor.data()),  // NOLINT(*-const-cast)
-          .dtype = tensor.dtype(),
-          .present = true};
+  return {.data = writable_data(tensor), .dtype = tensor.dtype(), .present = true};
 }
 
 // Merges the axes that `order` lists, outermost first.
@@ -49,11 +44,9 @@ void fill_group(const Dims& order, const Dims& shape, const ByRole<Dims>& stride
 }  // namespace
 
 ReduceCall::ReduceCall(std::string_view op, const Tensor& x, std::span<const DType> allowed)
-    : arguments_(op), shape_(x.shape()), dtype_(x.dtype()) {
+    : arguments_(op), x_(x), shape_(x.shape()), dtype_(x.dtype()) {
   arguments_.add("x", x, allowed);
   strides_.values.fill(Dims::zeros(x.rank()));
-  problem_.operands[Role::kX] = operand_of(x);
-  strides_[Role::kX] = byte_strides(x, kAllAxes);
 }
 
 void ReduceCall::need_an_axis() const {
@@ -144,8 +137,7 @@ void ReduceCall::add_residual(const Tensor& residual) {
     arguments_.fail("residual", "have the shape of x, " + to_string(shape_),
                     to_string(residual.shape()));
   }
-  problem_.operands[Role::kResidual] = operand_of(residual);
-  strides_[Role::kResidual] = byte_strides(residual, kAllAxes);
+  residual_ = residual;
 }
 
 void ReduceCall::add_parameter(Role role, std::string_view name,
@@ -201,10 +193,33 @@ Dims ReduceCall::byte_strides(const Tensor& tensor, Axes axes) const {
   return strides;
 }
 
-ReduceProblem ReduceCall::problem_for(std::span<const MutableTensor> outputs) const {
-  arguments_.check_results(result_names_, results(), outputs);
+// Fibers may be taken in any order, so the kept axes follow x's memory. The engine reads along the
+// reduced axes, or across them if that is how memory runs and no parameter forbids it.
+Dims ReduceCall::reading_order(const Tensor& x) const {
+  const Dims in_memory = memory_order(byte_strides(x, kAllAxes));
+  if (x.rank() > 0 && !reduced_[in_memory.back()] && !problem_.weighs_positions()) return in_memory;
+  Dims order;
+  for (const std::int64_t axis : in_memory) {
+    if (!reduced_[axis]) order = order.append(axis);
+  }
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (reduced_[axis]) order = order.append(axis);
+  }
+  return order;
+}
+
+ReduceProblem ReduceCall::problem_for(std::span<const MutableTensor> outputs,
+                                      TransposedInputs& transposed) const {
   ReduceProblem problem = problem_;
   ByRole<Dims> strides = strides_;
+  const Dims order = reading_order(x_);
+  const auto read = [&](Role role, const Tensor& input) {
+    const Tensor arranged = transposed.arrange(input, order);
+    problem.operands[role] = operand_of(arranged);
+    strides[role] = byte_strides(arranged, kAllAxes);
+  };
+  read(Role::kX, x_);
+  if (residual_) read(Role::kResidual, *residual_);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     problem.operands[result_roles_[i]] = operand_of(outputs[i]);
     strides[result_roles_[i]] =
@@ -213,33 +228,35 @@ ReduceProblem ReduceCall::problem_for(std::span<const MutableTensor> outputs) co
 
   Dims kept;
   Dims reduced;
-  for (int axis = 0; axis < shape_.rank(); ++axis) {
-    Dims& list = reduced_[axis] ? reduced : kept;
-    list = list.append(axis);
+  for (const std::int64_t axis : order) {
+    if (!reduced_[axis]) kept = kept.append(axis);
   }
-  // Fibers may be taken in any order, so they follow x's memory, with broadcast axes outermost.
-  const auto rank_of = [&](std::int64_t axis) {
-    const std::int64_t stride = std::abs(strides[Role::kX][static_cast<int>(axis)]);
-    return std::tuple(stride != 0, -stride, axis);
-  };
-  std::ranges::sort(std::span(&kept[0], kept.rank()), {}, rank_of);
+  for (int axis = 0; axis < shape_.rank(); ++axis) {
+    if (reduced_[axis]) reduced = reduced.append(axis);
+  }
   fill_group(kept, shape_, strides, problem.kept);
   fill_group(reduced, shape_, strides, problem.reduced);
   return problem;
 }
 
 Plan ReduceCall::do_plan(const Platform& platform, std::span<const MutableTensor> outputs) const {
-  const ReduceProblem problem = problem_for(outputs_to_plan(results(), outputs));
+  const std::vector<MutableTensor> planned = outputs_to_plan(results(), outputs);
+  arguments_.check_results(result_names_, results(), planned);
+  TransposedInputs transposed(platform);
+  const ReduceProblem problem = problem_for(planned, transposed);
   Plan plan = describe(problem, plan_reduction(problem, platform), platform);
   plan.op = arguments_.op();
+  transposed.add_to(plan);
   return plan;
 }
 
 void ReduceCall::do_run(std::span<const MutableTensor> outputs, const Context& context) const {
-  const ReduceProblem problem = problem_for(outputs);
+  arguments_.check_results(result_names_, results(), outputs);
   arguments_.check_memory(result_names_, outputs);
-  plan_and_run(arguments_, problem, context,
-               [&](const Platform& platform) { return plan_reduction(problem, platform); });
+  transpose_and_run(
+      arguments_, context,
+      [&](TransposedInputs& transposed) { return problem_for(outputs, transposed); },
+      plan_reduction);
 }
 
 }  // namespace tilewright

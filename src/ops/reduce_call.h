@@ -8,6 +8,7 @@
 
 #include "core/reduce_problem.h"
 #include "ops/arguments.h"
+#include "ops/transposed_inputs.h"
 #include "tilewright/call.h"
 
 namespace tilewright {
@@ -53,9 +54,13 @@ class ReduceCall final : public Call {
   void add_result(Role role, std::string_view name, const Spec& spec);
   [[nodiscard]] Dims sizes_of(Axes axes) const;
   [[nodiscard]] Dims byte_strides(const Tensor& tensor, Axes axes) const;
-  [[nodiscard]] ReduceProblem problem_for(std::span<const MutableTensor> outputs) const;
+  [[nodiscard]] Dims reading_order(const Tensor& x) const;
+  [[nodiscard]] ReduceProblem problem_for(std::span<const MutableTensor> outputs,
+                                          TransposedInputs& transposed) const;
 
   Arguments arguments_;
+  Tensor x_;
+  std::optional<Tensor> residual_;
   Dims shape_;
   DType dtype_;
   Axes reduced_;

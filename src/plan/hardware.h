@@ -15,8 +15,21 @@ inline constexpr int kCpuStep = 64;
 inline constexpr std::int64_t kBytesPerThread = 256 << 10;
 /// A CPU tile's input. Large enough to hide claiming it, small enough to even out the threads.
 inline constexpr std::int64_t kTileBytes = 128 << 10;
+/// A CPU's cache line.
+inline constexpr int kCacheLineBytes = 64;
+
+/// Whether results of this size would leave a CPU's L3 before anyone read them.
+inline bool outgrows_caches(std::int64_t bytes, const Platform& platform) {
+  constexpr int kLevel2Caches = 16;
+  return bytes > kLevel2Caches * platform.cores * platform.on_chip_bytes;
+}
+
+/// Of each part of a workspace.
+inline constexpr std::int64_t kWorkspaceAlignment = 256;
 
 // CUDA's limits.
+inline constexpr int kPacketBytes = 16;  // A thread's widest load or store.
+inline constexpr int kSectorBytes = 32;  // To write part of one, memory must first read it.
 inline constexpr int kWarpThreads = 32;
 inline constexpr int kMaxBlockThreads = 1024;
 inline constexpr int kMaxClusterBlocksPerCore = 8;

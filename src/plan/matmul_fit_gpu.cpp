@@ -32,7 +32,6 @@ constexpr double kJoinBytesPerNs = 1400;
 // Narrower tiles gain nothing, as every step has its least time.
 constexpr int kFewestColumns = 32;
 
-constexpr std::int64_t kWorkspaceAlignment = 256;
 constexpr std::int64_t kMostWorkspace = std::int64_t{1} << 60;
 // Bulk copies take 32-bit coordinates and 40-bit strides.
 constexpr std::int64_t kLongestAxis = std::numeric_limits<std::int32_t>::max() - 1024;

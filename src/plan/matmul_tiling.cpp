@@ -47,7 +47,7 @@ void count_tiles(const MatmulProblem& problem, MatmulTiling& tiling) {
 // A band keeps its part of the smaller operand in the cache while the larger one streams past.
 TileOrder choose_order(const MatmulProblem& problem, const MatmulTiling& tiling,
                        const Platform& platform) {
-  const MatmulTechniques& techniques = platform.techniques;
+  const Techniques& techniques = platform.techniques;
   const std::int64_t rows = typical_rows(problem);
   const std::int64_t depth = tiling.shares_slices() ? tiling.slice_length : problem.k;
   const double line_bytes = std::max(static_cast<double>(depth), 1.0) * size_of(problem.dtype());

@@ -8,8 +8,6 @@ namespace {
 
 // A core holds this many times its L2, counting on L3, before it computes a fiber twice.
 constexpr int kHeldCaches = 4;
-// Results beyond this many times all the L2 caches would leave L3 before anyone read them.
-constexpr int kStreamedCaches = 16;
 // Lines of columns are as long as this, so that the prefetchers find them.
 constexpr std::int64_t kLineBytes = 8 << 10;
 // A tile of columns has a few cache lines of each line at least.
@@ -90,8 +88,7 @@ bool should_stream(const ReduceProblem& problem, const Platform& platform, Fiber
                                          y == problem.operands[Role::kResidual].data);
   return problem.normalizes && problem.dtype(Role::kY) == DType::kFloat32 && !in_place &&
          along.stride(Role::kY) == 4 && along.run() >= kChunkLength && along.run() % 16 == 0 &&
-         4 * problem.kept.size * problem.reduced.size >
-             kStreamedCaches * platform.cores * platform.on_chip_bytes;
+         outgrows_caches(4 * problem.kept.size * problem.reduced.size, platform);
 }
 
 }  // namespace

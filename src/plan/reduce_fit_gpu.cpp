@@ -17,7 +17,6 @@ constexpr int kLargeBlock = 512;
 // A block that normalizes has no loads in flight while it computes, so it asks the L2 cache for the
 // rows this far ahead. On an H100, 2 to 6 MB gain alike, and 17 MB are evicted before their turn.
 constexpr std::int64_t kPrefetchBytes = 4'000'000;
-constexpr int kSectorBytes = 32;
 
 int to_int(std::int64_t value) { return static_cast<int>(value); }
 

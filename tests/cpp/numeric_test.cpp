@@ -13,8 +13,6 @@
 namespace tilewright::scalar {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr float kLargest = std::numeric_limits<float>::max();
 
 struct Errors {
@@ -64,14 +62,6 @@ TEST(Exponential, OfNonpositiveIsWithinItsBound) {
   EXPECT_TRUE(is_nan(exp_of_nonpositive(kNan)));
 }
 
-TEST(Logarithm, OfASumIsWithinItsBound) {
-  const Errors errors = sweep("log", 1, kLargest, log_of_sum, [](double x) { return std::log(x); });
-  EXPECT_LT(errors.relative, 0x1p-22);
-  EXPECT_EQ(log_of_sum(1), 0);
-  EXPECT_TRUE(is_nan(log_of_sum(0)));
-  EXPECT_TRUE(is_nan(log_of_sum(kNan)));
-}
-
 TEST(Exponential, HasTheRightLimits) {
   for (const float x : {88.73F, 200.0F, 1e30F, kInfinity}) EXPECT_EQ(exponential(x), kInfinity);
   EXPECT_EQ(exponential(-kInfinity), 0);
@@ -97,6 +87,7 @@ TEST(Silu, IsWithinItsBoundEvenWhereTheSigmoidIsSubnormal) {
 }
 
 TEST(Gelu, IsWithinItsBounds) {
+  const auto gelu = [](float x) { return activate<Activation::kGelu>(x, 1); };
   EXPECT_LT(sweep("gelu", -1, kLargest, gelu, exact_gelu).relative, 0x1p-21);
   EXPECT_LT(sweep("gelu's tail", -kLargest, -1, gelu, exact_gelu).relative, 0x1p-18);
 }

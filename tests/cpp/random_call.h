@@ -9,6 +9,7 @@
 #include <random>
 #include <vector>
 
+#include "core/integer.h"
 #include "numeric/scalar.h"
 #include "tilewright/tilewright.h"
 
@@ -53,6 +54,21 @@ class RandomCall {
   }
   DType any_float() { return pick({DType::kFloat32, DType::kFloat16, DType::kBFloat16}); }
   DType any_code() { return pick({DType::kInt8, DType::kFloat8E4M3}); }
+
+  /// Of up to about 200,000 elements, with axes that are short, long, or multiples of 16.
+  Dims any_shape(int rank) {
+    Dims shape = Dims::zeros(rank);
+    std::int64_t left = up_to(18) + (chance(2) ? 20'000 : 0);
+    const std::int64_t first = below(std::max(rank, 1));
+    for (int done = 0; done < rank; ++done) {
+      const auto even = static_cast<std::int64_t>(std::pow(left, 1.0 / (rank - done)));
+      std::int64_t size = done == rank - 1 ? left : 1 + below(chance(4) ? 4 : 2 * even + 1);
+      if (size > 8 && chance(2)) size = round_up(size, 16);
+      shape[static_cast<int>((first + done) % rank)] = size;
+      left = std::max<std::int64_t>(left / size, 1);
+    }
+    return shape;
+  }
 
   SwigluOptions gate_options() {
     return {.gate = pick({Gate::kFirst, Gate::kSecond, Gate::kEven}),
@@ -101,8 +117,8 @@ class RandomCall {
     magnitude_ = chance(12) ? pick({2e37F, 1e18F, 1e-20F, 1e-39F})
                             : 1;  // Sums or squares overflow or underflow.
     for (std::int64_t i = 0; i < extent; ++i) {
-      const std::uint64_t bits = random_bits(dtype, specials) * (size == 8 ? 0x100000001 : 1ULL);
-      std::memcpy(&memory_[start + i * size], &bits, size);
+      const std::uint64_t bits = random_bits(dtype, specials) * (size >= 8 ? 0x100000001 : 1ULL);
+      std::memcpy(&memory_[start + i * size], std::array{bits, ~bits}.data(), size);
     }
     return result;
   }

@@ -9,6 +9,8 @@
 
 #include "cpu/harness.h"
 #include "cuda/harness.h"
+#include "random_elementwise.h"
+#include "random_layout.h"
 #include "random_product.h"
 #include "random_quant.h"
 #include "random_reduction.h"
@@ -58,8 +60,16 @@ class SameBits : public testing::Test {
   template <class Family>
   void try_cpus(const Strategies& strategies) {
     const std::vector<Platform> platforms = {
-        {.name = "one large core", .cores = 1, .near_bytes = 1 << 20, .on_chip_bytes = 1 << 24},
-        {.name = "tiny L1", .cores = 3, .near_bytes = 512, .on_chip_bytes = 1 << 20},
+        {.name = "one large core",
+         .cores = 1,
+         .near_bytes = 1 << 20,
+         .on_chip_bytes = 1 << 24,
+         .techniques = {.n_last = false, .gather = false, .hoist = false}},
+        {.name = "tiny L1",
+         .cores = 3,
+         .near_bytes = 512,
+         .on_chip_bytes = 1 << 20,
+         .techniques = {.merge_axes = false, .small_path = false, .transpose_inputs = false}},
         {.name = "tiny L2",
          .cores = 2,
          .near_bytes = 512,
@@ -89,8 +99,8 @@ class SameBits : public testing::Test {
     platforms[1].cores = platforms[2].cores = platforms[3].cores = 2;
     platforms[1].cluster_domains = platforms[2].cluster_domains = {8};
     shrink(platforms[2]);
-    shrink(platforms[3]);
     platforms[3].max_cluster = 1;
+    shrink(platforms[3]);
     for (unsigned seed = 0; seed < Family::kSeeds && !HasFailure(); ++seed) {
       SCOPED_TRACE(seed);
       Family call(seed);
@@ -124,6 +134,30 @@ TEST_F(SameBits, OfReductionsOnEveryCpu) { try_cpus<RandomReduction>(reduce_stra
 TEST_F(SameBits, OfProductsOnEveryCpu) {
   try_cpus<RandomProduct<false>>(
       {"packed", "matrix_vector", "split_k_in_order", "split_k_workspace", "gate_in_quantizer"});
+}
+
+Strategies layout_strategies() { return {"copy", "n_last", "gather", "small", "elements"}; }
+
+Strategies elementwise_strategies() { return {"contiguous", "broadcast", "strided"}; }
+
+TEST_F(SameBits, OfTransposesOnEveryCpu) { try_cpus<RandomLayout>(layout_strategies()); }
+
+TEST_F(SameBits, OfElementwiseFunctionsOnEveryCpu) {
+  try_cpus<RandomElementwise>(elementwise_strategies());
+}
+
+TEST_F(SameBits, OfTransposesOnTheGpu) {
+  try_gpus<RandomLayout>(layout_strategies(), [](Platform& platform) {
+    platform.techniques.small_path = false;
+    platform.cores = platform.max_cluster == 1 ? 100 : 1;
+  });
+}
+
+TEST_F(SameBits, OfElementwiseFunctionsOnTheGpu) {
+  try_gpus<RandomElementwise>(elementwise_strategies(), [](Platform& platform) {
+    platform.max_threads_per_core = 1;
+    platform.techniques.merge_axes = platform.techniques.hoist = platform.max_cluster > 1;
+  });
 }
 
 TEST_F(SameBits, OfProductsOnTheGpu) {

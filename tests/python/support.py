@@ -36,14 +36,14 @@ def to_numpy(tensor):
     if not isinstance(tensor, torch.Tensor):
         return tensor
     dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
-    same_size = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
-    return tensor.view(same_size).cpu().numpy().view(dtype)
+    words = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+    return tensor.view(words[dtype.itemsize]).cpu().numpy().view(dtype)
 
 
 def assert_same_bits(actual, expected):
     for one, other in zip(as_tuple(actual), as_tuple(expected), strict=True):
         assert (one.dtype, one.shape) == (other.dtype, other.shape)
-        bits = f"u{one.itemsize}"
+        bits = f"u{one.itemsize}" if one.itemsize < 16 else "u8,u8"
         np.testing.assert_array_equal(one.view(bits), other.view(bits))
 
 

@@ -103,6 +103,33 @@ def test_bench_checks_each_kind_of_product(tmp_path, device):
     assert operations == pytest.approx(2 * 3 * 50 * 70 * 90)
 
 
+def test_bench_checks_each_kind_of_mapping(tmp_path, device):
+    listed = [
+        {"op": "transpose", "perm": [1, 0], "dtype": "complex128"},
+        {"op": "to_nz"},
+        {"op": "mul", "other": [70], "transposed": False},
+        {"op": "atan2", "transposed": True},
+        {"op": "take", "other": [9]},
+        {"op": "cast", "options": {"dtype": "int8"}},
+    ]
+    common = {"shape": [50, 70], "dtype": "float16"}
+    (tmp_path / "list.json").write_text(
+        json.dumps([common | one | {"id": one["op"]} for one in listed])
+    )
+    words = [
+        "--workloads",
+        tmp_path / "list.json",
+        "--permutations",
+        1,
+        "--device",
+        device,
+        "--json",
+    ]
+    assert [row["passed"] for row in json.loads(cli("bench", *words).stdout)["results"]] == [
+        True
+    ] * 7
+
+
 def test_bench_flips_the_techniques_that_change_a_plan(tmp_path):
     (tmp_path / "list.json").write_text(json.dumps([PRODUCT]))
     words = ["--workloads", tmp_path / "list.json", "--device", "cpu", "--techniques", "--json"]
@@ -131,6 +158,8 @@ def test_bench_with_its_peers(tmp_path):
         (json.dumps([SMALL | {"options": {"scale": 1}}]), '"options" must be an object with'),
         (json.dumps([SMALL | {"op": "sum", "axes": 1}]), '"axes" must be a list of integers'),
         (json.dumps([SMALL | {"blocks": 1}]), "unknown key 'blocks'"),
+        (json.dumps([SMALL | {"op": "transpose", "perm": [0]}]), "must be a permutation"),
+        (json.dumps([SMALL | {"op": "add", "other": [3]}]), "b must broadcast with shape"),
         (json.dumps([PRODUCT | {"groups": 2}]), "unknown key 'groups'"),
         (json.dumps([PRODUCT | {"k": 1.5}]), '"k" must be a positive integer'),
         (json.dumps([PRODUCT | {"dtype": "int8"}]), "workload 1: matmul: a must be float32"),

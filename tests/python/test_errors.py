@@ -72,7 +72,7 @@ def test_bad_counts_on_the_cpu(sizes, message):
         (lambda: tw.quantize(ones(4), ones(2, 4)), "scale must broadcast to [4]"),
         (lambda: tw.dequantize(ones(4), 1.0), "q must be int8, float8_e4m3fn or int32"),
         (lambda: tw.swiglu(ones(2, dtype=">f4")), "x can't be used: Tilewright has no dtype >f4"),
-        (lambda: tw.swiglu(ones(2, dtype="complex64")), "no dtype complex64"),
+        (lambda: tw.swiglu(ones(2, dtype="datetime64[s]")), "no dtype datetime64[s]"),
         (lambda: tw.swiglu(torch.ones(2, device="meta")), "x can't be used"),
         (lambda: tw.swiglu(torch.ones(2).to_sparse()), "x can't be used"),
         (lambda: tw.swiglu(torch.ones(2, dtype=torch.cfloat).conj().imag), "a negated view"),

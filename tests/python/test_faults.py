@@ -205,6 +205,20 @@ def test_graph_replay_keeps_its_workspace(random):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("side", [100, 1500, 1536])
+def test_transposes_and_elementwise_kernels_see_the_one_before(side):
+    x = torch.arange(side * side, dtype=torch.int32, device="cuda").view(side, side)
+    y, expected = torch.empty_like(x), x + 100
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(100):
+            tw.transpose(x, out=y)
+            tw.add(y.T, 1, out=x)
+    graph.replay()
+    assert torch.equal(x, expected)
+
+
+@pytest.mark.gpu
 def test_the_first_call_can_be_captured():
     program = """
 import torch, tilewright as tw

@@ -6,11 +6,14 @@ import pytest
 from support import to_numpy, to_torch
 
 from tilewright import _reference
-from tilewright._bench import peers, products, workloads
+from tilewright._bench import mappings, peers, products, workloads
 
 BUILT_IN = {one.id: one for name in ("cpu", "cuda") for one in workloads.load(None, name)[0]}
 PRODUCTS = {
     name: BUILT_IN.pop(name) for name, one in list(BUILT_IN.items()) if one.op in products.OPS
+}
+MAPPINGS = {
+    name: BUILT_IN.pop(name) for name, one in list(BUILT_IN.items()) if one.op in mappings.OPS
 }
 
 
@@ -32,4 +35,17 @@ def test_peer_of_a_product_agrees(name):
     arrays = product.tensors()
     theirs = _reference.as_tuple(peers.PEERS[product.op](**peers.arguments(arrays, "cpu")))
     for verdict in product.check(arrays, list(map(to_numpy, theirs))):
+        assert verdict.passed, verdict
+
+
+@pytest.mark.parametrize("name", MAPPINGS)
+def test_peer_of_a_mapping_agrees(name):
+    listed = MAPPINGS[name]
+    shape, other = (
+        sizes and tuple(min(size, 5) for size in sizes) for sizes in (listed.shape, listed.other)
+    )
+    mapping = dataclasses.replace(listed, shape=shape, other=other)
+    arrays = mapping.tensors()
+    theirs = peers.peer_of(mapping)(**peers.arguments(arrays, "cpu"), **mapping.options)
+    for verdict in mapping.check(arrays, [to_numpy(theirs)]):
         assert verdict.passed, verdict

@@ -41,7 +41,7 @@ GPT_OSS = {"gate": "even", "clamp": 7, "alpha": 1.702, "linear_bias": 1, "bias":
 # A change to one of these is a change to the numerics, and so to a promise.
 PINNED = {
     "silu": ("a97fef23cb0db492", tw.swiglu, [every_kind_of_float()], {}),
-    "gelu": ("48bb1c3b4e0f67dc", tw.swiglu, [every_kind_of_float()], {"activation": "gelu"}),
+    "gelu": ("91a823831ac30194", tw.swiglu, [every_kind_of_float()], {"activation": "gelu"}),
     "gelu_tanh": (
         "2cf9a22231d3ddc9",
         tw.swiglu,
@@ -84,6 +84,19 @@ PINNED = {
         [ROWS.astype("bfloat16"), (ROWS[::-1] / 3).astype("bfloat16"), pattern(6000)],
         {},
     ),
+    **{
+        f"elementwise {name}": (expected, getattr(tw, name), [every_kind_of_float()], {})
+        for name, expected in {
+            "exp": "526a00d9f940cf78",
+            "log": "dd55b8dc60c00df4",
+            "sigmoid": "9ac67ac8c71b7c1d",
+            "silu": "11bf4c8e318e60e0",
+            "tanh": "223d100287207cab",
+            "erf": "9d9e04e346070962",
+            "gelu": "3c2fc715f4cee7e0",
+            "rsqrt": "a35a30d957c4cdd6",
+        }.items()
+    },
     "matmul": (
         "9cf9a52a3a61a765",
         tw.matmul,

@@ -68,7 +68,7 @@ def _sample_kept_axis(
 def _check(
     workload: AnyWorkload, tensors: dict[str, Array], results: list[Array]
 ) -> list[tw.Comparison]:
-    if isinstance(workload, Product):
+    if not isinstance(workload, Workload):
         return workload.check(tensors, results)
     axis = inspect.signature(workload.operator).parameters.get("axis")
     if workload.op == "batch_norm":

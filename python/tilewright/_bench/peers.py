@@ -14,6 +14,7 @@ from torch import Tensor
 import tilewright as tw
 from tilewright._arrays import Array
 from tilewright._bench.devices import Cpu, time_graphs
+from tilewright._bench.mappings import Mapping
 from tilewright._bench.products import Product
 from tilewright._bench.workloads import AnyWorkload, Workload
 
@@ -113,6 +114,15 @@ def _w8a8_mlp(
     return codes, scale, total, _quant_matmul(inner, down, inner_scale, down_scale)
 
 
+def _transpose(x: Tensor, perm: list[int] | None = None) -> Tensor:
+    return x.permute(perm or list(range(x.ndim))[::-1]).clone(memory_format=torch.contiguous_format)
+
+
+def _take(table: Tensor, index: Tensor, fill: float = -1) -> Tensor:
+    inside = index.clamp(0, len(table) - 1)
+    return torch.where(inside == index, table[inside], fill)
+
+
 PEERS: dict[str, Callable[..., Any]] = {
     "swiglu": _swiglu,
     "dynamic_quant": _dynamic_quant,
@@ -140,9 +150,25 @@ PEERS: dict[str, Callable[..., Any]] = {
     "quant_matmul": _quant_matmul,
     "grouped_matmul": lambda a, b, group_ends: torch._grouped_mm(a, b.mT, group_ends),
     "w8a8_mlp": _w8a8_mlp,
+    "transpose": _transpose,
+    "take": _take,
+    "cast": lambda x, dtype: x.to(getattr(torch, dtype), copy=True),
+    "silu": F.silu,
+    "gelu": F.gelu,
 }
 # These are one call of a library, which compiling doesn't change.
 _ONLY_EAGER = {"matmul", "grouped_matmul"}
+
+
+def peer_of(workload: AnyWorkload) -> Callable[..., Any] | None:
+    """Return a function of the workload's tensors and options, if PyTorch has one."""
+    if not isinstance(workload, Mapping):
+        return PEERS[workload.op]
+    function = PEERS.get(workload.op) or getattr(torch, workload.op, None)
+    if function is None:
+        return None
+    bound = workload.bind(function)
+    return lambda precision=None, **arguments: bound(**arguments)  # noqa: ARG005
 
 
 def runs_on(device: str) -> bool:
@@ -180,7 +206,11 @@ def arguments(tensors: dict[str, Array], device: str) -> dict[str, Tensor]:
 
 
 def time_peers(
-    workload: AnyWorkload, tensors: dict[str, Array], sets: int, device: str
+    workload: AnyWorkload,
+    peer: Callable[..., Any],
+    tensors: dict[str, Array],
+    sets: int,
+    device: str,
 ) -> tuple[float, float | None]:
     """Return the seconds of eager PyTorch, and of the best mode of torch.compile."""
     torch.set_num_threads(tw.get_num_threads())
@@ -195,7 +225,6 @@ def time_peers(
         calls = [partial(function, **one, **workload.options) for one in inputs]
         return timer(calls, rested=isinstance(workload, Product))
 
-    peer = PEERS[workload.op]
     if workload.op in _ONLY_EAGER:
         return seconds(peer), None
     compiled = []

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import statistics
 from dataclasses import dataclass, field
 from types import ModuleType
 
@@ -17,7 +18,7 @@ from tilewright._bench import onednn, techniques
 from tilewright._bench.devices import Device, keep_freed_memory_warm
 from tilewright._bench.measure import measure
 from tilewright._bench.products import Product
-from tilewright._bench.workloads import AnyWorkload
+from tilewright._bench.workloads import AnyWorkload, Workload
 
 
 @dataclass
@@ -68,10 +69,11 @@ def _time_peers(
     workload: AnyWorkload, tensors: dict[str, Array], sets: int, peers: ModuleType, report: Report
 ) -> None:
     row = report.results[-1]
-    if workload.groups and workload.op != "grouped_matmul":  # PyTorch would need a loop.
+    peer = peers.peer_of(workload)
+    if peer is None or (workload.groups and workload.op != "grouped_matmul"):  # It would loop.
         return
     try:
-        eager, compiled = peers.time_peers(workload, tensors, sets, report.device)
+        eager, compiled = peers.time_peers(workload, peer, tensors, sets, report.device)
         row.eager_us, row.compiled_us = eager * 1e6, compiled and compiled * 1e6
     except (RuntimeError, TypeError) as error:  # No compiler, say, or an option that it lacks.
         report.notes.append(f"{workload.id}: PyTorch failed: {str(error).splitlines()[0]}")
@@ -100,8 +102,8 @@ def _run_one(
     report.notes += [f"{workload.id}: {verdict}" for verdict in ours.comparisons if not verdict]
     if isinstance(workload, Product):
         row.tera_ops_per_s = workload.operations / ours.seconds / 1e12
-        if flips:
-            row.effects = techniques.effects(workload, tensors, ours.calls, device)
+    if flips and not isinstance(workload, Workload):
+        row.effects = techniques.effects(workload, tensors, ours.calls, device)
     if peers:
         _time_peers(workload, tensors, len(ours.calls), peers, report)
 
@@ -177,6 +179,12 @@ def show(report: Report, console: Console) -> None:
     ]
     if effects:
         _print_table(console, sorted(effects, key=lambda cells: cells["Technique"]))
+    shares = [row.share_of_copy for row in report.results if row.tera_ops_per_s is None]
+    if len(shares) > 1:
+        console.print(
+            f"Of copy, without products: median {statistics.median(shares):.0%}, "
+            f"geometric mean {statistics.geometric_mean(shares):.0%}, least {min(shares):.0%}."
+        )
     if report.python_call_us is not None:
         console.print(
             f"A Python call with out= costs {report.python_call_us:.1f} µs, "

@@ -1,10 +1,11 @@
-"""Times a product with each of the planner's techniques on and off."""
+"""Times a workload with each of the planners' techniques on and off."""
 
 from dataclasses import dataclass
 
 from tilewright import _core
 from tilewright._arrays import Array
 from tilewright._bench.devices import Calls, Device
+from tilewright._bench.mappings import Mapping
 from tilewright._bench.products import Product
 
 
@@ -20,20 +21,21 @@ class Effect:
 
 
 def effects(
-    product: Product, tensors: dict[str, Array], calls: Calls, device: Device
+    workload: Product | Mapping, tensors: dict[str, Array], calls: Calls, device: Device
 ) -> list[Effect]:
     """Return the effect of each technique that changes the plan, beside a fresh time without it."""
-    usual_plan = product.plan(tensors, device.name).to_dict()
+    usual_plan = workload.plan(tensors, device.name).to_dict()
+    rested = isinstance(workload, Product)
     found = []
     for technique, allowed in _core.techniques_of(device.name).items():
         _core.flip_technique(technique)
         try:
-            if product.plan(tensors, device.name).to_dict() == usual_plan:
+            if workload.plan(tensors, device.name).to_dict() == usual_plan:
                 continue
-            flipped = device.time(calls, rested=True) * 1e6
+            flipped = device.time(calls, rested=rested) * 1e6
         finally:
             _core.flip_technique(None)
-        usual = device.time(calls, rested=True) * 1e6
+        usual = device.time(calls, rested=rested) * 1e6
         on_us, off_us = (usual, flipped) if allowed else (flipped, usual)
         found.append(Effect(technique, allowed, on_us, off_us))
     return found

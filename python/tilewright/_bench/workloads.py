@@ -12,7 +12,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright._arrays import Array
-from tilewright._bench import products
+from tilewright._bench import mappings, products
 from tilewright._plan import OPERATORS
 
 GPT_OSS = {"gate": "even", "clamp": 7.0, "alpha": 1.702, "linear_bias": 1.0}
@@ -92,7 +92,7 @@ class Workload:
 OPS = [*(op for op in OPERATORS if op != "quant_mlp"), "w8a8_mlp"]
 """What a workload's "op" may be."""
 
-type AnyWorkload = Workload | products.Product
+type AnyWorkload = Workload | products.Product | mappings.Mapping
 
 
 def load(path: Path | None, device: str) -> tuple[list[AnyWorkload], list[str]]:
@@ -109,6 +109,10 @@ def load(path: Path | None, device: str) -> tuple[list[AnyWorkload], list[str]]:
     for number, entry in enumerate(entries, 1):
         try:
             match entry:
+                case {"id": str(), "op": "mul"}:  # PyTorch's name.
+                    workloads.append(mappings.parse(entry | {"op": "multiply"}))
+                case {"id": str(), "op": str(op)} if op in mappings.OPS:
+                    workloads.append(mappings.parse(entry))
                 case {"id": str(name), "op": str(op)} if op not in OPS:
                     unsupported.append(name)
                 case {"id": str(), "op": str(op)} if op in products.OPS:

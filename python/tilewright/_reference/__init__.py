@@ -4,7 +4,16 @@ from typing import Any
 
 import tilewright as tw
 from tilewright._arrays import Array
-from tilewright._reference import bounds, matmul, norm, product_bounds, quant, reduce
+from tilewright._reference import (
+    bounds,
+    elementwise,
+    layout,
+    matmul,
+    norm,
+    product_bounds,
+    quant,
+    reduce,
+)
 
 
 def as_tuple(results: Array | tuple[Array, ...]) -> tuple[Array, ...]:
@@ -14,7 +23,9 @@ def as_tuple(results: Array | tuple[Array, ...]) -> tuple[Array, ...]:
 
 def expected(op: str, *args: Any, **options: Any) -> tuple[Array, ...]:
     """Return the float64 results of an operator's call on NumPy arrays."""
-    family = next(module for module in (quant, reduce, norm, matmul) if hasattr(module, op))
+    if op in elementwise.FUNCTIONS:
+        return (elementwise.apply(op, *args, **options),)
+    family = next(module for module in (quant, reduce, norm, matmul, layout) if hasattr(module, op))
     return as_tuple(getattr(family, op)(*args, **options))
 
 

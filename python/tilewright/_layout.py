@@ -1,0 +1,69 @@
+"""Transposes and changes of layout. They take any dtype of 1, 2, 4, 8 or 16 bytes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright import _core
+from tilewright._arrays import Array, as_words
+
+
+def _move(operator: Callable[..., Any], x: Array, *arguments: Any, out: Any) -> Array:
+    """Call an operator that only moves elements, on a dtype that it may not know."""
+    words = as_words(x)
+    if words is x:
+        return operator(x, *arguments, out)
+
+    def out_as_words(given: Any) -> Any:
+        if isinstance(given, tuple | list):
+            return tuple(map(out_as_words, given))
+        if getattr(given, "dtype", x.dtype) != x.dtype:
+            raise _core.ArgumentError(
+                f"{operator.__name__}: out must be {x.dtype}, got {given.dtype}"
+            )
+        return as_words(given)
+
+    if isinstance(out, _core.PlanRequest):
+        return operator(words, *arguments, _core.PlanRequest(out.target, out_as_words(out.out)))
+    result = operator(words, *arguments, out_as_words(out))
+    given = out[0] if isinstance(out, tuple | list) else out
+    return result.view(x.dtype) if given is None else given
+
+
+def transpose(x: Array, perm: Sequence[int] | None = None, *, out: Array | None = None) -> Array:
+    """Return a contiguous copy of `x` with its axes in another order.
+
+    Args:
+        x: The elements, whose bits are kept.
+        perm: The axis of `x` that each axis of the result is. By default, they are reversed.
+        out: Where to write the result.
+    """
+    return _move(_core.transpose, x, perm, out=out)
+
+
+def batch_to_space(x: Array, block: Sequence[int], *, out: Array | None = None) -> Array:
+    """Interleave the pixels of several images, in TensorFlow's order.
+
+    Args:
+        x: [bh * bw * N, H, W, C], which becomes [N, H * bh, W * bw, C].
+        block: (bh, bw).
+        out: Where to write the result.
+    """
+    return _move(_core.batch_to_space, x, block, out=out)
+
+
+def space_to_batch(x: Array, block: Sequence[int], *, out: Array | None = None) -> Array:
+    """Undo `batch_to_space`, whose arguments these are."""
+    return _move(_core.space_to_batch, x, block, out=out)
+
+
+def to_nz(x: Array, *, out: Array | None = None) -> Array:
+    """Lay [..., M, K] out in Ascend's fractals, as [..., K / c0, M / 16, 16, c0].
+
+    c0 elements are 32 bytes. M and K are padded with zeros.
+    """
+    return _move(_core.to_nz, x, out=out)
+
+
+def from_nz(x: Array, shape: Sequence[int], *, out: Array | None = None) -> Array:
+    """Undo `to_nz`. `shape` is the result's, or only its (M, K)."""
+    return _move(_core.from_nz, x, shape, out=out)

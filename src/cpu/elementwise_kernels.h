@@ -1,0 +1,50 @@
+// The vector loops of the elementwise engine, for the best instruction set that this machine has.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/elementwise_problem.h"
+
+namespace tilewright::cpu {
+
+/// Contiguous elements of each operand, at any alignment. The result may be one of the inputs.
+struct Strip {
+  struct Input {
+    const std::byte* data = nullptr;
+    DType dtype = DType::kFloat32;
+    /// For `float_loop` alone: there is one element, which stands for all.
+    bool repeats = false;
+  };
+
+  std::array<Input, kMaxInputs> inputs{};
+  std::byte* result = nullptr;
+  DType dtype = DType::kFloat32;
+  /// A multiple of kCpuStep.
+  std::int64_t count = 0;
+  bool prefetches = false;
+  LookupTable table{};
+};
+
+using StripLoop = void (*)(const Strip& strip);
+
+/// Each operand is float32, float16 or bfloat16.
+StripLoop float_loop(Function function);
+
+/// Between those and float8.
+StripLoop float_cast_loop();
+
+/// Every operand is float32.
+StripLoop library_loop(Function function);
+
+/// For Lanes::kIntegers and Lanes::kFloatBits.
+StripLoop word_loop(Lanes lanes, Function function, DType dtype);
+
+/// The source is no narrow float. For a target that is one, it gives a scalar::OddFloat.
+StripLoop cast_loop(DType source, DType target);
+
+/// Indices are int32 or int64. A table that is `staged` is contiguous, and has its fill at its end.
+StripLoop lookup_loop(DType index, DType result, bool staged);
+
+}  // namespace tilewright::cpu

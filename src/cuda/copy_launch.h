@@ -1,0 +1,14 @@
+// The kernels of the transposes' strategies. Pointers are to the first word.
+#pragma once
+
+#include <cstddef>
+
+#include "cuda/backend.h"
+#include "plan/copy_tiling.h"
+
+namespace tilewright::cuda {
+
+void launch_gather(const std::byte* source, std::byte* target, const CopyTiling& tiling,
+                   const Queue& queue);
+
+}  // namespace tilewright::cuda

@@ -1,0 +1,96 @@
+// Conversions between dtypes. Both back ends run this code, and formats-inl.h or an instruction
+// that agrees with it takes narrow floats to and from float32.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "core/bytes.h"
+#include "numeric/scalar.h"
+
+namespace tilewright::scalar {
+
+/// Any byte but 0 is true.
+struct Truth {
+  std::uint8_t byte;
+};
+
+/// A float32 that is on its way to a narrow float. It is rounded to odd, so that rounding it again
+/// gives what rounding once would.
+struct OddFloat {
+  float value;
+};
+
+constexpr bool is_narrow_float(DType dtype) { return is_float(dtype) && size_of(dtype) < 4; }
+
+/// Calls `visit` with a zero of the dtype, which is neither a narrow float nor complex. Only the
+/// types of at most kMostBytes are instantiated.
+template <int kMostBytes = 8, class Visit>
+[[gnu::always_inline]] constexpr void with_plain_type(DType dtype, const Visit& visit) {
+  const auto try_type = [&]<class Type>(DType candidate, Type zero) {
+    if constexpr (sizeof(Type) <= kMostBytes) {
+      if (dtype == candidate) visit(zero);
+    }
+    return dtype == candidate;
+  };
+  static_cast<void>(
+      try_type(DType::kFloat32, float{}) || try_type(DType::kInt32, std::int32_t{}) ||
+      try_type(DType::kInt64, std::int64_t{}) || try_type(DType::kInt8, std::int8_t{}) ||
+      try_type(DType::kUInt8, std::uint8_t{}) || try_type(DType::kBool, Truth{}) ||
+      try_type(DType::kFloat64, double{}) || try_type(DType::kInt16, std::int16_t{}) ||
+      try_type(DType::kUInt16, std::uint16_t{}) || try_type(DType::kUInt32, std::uint32_t{}) ||
+      try_type(DType::kUInt64, std::uint64_t{}));
+}
+
+template <class Source>
+TW_ANYWHERE float round_to_odd(Source x) {
+  if constexpr (sizeof(Source) < 4 || std::is_same_v<Source, float>) {
+    return static_cast<float>(x);
+  } else if constexpr (std::is_same_v<Source, double>) {
+    const auto nearest = static_cast<float>(x);
+    const Bits inward = bits_of(nearest) - (std::fabs(nearest) > std::fabs(x) ? 1 : 0);
+    return from_bits(inward | (nearest != x ? 1 : 0));
+  } else if constexpr (sizeof(Source) == 4) {
+    return round_to_odd(static_cast<double>(x));
+  } else {
+    // The bits that a double can't hold only matter for not being zero.
+    constexpr Source kLost = 0x7FF;
+    const bool fits = std::fabs(static_cast<double>(x)) < 0x1p53;
+    return round_to_odd(static_cast<double>(fits ? x : (x | ((x & kLost) + kLost)) & ~kLost));
+  }
+}
+
+/// Towards zero, and saturating. NaN gives 0.
+template <class Integer, class Real>
+TW_ANYWHERE Integer truncate(Real x) {
+  using Limits = std::numeric_limits<Integer>;
+  constexpr Real kLowest = Limits::min();
+  constexpr Real kPastHighest = Real{2} * static_cast<Real>(Integer{1} << (Limits::digits - 1));
+  const Real floored = x < kLowest ? kLowest : x;
+  const auto whole = static_cast<Integer>(floored < kPastHighest ? floored : 0);
+  return x >= kPastHighest ? Limits::max() : whole;
+}
+
+/// Floats are rounded half to even, and integers wrap.
+template <class Target, class Source>
+TW_ANYWHERE Target convert(Source x) {
+  if constexpr (std::is_same_v<Source, Truth>) {
+    return convert<Target, std::uint8_t>(x.byte != 0 ? 1 : 0);
+  } else if constexpr (std::is_same_v<Target, Truth>) {
+    return {.byte = static_cast<std::uint8_t>(x != 0 ? 1 : 0)};
+  } else if constexpr (std::is_same_v<Target, OddFloat>) {
+    return {.value = round_to_odd(x)};
+  } else if constexpr (std::is_integral_v<Source>) {
+    return static_cast<Target>(x);
+  } else if constexpr (std::is_integral_v<Target>) {
+    return truncate<Target>(x);
+  } else if constexpr (std::is_same_v<Target, float>) {
+    return canonical(static_cast<float>(x));
+  } else {
+    return std::isnan(x) ? std::bit_cast<double>(std::numeric_limits<std::int64_t>::max()) : x;
+  }
+}
+
+}  // namespace tilewright::scalar

@@ -1,0 +1,85 @@
+// The planner of elementwise functions. Elements are numbered in the order of the result's memory,
+// and each operand has its own way from a number to an address.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "core/elementwise_problem.h"
+#include "core/walk.h"
+#include "plan/hardware.h"
+#include "tilewright/plan.h"
+#include "tilewright/platform.h"
+
+namespace tilewright {
+
+/// How an operand gives a group of consecutive elements: a GPU's packet, or a CPU's strip.
+enum class Reach : std::uint8_t {
+  kNumber,
+  kRepeated,   // One load serves them all.
+  kPacked,     // They are contiguous and, on a GPU, aligned.
+  kPeriodic,   // On a CPU, its few elements are laid out once, for all strips.
+  kScattered,  // One by one.
+};
+
+inline constexpr int kElementwiseThreads = 256;
+inline constexpr int kMostPackets = 2;
+
+struct ElementwiseTiling {
+  struct Operand {
+    Reach reach = Reach::kScattered;
+    /// From the problem's pointer to the first element.
+    std::int64_t origin = 0;
+    /// Its own axes, which may merge further than all the operands' do.
+    Dims shape;
+    Dims strides;
+    Walk<1> walk;
+    /// Its offsets repeat after this many elements.
+    std::int64_t period = 1;
+
+    /// The size of its innermost axis, and the stride along it.
+    [[nodiscard]] std::int64_t run() const { return shape.back(); }
+    [[nodiscard]] std::int64_t stride() const { return strides.back(); }
+  };
+
+  /// What is left after merging axes across all operands.
+  Dims shape;
+  std::int64_t count = 0;
+  std::array<Operand, kMaxOperands> operands{};
+  /// The first tile starts this many elements before the first one, so that the result's stores are
+  /// aligned.
+  std::int64_t lead = 0;
+  /// Elements.
+  std::int64_t tile = 1;
+  std::int64_t tiles = 0;
+  /// Whether the table is copied on chip, with the fill after it.
+  bool stages_table = false;
+
+  // On a GPU, a packet has 16 bytes of the widest operand.
+  int widest_bytes = 4;
+  int packets_per_thread = 1;
+  /// Whether neighbouring elements go to neighbouring threads, as the result can't take packets.
+  bool interleaves = false;
+  /// Whether any packet goes element by element.
+  bool scatters = false;
+
+  // On a CPU.
+  std::int64_t strip = 1;
+  /// Strips end with the rows of `shape`.
+  bool follows_rows = false;
+  bool prefetches = false;
+  bool streams = false;
+
+  int cores = 0;
+  std::int64_t on_chip_bytes = 0;
+  std::int64_t workspace = 0;
+};
+
+ElementwiseTiling plan_elementwise(const ElementwiseProblem& problem, const Platform& platform);
+
+/// Everything of a Plan but the operator's name.
+Plan describe(const ElementwiseProblem& problem, const ElementwiseTiling& tiling,
+              const Platform& platform);
+
+}  // namespace tilewright
