@@ -83,8 +83,8 @@ set_source_files_properties(${host_sources} PROPERTIES
 # Products also have the sets with 8-bit dot products, which the harness lists for the tests.
 set_source_files_properties(cpu/matmul_kernels.cpp cpu/harness.cpp PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused})")
-# These leave vectorizing to the compiler. Neither errno nor a trap has a bearing on a result.
-set_source_files_properties(cpu/library_kernels.cpp cpu/word_kernels.cpp PROPERTIES
+# Loops that leave vectorizing to the compiler. Neither errno nor a trap has a bearing on a result.
+set_source_files_properties(cpu/function_kernels.cpp cpu/library_kernels.cpp cpu/word_kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
 
 if(TILEWRIGHT_CUDA)

@@ -5,50 +5,40 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
+#include <utility>
 
-#include "core/bytes.h"
 #include "cpu/backend.h"
-#include "cpu/copy_kernels.h"
 #include "cpu/elementwise_kernels.h"
 #include "cpu/staging.h"
 #include "cpu/thread_pool.h"
-#include "numeric/cast.h"
 
 namespace tilewright::cpu {
 namespace {
 
 using Layout = ElementwiseTiling::Operand;
 
-// Shorter rows are copied across, a column at a time.
-constexpr std::int64_t kShortRow = 8;
-
-// Calls `copy(index, step, offset, stride, count)` for straight pieces that together are `count`
-// elements from `first` on. A piece's elements are `step` apart among those, from `index`.
+// Calls `copy(done, offset, strides, length, rows)` for the blocks of rows that together are
+// `count` elements from `first` on.
 template <class Copy>
-void for_each_piece(const Layout& layout, std::int64_t first, std::int64_t count,
+void for_each_block(const Layout& layout, std::int64_t first, std::int64_t count,
                     const Copy& copy) {
   const int rank = layout.shape.rank();
   const std::int64_t run = layout.run();
-  std::int64_t inside = first % run;
-  for (std::int64_t done = 0; done < count; inside = 0) {
-    const std::int64_t offset = layout.walk.at(first + done)[0];
-    if (rank > 1 && run < kShortRow && inside == 0 && count - done >= run) {
+  const RowStrides strides{.column = layout.stride(),
+                           .row = rank > 1 ? layout.strides[rank - 2] : 0};
+  for (std::int64_t done = 0; done < count;) {
+    const std::int64_t index = first + done;
+    const std::int64_t length = std::min(run - index % run, count - done);
+    std::int64_t rows = 1;
+    if (rank > 1 && length == run) {
       const std::int64_t height = layout.shape[rank - 2];
-      const std::int64_t rows =
-          std::min((count - done) / run, height - (first + done) / run % height);
-      for (std::int64_t i = 0; i < run; ++i) {
-        copy(done + i, run, offset + i * layout.stride(), layout.strides[rank - 2], rows);
-      }
-      done += rows * run;
-    } else {
-      const std::int64_t length = std::min(run - inside, count - done);
-      copy(done, 1, offset, layout.stride(), length);
-      done += length;
+      rows = std::min((count - done) / run, height - index / run % height);
     }
+    copy(done, layout.walk.at(index)[0], strides, length, rows);
+    done += length * rows;
   }
 }
-
-bool is_float_format(DType dtype) { return is_float(dtype) && size_of(dtype) <= 4; }
 
 // The loop of the function itself, and the dtype that it needs of each operand.
 struct Recipe {
@@ -58,39 +48,34 @@ struct Recipe {
   std::array<StripLoop, kMaxOperands> conversions{};
 };
 
-Recipe recipe_for(const ElementwiseProblem& problem, const ElementwiseTiling& tiling) {
-  Recipe recipe;
-  std::ranges::transform(problem.operands, recipe.dtypes.begin(),
-                         &ElementwiseProblem::Operand::dtype);
-  const auto widen_if = [&](auto needs) {
-    std::ranges::replace_if(recipe.dtypes, needs, DType::kFloat32);
-  };
-  const DType result = recipe.dtypes[0];
-  DType& input = recipe.dtypes[1];
-  if (problem.lanes == Lanes::kFloats) {
-    widen_if([](DType dtype) { return !is_float(dtype); });
-    recipe.loop = float_loop(problem.function);
-  } else if (problem.lanes == Lanes::kLibrary) {
-    widen_if(scalar::is_narrow_float);
-    recipe.loop = library_loop(problem.function);
-  } else if (problem.lanes == Lanes::kLookup) {
-    if (input != DType::kInt32) input = DType::kInt64;
-    recipe.loop = lookup_loop(input, result, tiling.stages_table);
-  } else if (problem.lanes != Lanes::kCast) {
-    recipe.loop = word_loop(problem.lanes, problem.function, result);
-  } else if (is_float_format(input) && is_float_format(result)) {
-    recipe.loop = float_cast_loop();
-  } else {
-    widen_if(scalar::is_narrow_float);
-    recipe.loop = cast_loop(input, result);
+StripLoop conversion(DType source, DType target) {
+  return is_float_cast(source, target) ? float_cast_loop() : cast_loop(source, target);
+}
+
+StripLoop main_loop(const ElementwiseProblem& problem, const ElementwiseTiling& tiling) {
+  const DType result = problem.operands[0].dtype;
+  const DType input = cpu_loop_dtype(problem, 1);
+  switch (problem.lanes) {
+    case Lanes::kFloats:
+      return float_loop(problem.function);
+    case Lanes::kLibrary:
+      return library_loop(problem.function);
+    case Lanes::kCast:
+      return conversion(input, result);
+    case Lanes::kLookup:
+      return lookup_loop(input, result, tiling.stages_table);
+    default:
+      return word_loop(problem.lanes, problem.function, result);
   }
+}
+
+Recipe recipe_for(const ElementwiseProblem& problem, const ElementwiseTiling& tiling) {
+  Recipe recipe{.loop = main_loop(problem, tiling)};
   for (int index = 0; index <= problem.inputs; ++index) {
-    DType from = problem.operands.at(index).dtype;
-    DType to = recipe.dtypes.at(index);
-    if (from == to) continue;
-    if (index == 0) std::swap(from, to);
-    recipe.conversions.at(index) =
-        is_float_format(from) && is_float_format(to) ? float_cast_loop() : cast_loop(from, to);
+    const DType own = problem.operands.at(index).dtype;
+    const DType needed = recipe.dtypes.at(index) = cpu_loop_dtype(problem, index);
+    if (own == needed) continue;
+    recipe.conversions.at(index) = index == 0 ? conversion(needed, own) : conversion(own, needed);
   }
   return recipe;
 }
@@ -103,28 +88,35 @@ class Worker {
   }
 
   void run_tile(std::int64_t tile) {
-    std::int64_t first = std::max<std::int64_t>(tile * tiling_.tile - tiling_.lead, 0);
-    const std::int64_t end = std::min((tile + 1) * tiling_.tile - tiling_.lead, tiling_.count);
-    while (first < end) {
-      // Whole steps within a row go straight to the loop. The rest is gathered, a step at a time.
-      const std::int64_t to_step = kCpuStep - (first + tiling_.lead) % kCpuStep;
-      std::int64_t straight = std::min(end - first, tiling_.strip);
-      if (tiling_.follows_rows)
-        straight = std::min(straight, tiling_.shape.back() - first % tiling_.shape.back());
-      const bool whole = to_step == kCpuStep && straight >= kCpuStep;
-      const std::int64_t count =
-          whole ? straight / kCpuStep * kCpuStep : std::min(to_step, end - first);
-      run_strip(first, count, whole);
-      first += count;
+    const Dims& shape = tiling_.shape;
+    const std::int64_t end = std::min((tile + 1) * tiling_.tile, tiling_.count);
+    for (Part part{.first = tile * tiling_.tile}; part.first < end; part.first += part.size()) {
+      const std::int64_t most = std::min(end - part.first, tiling_.strip);
+      part.count =
+          tiling_.follows_rows ? std::min(most, shape.back() - part.first % shape.back()) : most;
+      part.rows = 1;
+      if (tiling_.follows_rows && part.count == shape.back()) {
+        const std::int64_t height = shape[shape.rank() - 2];
+        part.rows = std::min(most / part.count, height - part.first / part.count % height);
+      }
+      run_strip(part);
     }
   }
 
  private:
+  // Consecutive elements. Unless they are fewer than a step, a loop can take them where they lie.
+  struct Part {
+    std::int64_t first;
+    std::int64_t rows = 1;
+    std::int64_t count = 0;
+
+    [[nodiscard]] std::int64_t size() const { return rows * count; }
+    [[nodiscard]] bool is_short() const { return count < kCpuStep; }
+  };
+
   struct Buffers {
     Buffer gathered;
     Buffer converted;
-    // What `gathered` is full of copies of.
-    const std::byte* repeated = nullptr;
     Buffer periods;
   };
 
@@ -146,106 +138,106 @@ class Worker {
     const Layout& layout = tiling_.operands.at(index);
     const std::byte* data = problem_.operands.at(index).data + layout.origin;
     const int bytes = size_of(problem_.operands.at(index).dtype);
-    for_each_piece(
-        layout, first, count, [&](auto at, auto step, auto offset, auto stride, auto length) {
-          copy_strided(buffer + at * bytes, step * bytes, data + offset, stride, bytes, length);
-        });
+    for_each_block(layout, first, count,
+                   [&](auto done, auto offset, RowStrides strides, auto length, auto rows) {
+                     copy_rows(buffer + done * bytes, {.column = bytes, .row = length * bytes},
+                               data + offset, strides, bytes, length, rows);
+                   });
   }
 
-  Strip::Input repeat(int index, const std::byte* element) {
-    const DType dtype = problem_.operands.at(index).dtype;
-    if (problem_.lanes == Lanes::kFloats && is_float(dtype))
-      return {.data = element, .dtype = dtype, .repeats = true};
-    Buffers& buffers = buffers_.at(index);
-    const std::int64_t count = round_up(longest_strip(), kCpuStep);
-    std::byte* copies = room(buffers.gathered, count, dtype);
-    if (std::exchange(buffers.repeated, element) != element) {
-      copy_strided(copies, size_of(dtype), element, 0, size_of(dtype), count);
-    }
-    return {.data = copies, .dtype = dtype};
+  void scatter(const Part& part, const std::byte* buffer) const {
+    const Layout& layout = tiling_.operands[0];
+    std::byte* data = problem_.operands[0].data + layout.origin;
+    const int bytes = size_of(problem_.operands[0].dtype);
+    for_each_block(layout, part.first, part.size(),
+                   [&](auto done, auto offset, RowStrides strides, auto length, auto rows) {
+                     copy_rows(data + offset, strides, buffer + done * bytes,
+                               {.column = bytes, .row = length * bytes}, bytes, length, rows);
+                   });
   }
 
-  Strip::Input fetch(int index, std::int64_t first, std::int64_t count, bool whole) {
+  // Where a part starts in an operand, and the stride between its rows.
+  [[nodiscard]] std::pair<std::byte*, std::int64_t> locate(int index, const Part& part) const {
+    const Layout& layout = tiling_.operands.at(index);
+    const auto offsets = layout.walk.at(std::array{part.first, part.first + part.count});
+    return {problem_.operands.at(index).data + layout.origin + offsets[0][0],
+            offsets[1][0] - offsets[0][0]};
+  }
+
+  Strip::Input fetch(int index, const Part& part) {
     const ElementwiseProblem::Operand& operand = problem_.operands.at(index);
     const Layout& layout = tiling_.operands.at(index);
     Buffers& buffers = buffers_.at(index);
     const int bytes = size_of(operand.dtype);
-    if (layout.reach == Reach::kNumber)
-      return repeat(index, reinterpret_cast<const std::byte*>(&operand.bits));
-    const std::byte* start = operand.data + layout.origin + layout.walk.at(first)[0];
-    if (whole && layout.reach == Reach::kRepeated) return repeat(index, start);
-    if (whole && layout.reach == Reach::kPacked) return {.data = start, .dtype = operand.dtype};
-    if (whole && layout.reach == Reach::kPeriodic) {
+    Strip::Input input{.row_stride = part.count * bytes,
+                       .dtype = operand.dtype,
+                       .repeats = layout.reach <= Reach::kRepeated};
+    if (layout.reach == Reach::kNumber) {
+      input.data = reinterpret_cast<const std::byte*>(&operand.bits);
+      input.row_stride = 0;
+    } else if (input.repeats || (layout.reach == Reach::kPacked && !part.is_short())) {
+      std::tie(input.data, input.row_stride) = locate(index, part);
+    } else if (layout.reach == Reach::kPeriodic && !part.is_short()) {
       if (buffers.periods.bytes() == nullptr) {
         const std::int64_t length = std::min(layout.period + tiling_.strip, tiling_.count);
         gather(index, 0, length, room(buffers.periods, length, operand.dtype));
       }
-      return {.data = buffers.periods.bytes() + first % layout.period * bytes,
-              .dtype = operand.dtype};
+      input.data = buffers.periods.bytes() + part.first % layout.period * bytes;
+    } else {
+      std::byte* gathered = room(buffers.gathered, part.size(), operand.dtype);
+      if (part.is_short()) std::memset(gathered, 0, std::size_t{kCpuStep} * bytes);
+      gather(index, part.first, part.size(), gathered);
+      input.data = gathered;
     }
-    std::byte* gathered = room(buffers.gathered, longest_strip(), operand.dtype);
-    buffers.repeated = nullptr;
-    gather(index, first, count, gathered);
-    std::memset(gathered + count * bytes, 0, (round_up(count, kCpuStep) - count) * bytes);
-    return {.data = gathered, .dtype = operand.dtype};
+    return input;
   }
 
-  void run_strip(std::int64_t first, std::int64_t count, bool whole) {
-    Strip strip{
-        .count = round_up(count, kCpuStep), .prefetches = tiling_.prefetches, .table = table_};
+  // Returns the strip's result, as the input of another loop.
+  static Strip::Input run_into(Buffer& buffer, DType dtype, StripLoop loop, Strip strip) {
+    strip.result = room(buffer, strip.rows * strip.count, dtype);
+    strip.row_stride = strip.count * size_of(dtype);
+    strip.dtype = dtype;
+    loop(strip);
+    return {.data = strip.result, .row_stride = strip.row_stride, .dtype = dtype};
+  }
+
+  void run_strip(const Part& part) {
+    Strip strip{.rows = part.rows,
+                .count = std::max<std::int64_t>(part.count, kCpuStep),
+                .prefetches = tiling_.prefetches,
+                .table = table_};
     for (int index = 1; index <= problem_.inputs; ++index) {
-      Strip::Input input = fetch(index, first, count, whole);
+      Strip::Input input = fetch(index, part);
       if (const StripLoop convert = recipe_.conversions.at(index)) {
-        const DType dtype = recipe_.dtypes.at(index);
-        std::byte* converted = room(buffers_.at(index).converted, longest_strip(), dtype);
-        convert({.inputs = {input},
-                 .result = converted,
-                 .dtype = dtype,
-                 .count = strip.count,
-                 .prefetches = strip.prefetches});
-        input = {.data = converted, .dtype = dtype};
+        input = run_into(buffers_.at(index).converted, recipe_.dtypes.at(index), convert,
+                         {.inputs = {input},
+                          .rows = strip.rows,
+                          .count = strip.count,
+                          .prefetches = strip.prefetches});
       }
       strip.inputs.at(index - 1) = input;
     }
-
-    const Layout& layout = tiling_.operands[0];
+    StripLoop loop = recipe_.loop;
+    if (recipe_.conversions[0] != nullptr) {
+      strip.inputs[0] = run_into(buffers_[0].converted, recipe_.dtypes[0], loop, strip);
+      strip.prefetches = false;
+      loop = recipe_.conversions[0];
+    }
     const DType dtype = problem_.operands[0].dtype;
-    const int bytes = size_of(dtype);
-    std::byte* data = problem_.operands[0].data + layout.origin;
-    const bool packed = whole && layout.reach == Reach::kPacked;
-    std::byte* place = data + layout.walk.at(first)[0];
-    std::byte* results =
-        packed && !tiling_.streams ? place : room(buffers_[0].gathered, longest_strip(), dtype);
-    const StripLoop convert = recipe_.conversions[0];
-    strip.dtype = recipe_.dtypes[0];
-    strip.result =
-        convert == nullptr ? results : room(buffers_[0].converted, longest_strip(), strip.dtype);
-    recipe_.loop(strip);
-    if (convert != nullptr) {
-      convert({.inputs = {{{.data = strip.result, .dtype = strip.dtype}}},
-               .result = results,
-               .dtype = dtype,
-               .count = strip.count});
+    if (part.is_short() || tiling_.operands[0].reach != Reach::kPacked) {
+      scatter(part, run_into(buffers_[0].gathered, dtype, loop, strip).data);
+      return;
     }
-    if (tiling_.streams) {
-      stream_(place, results, count * bytes);
-    } else if (!packed) {
-      for_each_piece(
-          layout, first, count, [&](auto at, auto step, auto offset, auto stride, auto length) {
-            copy_strided(data + offset, stride, results + at * bytes, step * bytes, bytes, length);
-          });
-    }
-  }
-
-  [[nodiscard]] std::int64_t longest_strip() const {
-    return std::min(tiling_.strip, tiling_.count);
+    std::tie(strip.result, strip.row_stride) = locate(0, part);
+    strip.dtype = dtype;
+    strip.streams = tiling_.streams;
+    loop(strip);
   }
 
   const ElementwiseProblem& problem_;
   const ElementwiseTiling& tiling_;
   const Recipe& recipe_;
   LookupTable table_;
-  CopyLoop stream_ = streaming_loop();
   Buffer staged_table_;
   std::array<Buffers, kMaxOperands> buffers_;
 };

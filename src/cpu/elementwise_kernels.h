@@ -9,21 +9,27 @@
 
 namespace tilewright::cpu {
 
-/// Contiguous elements of each operand, at any alignment. The result may be one of the inputs.
+/// Rows of contiguous elements of each operand, at any alignment. The result may be one of the
+/// inputs. Strides are in bytes.
 struct Strip {
   struct Input {
     const std::byte* data = nullptr;
+    std::int64_t row_stride = 0;
     DType dtype = DType::kFloat32;
-    /// For `float_loop` alone: there is one element, which stands for all.
+    /// A row has one element, which stands for all.
     bool repeats = false;
   };
 
   std::array<Input, kMaxInputs> inputs{};
   std::byte* result = nullptr;
+  std::int64_t row_stride = 0;
   DType dtype = DType::kFloat32;
-  /// A multiple of kCpuStep.
+  std::int64_t rows = 1;
+  /// In a row. At least kCpuStep.
   std::int64_t count = 0;
   bool prefetches = false;
+  /// The result's rows are aligned to 16 bytes, and go past the caches.
+  bool streams = false;
   LookupTable table{};
 };
 
@@ -44,7 +50,8 @@ StripLoop word_loop(Lanes lanes, Function function, DType dtype);
 /// The source is no narrow float. For a target that is one, it gives a scalar::OddFloat.
 StripLoop cast_loop(DType source, DType target);
 
-/// Indices are int32 or int64. A table that is `staged` is contiguous, and has its fill at its end.
+/// Indices are int32, or have 64 bits. A table that is `staged` is contiguous, and has its fill at
+/// its end.
 StripLoop lookup_loop(DType index, DType result, bool staged);
 
 }  // namespace tilewright::cpu

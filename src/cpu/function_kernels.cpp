@@ -3,7 +3,6 @@
 #include <array>
 
 #include "cpu/elementwise_kernels.h"
-#include "numeric/results.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/function_kernels.cpp"
@@ -11,7 +10,7 @@
 #include <hwy/highway.h>
 
 #include "cpu/bundle-inl.h"
-#include "cpu/memory-inl.h"
+#include "cpu/strip-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
@@ -25,9 +24,8 @@ namespace {
 constexpr std::int64_t kStep = bundle::kVectors * kLanes;
 
 template <DType kDType>
-HWY_INLINE bundle::Float load_bundle(const std::byte* data, std::int64_t first, bool prefetches) {
+HWY_INLINE bundle::Float load_bundle(const std::byte* data, std::int64_t first) {
   const std::byte* from = data + first * size_of(kDType);
-  if (prefetches) prefetch_ahead(from, kStep * size_of(kDType));
   bundle::Float values{};
   HWY_UNROLL(8)
   for (int i = 0; i < bundle::kVectors; ++i) {
@@ -51,56 +49,55 @@ HWY_INLINE void store_bundle(const bundle::Float& values, std::byte* data, std::
 
 // Formats are branches around a bundle, which a core predicts. As template parameters they would
 // multiply every function's code.
-HWY_INLINE bundle::Float load_any(const Strip::Input& input, std::int64_t first, bool prefetches) {
-  if (input.dtype == DType::kFloat32)
-    return load_bundle<DType::kFloat32>(input.data, first, prefetches);
-  if (input.dtype == DType::kFloat16)
-    return load_bundle<DType::kFloat16>(input.data, first, prefetches);
-  return load_bundle<DType::kBFloat16>(input.data, first, prefetches);
+HWY_INLINE bundle::Float load_any(const std::byte* data, DType dtype, std::int64_t first) {
+  if (dtype == DType::kFloat32) return load_bundle<DType::kFloat32>(data, first);
+  if (dtype == DType::kFloat16) return load_bundle<DType::kFloat16>(data, first);
+  return load_bundle<DType::kBFloat16>(data, first);
 }
 
-HWY_INLINE void store_any(const bundle::Float& values, const Strip& strip, std::int64_t first) {
-  if (strip.dtype == DType::kFloat32) {
-    store_bundle<DType::kFloat32>(values, strip.result, first);
-  } else if (strip.dtype == DType::kFloat16) {
-    store_bundle<DType::kFloat16>(values, strip.result, first);
+HWY_INLINE void store_any(const bundle::Float& values, std::byte* data, DType dtype,
+                          std::int64_t first) {
+  if (dtype == DType::kFloat32) {
+    store_bundle<DType::kFloat32>(values, data, first);
+  } else if (dtype == DType::kFloat16) {
+    store_bundle<DType::kFloat16>(values, data, first);
   } else {
-    store_bundle<DType::kBFloat16>(values, strip.result, first);
+    store_bundle<DType::kBFloat16>(values, data, first);
   }
 }
 
 template <Function kFunction>
-HWY_FLATTEN void apply(const Strip& shared) {
-  // The result might alias the shared one, whose fields would be loaded again at every step.
-  const Strip strip = shared;
-  std::array<float, kMaxInputs> hoisted{};
-  for (int i = 0; i < kInputsOf<kFunction>; ++i) {
-    const Strip::Input& input = strip.inputs.at(i);
-    if (input.repeats) hoisted.at(i) = scalar::read_float(input.data, input.dtype);
-  }
-  for (std::int64_t first = 0; first < strip.count; first += kStep) {
-    const auto argument = [&](int i) {
-      if (i >= kInputsOf<kFunction> || strip.inputs[i].repeats) return bundle::splat(hoisted[i]);
-      return load_any(strip.inputs[i], first, strip.prefetches);
-    };
-    store_any(bundle::evaluate<kFunction>(argument(0), argument(1), argument(2)), strip, first);
-  }
+HWY_FLATTEN void apply(const Strip& strip) {
+  const std::array dtypes = {strip.inputs[0].dtype, strip.inputs[1].dtype, strip.inputs[2].dtype};
+  const DType dtype = strip.dtype;
+  for_each_step_of<kInputsOf<kFunction>>(strip, [=](StepInputs inputs, std::byte* result) {
+    HWY_UNROLL(1)
+    for (std::int64_t first = 0; first < kCpuStep; first += kStep) {
+      const auto argument = [&](int i) {
+        return i < kInputsOf<kFunction> ? load_any(inputs[i], dtypes[i], first) : bundle::splat(0);
+      };
+      store_any(bundle::evaluate<kFunction>(argument(0), argument(1), argument(2)), result, dtype,
+                first);
+    }
+  });
 }
 
-HWY_FLATTEN void cast_floats(const Strip& shared) {
-  const Strip strip = shared;
-  const Strip::Input& input = strip.inputs[0];
-  for (std::int64_t first = 0; first < strip.count; first += kStep) {
-    const bundle::Float values =
-        input.dtype == DType::kFloat8E4M3
-            ? load_bundle<DType::kFloat8E4M3>(input.data, first, strip.prefetches)
-            : load_any(input, first, strip.prefetches);
-    if (strip.dtype == DType::kFloat8E4M3) {
-      store_bundle<DType::kFloat8E4M3>(values, strip.result, first);
-    } else {
-      store_any(values, strip, first);
+HWY_FLATTEN void cast_floats(const Strip& strip) {
+  constexpr DType kFloat8 = DType::kFloat8E4M3;
+  const DType source = strip.inputs[0].dtype;
+  const DType target = strip.dtype;
+  for_each_step_of<1>(strip, [=](StepInputs inputs, std::byte* result) {
+    HWY_UNROLL(1)
+    for (std::int64_t first = 0; first < kCpuStep; first += kStep) {
+      const bundle::Float values = source == kFloat8 ? load_bundle<kFloat8>(inputs[0], first)
+                                                     : load_any(inputs[0], source, first);
+      if (target == kFloat8) {
+        store_bundle<kFloat8>(values, result, first);
+      } else {
+        store_any(values, result, target, first);
+      }
     }
-  }
+  });
 }
 
 StripLoop pick_float_loop(Function function) {

@@ -37,7 +37,7 @@ extern "C" {
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 #include <hwy/highway.h>
 
-#include "cpu/map-inl.h"
+#include "cpu/strip-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {

@@ -1,13 +1,22 @@
 #include "cpu/staging.h"
 
 #include <algorithm>
+#include <array>
 #include <new>
+#include <utility>
 
 #include "core/bytes.h"
 #include "core/integer.h"
 #include "plan/hardware.h"
 
 namespace tilewright::cpu {
+namespace {
+
+// Shorter rows are copied a column at a time.
+constexpr std::int64_t kShortRow = 8;
+constexpr std::int64_t kFillBytes = sizeof(SixteenBytes);
+
+}  // namespace
 
 float* Buffer::reserve(std::int64_t count) {
   if (count > capacity_ || !floats_) {
@@ -25,16 +34,38 @@ void copy_strided(std::byte* target, std::int64_t target_stride, const std::byte
     return;
   }
   with_word_type(element_bytes, [=](auto zero) {
-    if (source_stride == 0 && target_stride == sizeof zero && count > 0) {
-      const auto value = read_element<decltype(zero)>(source);
-      for (std::int64_t i = 0; i < count; ++i) write_element(target + i * sizeof value, value);
-      return;
-    }
     for (std::int64_t i = 0; i < count; ++i) {
       write_element(target + i * target_stride,
                     read_element<decltype(zero)>(source + i * source_stride));
     }
   });
+}
+
+void copy_rows(std::byte* target, RowStrides to, const std::byte* source, RowStrides from,
+               int element_bytes, std::int64_t count, std::int64_t rows) {
+  const std::int64_t row_bytes = count * element_bytes;
+  if (from.column == 0 && to.column == element_bytes && row_bytes >= kFillBytes) {
+    with_word_type(element_bytes, [=]<class Word>(Word /*zero*/) {
+      for (std::int64_t row = 0; row < rows; ++row) {
+        std::array<Word, kFillBytes / sizeof(Word)> copies{};
+        copies.fill(read_element<Word>(source + row * from.row));
+        std::byte* first = target + row * to.row;
+        for (std::int64_t at = 0; at < row_bytes - kFillBytes; at += kFillBytes)
+          write_element(first + at, copies);
+        write_element(first + row_bytes - kFillBytes, copies);
+      }
+    });
+    return;
+  }
+  if (count < kShortRow && count < rows) {
+    std::swap(count, rows);
+    std::swap(to.column, to.row);
+    std::swap(from.column, from.row);
+  }
+  for (std::int64_t row = 0; row < rows; ++row) {
+    copy_strided(target + row * to.row, to.column, source + row * from.row, from.column,
+                 element_bytes, count);
+  }
 }
 
 void HoistedParameter::refill(const RowOperand& operand, const std::byte* first, std::int64_t count,

@@ -27,6 +27,16 @@ class Buffer {
 void copy_strided(std::byte* target, std::int64_t target_stride, const std::byte* source,
                   std::int64_t source_stride, int element_bytes, std::int64_t count);
 
+/// Bytes along a row, and from one to the next.
+struct RowStrides {
+  std::int64_t column;
+  std::int64_t row;
+};
+
+/// The same for `rows` rows.
+void copy_rows(std::byte* target, RowStrides to, const std::byte* source, RowStrides from,
+               int element_bytes, std::int64_t count, std::int64_t rows);
+
 constexpr bool is_contiguous(const RowOperand& operand) {
   return operand.column_stride == size_of(operand.dtype);
 }

@@ -44,6 +44,17 @@ template <int kMostBytes = 8, class Visit>
       try_type(DType::kUInt64, std::uint64_t{}));
 }
 
+/// Rounds an integer of more than kDigits bits to odd, at the place that its type's largest needs.
+template <int kDigits, class Integer>
+TW_ANYWHERE Integer keep_digits(Integer x) {
+  using Unsigned = std::make_unsigned_t<Integer>;
+  constexpr Unsigned kLost = ~Unsigned{0} >> kDigits;
+  constexpr Unsigned kBias = std::is_signed_v<Integer> ? Unsigned{1} << (kDigits - 1) : 0;
+  const auto bits = static_cast<Unsigned>(x);
+  const bool fits = (bits + kBias) >> kDigits == 0;
+  return static_cast<Integer>(fits ? bits : (bits | ((bits & kLost) + kLost)) & ~kLost);
+}
+
 template <class Source>
 TW_ANYWHERE float round_to_odd(Source x) {
   if constexpr (sizeof(Source) < 4 || std::is_same_v<Source, float>) {
@@ -53,12 +64,9 @@ TW_ANYWHERE float round_to_odd(Source x) {
     const Bits inward = bits_of(nearest) - (std::fabs(nearest) > std::fabs(x) ? 1 : 0);
     return from_bits(inward | (nearest != x ? 1 : 0));
   } else if constexpr (sizeof(Source) == 4) {
-    return round_to_odd(static_cast<double>(x));
+    return static_cast<float>(keep_digits<24>(x));
   } else {
-    // The bits that a double can't hold only matter for not being zero.
-    constexpr Source kLost = 0x7FF;
-    const bool fits = std::fabs(static_cast<double>(x)) < 0x1p53;
-    return round_to_odd(static_cast<double>(fits ? x : (x | ((x & kLost) + kLost)) & ~kLost));
+    return round_to_odd(static_cast<double>(keep_digits<53>(x)));
   }
 }
 
@@ -68,9 +76,18 @@ TW_ANYWHERE Integer truncate(Real x) {
   using Limits = std::numeric_limits<Integer>;
   constexpr Real kLowest = Limits::min();
   constexpr Real kPastHighest = Real{2} * static_cast<Real>(Integer{1} << (Limits::digits - 1));
-  const Real floored = x < kLowest ? kLowest : x;
-  const auto whole = static_cast<Integer>(floored < kPastHighest ? floored : 0);
-  return x >= kPastHighest ? Limits::max() : whole;
+  if constexpr (Limits::digits <= std::numeric_limits<Real>::digits && Limits::digits < 32) {
+    const Real number = std::isnan(x) ? 0 : x;
+    const Real floored = number > kLowest ? number : kLowest;
+    return static_cast<Integer>(
+        static_cast<std::int32_t>(floored < kPastHighest - 1 ? floored : kPastHighest - 1));
+  } else {
+    const bool fits =
+        std::is_signed_v<Integer> ? std::fabs(x) < kPastHighest : x > -1 && x < kPastHighest;
+    if (fits) return static_cast<Integer>(x);
+    if (x > 0) return Limits::max();
+    return x < 0 ? Limits::min() : 0;
+  }
 }
 
 /// Floats are rounded half to even, and integers wrap.

@@ -6,16 +6,13 @@ TW_LANES Float with_sign_of(Float a, Float x) {
 
 TW_LANES Float one_if(Mask mask) { return select(mask, splat(1.0F), splat(0.0F)); }
 
-/// IEEE 754's maximum and minimum: NaN wins, and -0 is under +0.
-TW_LANES Float larger(Float a, Float b) {
-  const Float unequal = select(less(b, a), a, select(is_nan(a), a, b));
-  return select(equal(a, b), from_bits(bits_of(a) & bits_of(b)), unequal);
+/// IEEE 754's minimum and maximum: NaN wins, and -0 is under +0. The two orders disagree only on a
+/// NaN or on zeros, and then joining their bits settles it.
+TW_LANES Float smaller(Float a, Float b) {
+  return from_bits(bits_of(at_most_or_nan(a, b)) | bits_of(at_most_or_nan(b, a)));
 }
 
-TW_LANES Float smaller(Float a, Float b) {
-  const Float unequal = select(less(a, b), a, select(is_nan(a), a, b));
-  return select(equal(a, b), from_bits(bits_of(a) | bits_of(b)), unequal);
-}
+TW_LANES Float larger(Float a, Float b) { return negate(smaller(negate(a), negate(b))); }
 
 /// Adding the float just under a half carries exactly those fractions that are a half or more.
 TW_LANES Float whole_away(Float x) {

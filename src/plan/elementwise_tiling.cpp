@@ -6,16 +6,17 @@
 #include <utility>
 
 #include "core/axes.h"
+#include "numeric/cast.h"
 
 namespace tilewright {
 namespace {
 
 using Operand = ElementwiseTiling::Operand;
 
-// A CPU strip's buffers then fit in any L1 cache.
-constexpr std::int64_t kStrip = 1024;
-// In shorter rows, too many of a strip's steps would straddle two.
-constexpr std::int64_t kLongRow = 4LL * kCpuStep;
+// A CPU strip's buffers then fit in L1, for the usual dtypes.
+constexpr std::int64_t kStrip = 2048;
+// Inputs of up to this many times the L2 caches arrive soon enough unasked.
+constexpr int kPrefetchedCaches = 4;
 // A function with a polynomial takes a CPU about this many times as long as memory does.
 constexpr int kHeavyWork = 4;
 // A GPU block copies the whole table, and on an H100 a larger one is quicker from the L1 cache.
@@ -78,8 +79,16 @@ void fit_cpu(const ElementwiseProblem& problem, const Platform& platform,
              ElementwiseTiling& tiling) {
   const Techniques& techniques = platform.techniques;
   const int result_bytes = size_of(problem.operands[0].dtype);
-  tiling.strip = kStrip;
-  tiling.follows_rows = tiling.shape.rank() > 1 && tiling.shape.back() >= kLongRow;
+  const auto is_periodic = [&](const Operand& operand) {
+    return techniques.hoist && operand.period < tiling.count && operand.period <= 2 * kStrip;
+  };
+  // Rows that aren't whole steps waste a part of one each, so they are followed only if need be.
+  const auto needs_rows = [&](const Operand& operand) {
+    return operand.shape.rank() > 1 && !is_periodic(operand);
+  };
+  tiling.follows_rows =
+      tiling.shape.rank() > 1 && tiling.shape.back() >= kCpuStep &&
+      (tiling.shape.back() % kCpuStep == 0 || std::ranges::any_of(tiling.operands, needs_rows));
   std::int64_t read_bytes = 0;
   bool in_place = false;
   for (int index = 0; index <= problem.inputs; ++index) {
@@ -90,21 +99,25 @@ void fit_cpu(const ElementwiseProblem& problem, const Platform& platform,
     } else if (operand.shape.rank() == 1 || tiling.follows_rows) {
       operand.reach = reach_along_rows(problem, techniques, tiling, index);
     }
-    if (operand.reach == Reach::kScattered && techniques.hoist && operand.period < tiling.count &&
-        operand.period <= 4 * kStrip) {
+    if (operand.reach == Reach::kScattered && is_periodic(operand))
       operand.reach = Reach::kPeriodic;
-    }
-    if (operand.reach != Reach::kPacked) tiling.on_chip_bytes += kStrip * size_of(given.dtype);
+    if (operand.reach > Reach::kPacked) tiling.on_chip_bytes += kStrip * size_of(given.dtype);
+    const DType in_loop = cpu_loop_dtype(problem, index);
+    if (in_loop != given.dtype) tiling.on_chip_bytes += kStrip * size_of(in_loop);
     if (index > 0 && !given.is_number) read_bytes += size_of(given.dtype);
     in_place |= index > 0 && given.data != nullptr && given.data == problem.operands[0].data;
   }
   const std::int64_t element_bytes = std::max<std::int64_t>(read_bytes, result_bytes);
-  tiling.prefetches = techniques.loads_first;
-  tiling.streams = techniques.stream_results && !in_place &&
-                   tiling.operands[0].reach == Reach::kPacked &&
-                   tiling.operands[0].shape.rank() == 1 &&
+  const bool has_buffers = tiling.on_chip_bytes > 0;
+  const Operand& result = tiling.operands[0];
+  tiling.prefetches =
+      techniques.loads_first &&
+      tiling.count > platform.cores * platform.on_chip_bytes * kPrefetchedCaches / element_bytes;
+  // A line that is partly streamed and partly stored is slow, so rows must be whole steps.
+  tiling.streams = techniques.stream_results && !in_place && result.reach == Reach::kPacked &&
+                   result.shape.rank() == 1 && address_of(problem, tiling, 0) % kPacketBytes == 0 &&
+                   (!tiling.follows_rows || tiling.shape.back() % kCpuStep == 0) &&
                    outgrows_caches(tiling.count * result_bytes, platform);
-  if (tiling.streams) tiling.lead = lead_of(problem, tiling, kCacheLineBytes / result_bytes);
 
   const std::int64_t table_bytes = (problem.table.size + 1) * result_bytes;
   tiling.stages_table = problem.lanes == Lanes::kLookup && techniques.on_chip_tables &&
@@ -113,8 +126,9 @@ void fit_cpu(const ElementwiseProblem& problem, const Platform& platform,
 
   const bool heavy = problem.lanes <= Lanes::kLibrary && problem.function >= Function::kExp;
   const std::int64_t work = element_bytes * (heavy ? kHeavyWork : 1);
-  tiling.tile = round_up(kTileBytes / work, tiling.strip);
-  tiling.tiles = ceil_div(tiling.count + tiling.lead, tiling.tile);
+  tiling.tile = round_up(kTileBytes / work, kStrip);
+  tiling.strip = has_buffers ? kStrip : tiling.tile;
+  tiling.tiles = ceil_div(tiling.count, tiling.tile);
   tiling.cores = static_cast<int>(std::min<std::int64_t>(
       {platform.cores, tiling.tiles, ceil_div(tiling.count, kBytesPerThread / work)}));
 }
@@ -180,6 +194,18 @@ std::pair<std::string_view, std::string_view> name_strategy(std::span<const Oper
 }
 
 }  // namespace
+
+DType cpu_loop_dtype(const ElementwiseProblem& problem, int index) {
+  const DType dtype = problem.operands.at(index).dtype;
+  if (problem.lanes == Lanes::kFloats) return is_float(dtype) ? dtype : DType::kFloat32;
+  if (problem.lanes == Lanes::kLookup) {
+    return index == 0 || dtype == DType::kInt32 || dtype == DType::kUInt64 ? dtype : DType::kInt64;
+  }
+  const bool widens = problem.lanes == Lanes::kLibrary ||
+                      (problem.lanes == Lanes::kCast &&
+                       !is_float_cast(problem.operands[1].dtype, problem.operands[0].dtype));
+  return widens && scalar::is_narrow_float(dtype) ? DType::kFloat32 : dtype;
+}
 
 ElementwiseTiling plan_elementwise(const ElementwiseProblem& problem, const Platform& platform) {
   ElementwiseTiling tiling;

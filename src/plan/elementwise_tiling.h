@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "core/bytes.h"
 #include "core/elementwise_problem.h"
 #include "core/walk.h"
 #include "plan/hardware.h"
@@ -47,9 +48,6 @@ struct ElementwiseTiling {
   Dims shape;
   std::int64_t count = 0;
   std::array<Operand, kMaxOperands> operands{};
-  /// The first tile starts this many elements before the first one, so that the result's stores are
-  /// aligned.
-  std::int64_t lead = 0;
   /// Elements.
   std::int64_t tile = 1;
   std::int64_t tiles = 0;
@@ -59,6 +57,8 @@ struct ElementwiseTiling {
   // On a GPU, a packet has 16 bytes of the widest operand.
   int widest_bytes = 4;
   int packets_per_thread = 1;
+  /// The first tile starts this many elements early, so that the result's stores are aligned.
+  std::int64_t lead = 0;
   /// Whether neighbouring elements go to neighbouring threads, as the result can't take packets.
   bool interleaves = false;
   /// Whether any packet goes element by element.
@@ -75,6 +75,14 @@ struct ElementwiseTiling {
   std::int64_t on_chip_bytes = 0;
   std::int64_t workspace = 0;
 };
+
+/// Whether one CPU loop converts between the two, as it does among floats of up to 32 bits.
+constexpr bool is_float_cast(DType source, DType target) {
+  return is_float(source) && is_float(target) && size_of(source) <= 4 && size_of(target) <= 4;
+}
+
+/// The dtype in which a CPU's loop takes or gives an operand. Any other passes through a buffer.
+DType cpu_loop_dtype(const ElementwiseProblem& problem, int index);
 
 ElementwiseTiling plan_elementwise(const ElementwiseProblem& problem, const Platform& platform);
 
