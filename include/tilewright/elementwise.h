@@ -18,9 +18,9 @@ namespace tilewright {
 
 /// A tensor that broadcasts by NumPy's rule, or a number, which leaves the result's dtype to the
 /// tensors.
-using Operand = std::variant<Tensor, double, std::int64_t>;
+using Operand = std::variant<Tensor, double, std::int64_t, std::uint64_t>;
 
-using Number = std::variant<double, std::int64_t>;
+using Number = std::variant<double, std::int64_t, std::uint64_t>;
 
 struct ElementwiseOptions {
   Precision precision = Precision::kStrict;

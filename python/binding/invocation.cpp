@@ -12,6 +12,16 @@
 #include "tilewright/error.h"
 
 namespace tilewright::python {
+namespace {
+
+// Null unless it is one. Every array has __index__, but one of floats refuses it.
+nb::object as_integer(nb::handle object) {
+  auto whole = nb::steal(PyIndex_Check(object.ptr()) != 0 ? PyNumber_Index(object.ptr()) : nullptr);
+  if (!whole.is_valid()) PyErr_Clear();
+  return whole;
+}
+
+}  // namespace
 
 void Invocation::wrong_type(std::string_view name, std::string_view expected,
                             nb::handle object) const {
@@ -77,7 +87,9 @@ Operand Invocation::operand(std::string_view name, nb::handle object) {
 
 Number Invocation::exact_number(std::string_view name, nb::handle object) const {
   if (nb::isinstance<nb::bool_>(object)) return std::int64_t{object.is(Py_True) ? 1 : 0};
-  if (PyIndex_Check(object.ptr()) != 0) return integer(name, object);
+  const nb::object whole = as_integer(object);
+  if (std::int64_t value = 0; whole.is_valid() && nb::try_cast(whole, value)) return value;
+  if (std::uint64_t value = 0; whole.is_valid() && nb::try_cast(whole, value)) return value;
   return real(name, object);
 }
 
@@ -98,9 +110,10 @@ std::optional<float> Invocation::optional_number(std::string_view name, nb::hand
 
 std::int64_t Invocation::integer(std::string_view name, nb::handle object) const {
   std::int64_t value = 0;
-  if (PyIndex_Check(object.ptr()) == 0 || nb::isinstance<nb::bool_>(object))
+  const nb::object whole = as_integer(object);
+  if (!whole.is_valid() || nb::isinstance<nb::bool_>(object))
     wrong_type(name, "an integer", object);
-  if (!nb::try_cast(object, value)) {
+  if (!nb::try_cast(whole, value)) {
     fail(fmt::format("{} must be an integer between -2^63 and 2^63, got {}", name,
                      nb::repr(object).c_str()));
   }

@@ -75,7 +75,8 @@ def _parse_value(text: str) -> Any:
 
 def _parse_arguments(operator: Callable[..., Any], words: list[str]) -> dict[str, Any]:
     """Give each NAME=VALUE its name, and the other words the operator's parameters in order."""
-    parameters = [name for name in inspect.signature(operator).parameters if name != "out"]
+    signature = inspect.signature(operator).parameters
+    parameters = [name for name in signature if name != "out"]
     unnamed = iter(parameters)
     arguments = {}
     for word in words:
@@ -87,7 +88,10 @@ def _parse_arguments(operator: Callable[..., Any], words: list[str]) -> dict[str
             )
         if name in arguments:
             raise tw.ArgumentError(f"{name} is given twice")
-        arguments[name] = _parse_value(value) if equals else _parse_spec(word)
+        if equals and value == signature[name].default:  # Such as approximate=none.
+            arguments[name] = value
+        else:
+            arguments[name] = _parse_value(value) if equals else _parse_spec(word)
     return arguments
 
 

@@ -82,7 +82,9 @@ std::array<Dims, 2> share_axes(const CopyTiling& tiling) {
   return taken;
 }
 
-TileTables make_tables(const CopyTiling& tiling, int kind) {
+// `columns` and `rows` are the Shuffle's axes. With `pieces`, its columns are moved as one.
+TileTables make_tables(const CopyTiling& tiling, int kind, const Dims& columns, const Dims& rows,
+                       bool pieces) {
   const CopyBox& box = tiling.box;
   const auto offsets = [&](const Dims& axes, const AxisSteps& steps) {
     return offsets_along(axes, steps, tiling, kind);
@@ -91,9 +93,6 @@ TileTables make_tables(const CopyTiling& tiling, int kind) {
       steps_of(&CopyAxis::source, tiling.cpu.row_pitch, box.in_row, box.rows, tiling);
   const AxisSteps output =
       steps_of(&CopyAxis::target, tiling.cpu.run_pitch, box.in_run, box.runs, tiling);
-  const bool pieces = tiling.cpu.shuffle == CpuShuffle::kPieces;
-  const auto [columns, rows] =
-      pieces ? std::array{Dims{0}, box.in_run.slice(1, box.in_run.rank())} : share_axes(tiling);
   Dims rest;
   for (const Dims& list : {box.in_run, box.runs}) {
     for (const std::int64_t axis : list) {
@@ -109,9 +108,20 @@ TileTables make_tables(const CopyTiling& tiling, int kind) {
       .shuffle_columns = offsets(pieces ? Dims{} : columns, output),
       .inputs = offsets(rest, input),
       .outputs = offsets(rest, output),
-      .element_bytes = tiling.word_bytes * (pieces ? tiling.extent_of(0, kind) : 1)};
+      .element_bytes = tiling.word_bytes * (pieces ? tiling.count_of(columns, kind) : 1)};
   tables.loop = pieces ? piece_loop() : block_loop(tables.shuffle());
   return tables;
+}
+
+TileTables make_tables(const CopyTiling& tiling, int kind) {
+  const Dims& in_run = tiling.box.in_run;
+  if (tiling.cpu.shuffle == CpuShuffle::kPieces)
+    return make_tables(tiling, kind, {0}, in_run.slice(1, in_run.rank()), true);
+  const auto [columns, rows] = share_axes(tiling);
+  TileTables tables = make_tables(tiling, kind, columns, rows, false);
+  if (tables.loop != nullptr) return tables;
+  // Matrices too small for vectors are gathered a word at a time, in whole runs.
+  return make_tables(tiling, kind, {}, in_run, true);
 }
 
 class Worker {
@@ -190,16 +200,19 @@ void move_words(const std::byte* source, std::byte* target, const CopyTiling& ti
   static constexpr SixteenBytes kZero{};
   const Walk<2> walk = tiling.word_walk();
   const CopyAxis& inner = tiling.axes[0];
+  const CopyAxis outer = tiling.rank > 1 ? tiling.axes[1] : CopyAxis{};
+  const RowStrides from =
+      source == nullptr ? RowStrides{} : RowStrides{.column = inner.source, .row = outer.source};
   queue.drain([&](std::int64_t tile) {
-    std::int64_t index = tile * tiling.words_per_tile;
-    const std::int64_t end = std::min(index + tiling.words_per_tile, tiling.words());
-    for (std::int64_t inside = index % inner.size; index < end; inside = 0) {
-      const std::int64_t count = std::min(inner.size - inside, end - index);
-      const auto [from, to] = walk.at(index);
-      copy_strided(target + to, inner.target,
-                   source == nullptr ? reinterpret_cast<const std::byte*>(&kZero) : source + from,
-                   source == nullptr ? 0 : inner.source, tiling.word_bytes, count);
-      index += count;
+    const std::int64_t end = std::min((tile + 1) * tiling.words_per_tile, tiling.words());
+    for (std::int64_t index = tile * tiling.words_per_tile; index < end;) {
+      const auto [count, rows] = block_from(index, end - index, inner.size, outer.size);
+      const auto offsets = walk.at(index);
+      copy_rows(
+          target + offsets[1], {.column = inner.target, .row = outer.target},
+          source == nullptr ? reinterpret_cast<const std::byte*>(&kZero) : source + offsets[0],
+          from, tiling.word_bytes, count, rows);
+      index += count * rows;
     }
   });
 }

@@ -42,7 +42,7 @@ HWY_INLINE void copy_piece(std::byte* target, const std::byte* source, std::int6
 }
 
 template <int kWidth = kVectorBytes>
-void copy_pieces(const Shuffle& shuffle, const std::byte* input, std::byte* output) {
+HWY_FLATTEN void copy_pieces(const Shuffle& shuffle, const std::byte* input, std::byte* output) {
   const std::int64_t bytes = shuffle.bytes;
   if constexpr (kWidth > 1) {
     if (bytes < kWidth) {
@@ -50,26 +50,17 @@ void copy_pieces(const Shuffle& shuffle, const std::byte* input, std::byte* outp
       return;
     }
   }
-  for (const std::int64_t row : shuffle.rows) {
-    copy_piece<kWidth>(output, input + row, bytes);
-    output += bytes;
-  }
-}
-
-template <class Word>
-void move_words(const Shuffle& shuffle, const std::byte* input, std::byte* output) {
-  const auto [rows, columns, bytes] = shuffle;
-  const auto move = [&](std::size_t row, std::size_t column) {
-    std::memcpy(output + columns[column] + row * sizeof(Word),
-                input + rows[row] + column * sizeof(Word), sizeof(Word));
-  };
-  const bool tall = rows.size() >= columns.size();
-  for (std::size_t outer = 0; outer < (tall ? columns : rows).size(); ++outer) {
-    if (tall) {
-      for (std::size_t row = 0; row < rows.size(); ++row) move(row, outer);
-    } else {
-      for (std::size_t column = 0; column < columns.size(); ++column) move(outer, column);
+  const auto copy_all = [&](std::int64_t size) {
+    for (const std::int64_t row : shuffle.rows) {
+      copy_piece<kWidth>(output, input + row, size);
+      output += size;
     }
+  };
+  // A size that the compiler knows leaves one load and one store.
+  if (bytes == kWidth) {
+    copy_all(kWidth);
+  } else {
+    copy_all(bytes);
   }
 }
 
@@ -173,7 +164,7 @@ bool interleaves(std::span<const std::int64_t> lines, std::span<const std::int64
 template <class Word, int kColumns = kVectorBytes / sizeof(Word)>
 ShuffleLoop pick_squares(const Shuffle& shuffle) {
   if constexpr (kColumns * sizeof(Word) < 4 || kColumns < 2) {
-    return move_words<Word>;
+    return nullptr;
   } else {
     const bool fits =
         shuffle.columns.size() >= kColumns &&
@@ -183,7 +174,7 @@ ShuffleLoop pick_squares(const Shuffle& shuffle) {
 }
 
 ShuffleLoop pick_block_loop(const Shuffle& shuffle) {
-  if (shuffle.bytes == sizeof(SixteenBytes)) return move_words<SixteenBytes>;
+  if (shuffle.bytes == sizeof(SixteenBytes)) return nullptr;
   return with_unsigned_type(
       static_cast<int>(shuffle.bytes), [&]<class Word>(Word /*zero*/) -> ShuffleLoop {
         if constexpr (sizeof(Word) < 8) {

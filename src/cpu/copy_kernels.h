@@ -22,7 +22,7 @@ using ShuffleLoop = void (*)(const Shuffle& shuffle, const std::byte* input, std
 /// For one column, whose elements have any size.
 ShuffleLoop piece_loop();
 
-/// For elements of 1, 2, 4, 8 or 16 bytes.
+/// For elements of 1, 2, 4, 8 or 16 bytes. Null if the matrix is too small for vectors.
 ShuffleLoop block_loop(const Shuffle& shuffle);
 
 using CopyLoop = void (*)(std::byte* target, const std::byte* source, std::int64_t bytes);

@@ -24,17 +24,12 @@ template <class Copy>
 void for_each_block(const Layout& layout, std::int64_t first, std::int64_t count,
                     const Copy& copy) {
   const int rank = layout.shape.rank();
-  const std::int64_t run = layout.run();
   const RowStrides strides{.column = layout.stride(),
                            .row = rank > 1 ? layout.strides[rank - 2] : 0};
   for (std::int64_t done = 0; done < count;) {
     const std::int64_t index = first + done;
-    const std::int64_t length = std::min(run - index % run, count - done);
-    std::int64_t rows = 1;
-    if (rank > 1 && length == run) {
-      const std::int64_t height = layout.shape[rank - 2];
-      rows = std::min((count - done) / run, height - index / run % height);
-    }
+    const auto [length, rows] =
+        block_from(index, count - done, layout.run(), rank > 1 ? layout.shape[rank - 2] : 1);
     copy(done, layout.walk.at(index)[0], strides, length, rows);
     done += length * rows;
   }
@@ -90,16 +85,13 @@ class Worker {
   void run_tile(std::int64_t tile) {
     const Dims& shape = tiling_.shape;
     const std::int64_t end = std::min((tile + 1) * tiling_.tile, tiling_.count);
-    for (Part part{.first = tile * tiling_.tile}; part.first < end; part.first += part.size()) {
-      const std::int64_t most = std::min(end - part.first, tiling_.strip);
-      part.count =
-          tiling_.follows_rows ? std::min(most, shape.back() - part.first % shape.back()) : most;
-      part.rows = 1;
-      if (tiling_.follows_rows && part.count == shape.back()) {
-        const std::int64_t height = shape[shape.rank() - 2];
-        part.rows = std::min(most / part.count, height - part.first / part.count % height);
-      }
-      run_strip(part);
+    for (std::int64_t first = tile * tiling_.tile; first < end;) {
+      const std::int64_t most = std::min(end - first, tiling_.strip);
+      const auto [count, rows] =
+          tiling_.follows_rows ? block_from(first, most, shape.back(), shape[shape.rank() - 2])
+                               : RowBlock{.count = most, .rows = 1};
+      run_strip({.first = first, .rows = rows, .count = count});
+      first += rows * count;
     }
   }
 
@@ -204,7 +196,7 @@ class Worker {
   void run_strip(const Part& part) {
     Strip strip{.rows = part.rows,
                 .count = std::max<std::int64_t>(part.count, kCpuStep),
-                .prefetches = tiling_.prefetches,
+                .prefetches = tiling_.loads_first,
                 .table = table_};
     for (int index = 1; index <= problem_.inputs; ++index) {
       Strip::Input input = fetch(index, part);

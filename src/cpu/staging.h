@@ -3,6 +3,7 @@
 
 #include <hwy/aligned_allocator.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -36,6 +37,19 @@ struct RowStrides {
 /// The same for `rows` rows.
 void copy_rows(std::byte* target, RowStrides to, const std::byte* source, RowStrides from,
                int element_bytes, std::int64_t count, std::int64_t rows);
+
+struct RowBlock {
+  std::int64_t count;
+  std::int64_t rows;
+};
+
+/// The most of `left` elements from `index` on that are part of a row, or whole rows of a plane.
+constexpr RowBlock block_from(std::int64_t index, std::int64_t left, std::int64_t width,
+                              std::int64_t height) {
+  const std::int64_t count = std::min(width - index % width, left);
+  return {.count = count,
+          .rows = count < width ? 1 : std::min(left / width, height - index / width % height)};
+}
 
 constexpr bool is_contiguous(const RowOperand& operand) {
   return operand.column_stride == size_of(operand.dtype);

@@ -37,6 +37,9 @@ HWY_INLINE void repeat_element(const std::byte* element, int bytes, StepBuffer& 
 /// Calls `step(inputs, result)`. Inputs past kInputs are the first one again.
 template <int kInputs, class Step>
 HWY_INLINE void for_each_step_of(const Strip& shared, const Step& step) {
+  // A load that is wider than the store before it would have to wait for the cache.
+  constexpr int kPieceBytes = 16;
+  const hn::FixedTag<float, kPieceBytes / sizeof(float)> piece;
   // The result might alias the shared one, whose fields would be loaded again at every step.
   const Strip strip = shared;
   const std::int64_t result_bytes = size_of(strip.dtype);
@@ -74,13 +77,13 @@ HWY_INLINE void for_each_step_of(const Strip& shared, const Step& step) {
       std::byte* buffer = (next < 0 ? pending : outgoing).bytes.data();
       step(inputs, next < 0 || strip.streams ? buffer : place);
       if (next < 0 || !strip.streams) continue;
-      for (std::int64_t at = 0; at < kCpuStep * result_bytes; at += sizeof(Float)) {
-        stream_floats(load_lanes(kFloats, buffer + at, Whole{}), place + at);
+      for (std::int64_t at = 0; at < kCpuStep * result_bytes; at += kPieceBytes) {
+        stream_floats(load_lanes(piece, buffer + at, Whole{}), place + at);
       }
     }
-    for (std::int64_t at = 0; overlaps && at < kCpuStep * result_bytes; at += sizeof(Float)) {
-      store_lanes(load_lanes(kFloats, &pending.bytes[at], Whole{}),
-                  result + last * result_bytes + at, Whole{});
+    for (std::int64_t at = 0; overlaps && at < kCpuStep * result_bytes; at += kPieceBytes) {
+      store_lanes(load_lanes(piece, &pending.bytes[at], Whole{}), result + last * result_bytes + at,
+                  Whole{});
     }
   }
 }

@@ -13,14 +13,12 @@ void run(const ElementwiseProblem& problem, const ElementwiseTiling& tiling, con
                            .interleaves = tiling.interleaves,
                            .stages_table = tiling.stages_table,
                            .inputs = problem.inputs,
-                           .packets_per_thread = tiling.packets_per_thread,
+                           .loads_first = tiling.loads_first,
                            .count = tiling.count,
                            .lead = tiling.lead,
                            .tile = tiling.tile,
                            .first_full_tile = tiling.lead > 0 ? 1 : 0,
-                           .end_of_full_tiles = tiling.packets_per_thread == kMostPackets
-                                                    ? (tiling.lead + tiling.count) / tiling.tile
-                                                    : 0,
+                           .end_of_full_tiles = (tiling.lead + tiling.count) / tiling.tile,
                            .table = problem.table};
   for (int index = 0; index <= problem.inputs; ++index) {
     const ElementwiseProblem::Operand& operand = problem.operands.at(index);

@@ -9,7 +9,7 @@ namespace tilewright::cuda {
 
 template <class Element, class Value, int kValues>
 __device__ __forceinline__ void unpack_as(const Packets& packets, Value (&values)[kValues]) {
-  constexpr int kEach = kValues / kMostPackets;
+  constexpr int kEach = kValues / kThreadPackets;
 #pragma unroll
   for (int i = 0; i < kValues; ++i) {
     const auto element = element_of<Element>(packets[i / kEach], i % kEach);
@@ -23,7 +23,7 @@ __device__ __forceinline__ void unpack_as(const Packets& packets, Value (&values
 
 template <class Element, class Value, int kValues>
 __device__ __forceinline__ Packets pack_as(const Value (&values)[kValues]) {
-  constexpr int kEach = kValues / kMostPackets;
+  constexpr int kEach = kValues / kThreadPackets;
   Packets packets{};
 #pragma unroll
   for (int i = 0; i < kValues; ++i) {
@@ -36,13 +36,13 @@ __device__ __forceinline__ Packets pack_as(const Value (&values)[kValues]) {
 template <int kBytes, int kValues>
 __device__ __forceinline__ void unpack_narrow(const Packets& packets, DType dtype,
                                               float (&values)[kValues]) {
-  constexpr int kEach = kValues / kMostPackets;
+  constexpr int kEach = kValues / kThreadPackets;
   constexpr int kWords = (kEach * kBytes + 3) / 4;
   constexpr int kPadded = kWords * 4 / kBytes;
-  std::uint32_t words[kMostPackets * kWords];
-  float padded[kMostPackets * kPadded];
+  std::uint32_t words[kThreadPackets * kWords];
+  float padded[kThreadPackets * kPadded];
 #pragma unroll
-  for (int i = 0; i < kMostPackets * kWords; ++i) words[i] = packets[i / kWords][i % kWords];
+  for (int i = 0; i < kThreadPackets * kWords; ++i) words[i] = packets[i / kWords][i % kWords];
   unpack<kBytes>(words, kBytes == 1 ? DType::kFloat8E4M3 : dtype, padded);
 #pragma unroll
   for (int i = 0; i < kValues; ++i) values[i] = padded[i / kEach * kPadded + i % kEach];
@@ -50,17 +50,17 @@ __device__ __forceinline__ void unpack_narrow(const Packets& packets, DType dtyp
 
 template <int kBytes, int kValues>
 __device__ __forceinline__ Packets pack_narrow(const float (&values)[kValues], DType dtype) {
-  constexpr int kEach = kValues / kMostPackets;
+  constexpr int kEach = kValues / kThreadPackets;
   constexpr int kWords = (kEach * kBytes + 3) / 4;
   constexpr int kPadded = kWords * 4 / kBytes;
-  float padded[kMostPackets * kPadded]{};
-  std::uint32_t words[kMostPackets * kWords];
+  float padded[kThreadPackets * kPadded]{};
+  std::uint32_t words[kThreadPackets * kWords];
 #pragma unroll
   for (int i = 0; i < kValues; ++i) padded[i / kEach * kPadded + i % kEach] = values[i];
   pack<kBytes>(padded, kBytes == 1 ? DType::kFloat8E4M3 : dtype, words);
   Packets packets{};
 #pragma unroll
-  for (int i = 0; i < kMostPackets * kWords; ++i) packets[i / kWords][i % kWords] = words[i];
+  for (int i = 0; i < kThreadPackets * kWords; ++i) packets[i / kWords][i % kWords] = words[i];
   return packets;
 }
 

@@ -29,11 +29,11 @@ struct ElementwiseLaunch {
   bool interleaves = false;
   bool stages_table = false;
   int inputs = 1;
-  int packets_per_thread = 1;
+  bool loads_first = true;
   std::int64_t count = 0;
   std::int64_t lead = 0;
   std::int64_t tile = 0;
-  /// The tiles in which every thread has kMostPackets whole packets.
+  /// The tiles in which every thread has kThreadPackets whole packets.
   std::int64_t first_full_tile = 0;
   std::int64_t end_of_full_tiles = 0;
   LookupTable table;

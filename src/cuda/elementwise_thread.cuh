@@ -15,7 +15,7 @@ namespace tilewright::cuda {
 
 /// Its elements lie at its start. It isn't full if they are narrower than the widest operand's.
 using Packet = std::array<std::uint32_t, kPacketBytes / 4>;
-using Packets = std::array<Packet, kMostPackets>;
+using Packets = std::array<Packet, kThreadPackets>;
 
 template <int kBytes>
 using Unsigned =
@@ -68,7 +68,7 @@ class ElementThread {
   static constexpr int kWidest = kBytes;
   static constexpr bool kIsPlain = !kScatters;
   static constexpr int kPerPacket = kPacketBytes / kBytes;
-  static constexpr int kValues = kMostPackets * kPerPacket;
+  static constexpr int kValues = kThreadPackets * kPerPacket;
 
   __device__ __forceinline__ ElementThread(const ElementwiseLaunch& launch, std::int64_t tile)
       : launch_(launch),
@@ -81,16 +81,17 @@ class ElementThread {
     const ElementwiseLaunch::Operand& operand = launch_.operands[index];
     Packets packets{};
     if (operand.reach == Reach::kNumber) return packets;
-    if (operand.is_dense && is_full_) {
+    if (operand.is_dense && is_full_ && launch_.loads_first) {
 #pragma unroll
-      for (int i = 0; i < kMostPackets; ++i)
+      for (int i = 0; i < kThreadPackets; ++i)
         packets[i] = std::bit_cast<Packet>(read_element<uint4>(dense_address(operand, i)));
       return packets;
     }
 #pragma unroll
-    for (int i = 0; i < kMostPackets; ++i) {
+    for (int i = 0; i < kThreadPackets; ++i) {
       Packet& packet = packets[i];
       if (!has_packet(i)) continue;
+      if (!launch_.loads_first) __threadfence_block();  // Waits for the load before.
       if (scatters(operand, i)) {
         scatter(operand, i,
                 [&]<class Element>(int at, std::byte* address, bool inside, Element zero) {
@@ -117,7 +118,7 @@ class ElementThread {
     const ElementwiseLaunch::Operand& operand = launch_.operands[index];
     if (operand.reach > Reach::kRepeated) return;
 #pragma unroll
-    for (int i = 0; i < kMostPackets; ++i) {
+    for (int i = 0; i < kThreadPackets; ++i) {
       if (operand.reach == Reach::kRepeated && scatters(operand, i)) continue;
       Packet& packet = packets[i];
       if (operand.reach == Reach::kNumber) set_element(packet, 0, operand.bits);
@@ -133,12 +134,12 @@ class ElementThread {
     const ElementwiseLaunch::Operand& result = launch_.operands[0];
     if (result.is_dense && is_full_) {
 #pragma unroll
-      for (int i = 0; i < kMostPackets; ++i)
+      for (int i = 0; i < kThreadPackets; ++i)
         write_element(dense_address(result, i), std::bit_cast<uint4>(packets[i]));
       return;
     }
 #pragma unroll
-    for (int i = 0; i < kMostPackets; ++i) {
+    for (int i = 0; i < kThreadPackets; ++i) {
       const Packet& packet = packets[i];
       if (!has_packet(i)) continue;
       if (scatters(result, i)) {
@@ -165,8 +166,7 @@ class ElementThread {
   }
 
   [[nodiscard]] __device__ __forceinline__ bool has_packet(int packet) const {
-    return packet < launch_.packets_per_thread && first_of(packet) > -kPerPacket &&
-           first_of(packet) < launch_.count;
+    return first_of(packet) > -kPerPacket && first_of(packet) < launch_.count;
   }
 
   [[nodiscard]] __device__ __forceinline__ bool scatters(const ElementwiseLaunch::Operand& operand,

@@ -12,6 +12,9 @@ namespace {
 // Too long to repeat for each value.
 template <Function kFunction>
 __device__ __noinline__ float call_library(float a, float b) {
+  // Among lgamma's negative zeros, CUDA gives no bound for its float32 form.
+  if (kFunction == Function::kLgamma && a > -10.001F && a < -2.264F)
+    return static_cast<float>(::lgamma(double{a}));
   return scalar::call_c_library<kFunction>(a, b);
 }
 

@@ -56,9 +56,9 @@ class Tile {
     run_bytes_ = layout_.run_bytes.at(along_runs);
     first_row_ = static_cast<int>(along_runs) * layout_.first_row_step;
     first_run_ = static_cast<int>(along_rows) * layout_.first_run_step;
-    const int first_byte =
-        layout_.first_run_step == 0 ? 0 : static_cast<int>(along_rows) * layout_.row_bytes.step;
-    image_ = static_cast<int>(window_ & 0xFFFF) - first_byte;
+    const std::int64_t first_byte =
+        layout_.first_run_step == 0 ? 0 : along_rows * layout_.row_bytes.step;
+    image_ = (window_ & 0xFFFF) - static_cast<std::uint32_t>(first_byte);
     has_heads_ = !layout_.has_halo || along_runs == 0;
     const bool reaches_end =
         along_runs * layout_.run_bytes.step + run_bytes_ == layout_.run_bytes.total;
@@ -354,7 +354,7 @@ class Tile {
     const int end = min(
         ((start + layout_.run_bytes.step + kSectorBytes - 1) & -kSectorBytes) - start, run_bytes_);
     return {.target = target,
-            .image = image_ + static_cast<int>(image),
+            .image = static_cast<int>(image_ + static_cast<std::uint32_t>(image)),
             .head = -start & (kSectorBytes - 1),
             .tail = ((start + end) & -kSectorBytes) - start,
             .end = end};
@@ -415,8 +415,8 @@ class Tile {
   int runs_;
   int first_row_;
   int first_run_;
-  // What to add to the offsets of run_walk.
-  int image_;
+  // What to add to the offsets of run_walk. Both may wrap.
+  std::uint32_t image_;
   bool has_heads_;
   bool has_edges_;
 };

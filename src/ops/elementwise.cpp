@@ -53,6 +53,9 @@ class ElementwiseCall final : public Call {
     problem_.operands.at(++problem_.inputs) = {.dtype = dtype, .is_number = true, .bits = bits};
   }
 
+  /// In place of the second.
+  void repeat_first_input() { tensors_[1] = tensors_[0]; }
+
   void set_result(Lanes lanes, DType dtype) {
     problem_.lanes = lanes;
     problem_.shape = Tensor(nullptr, dtype, result_.shape).shape();
@@ -88,8 +91,8 @@ class ElementwiseCall final : public Call {
           broadcast_strides(tensor->shape(), tensor->strides(), shape).value_or(Dims());
       const DType dtype =
           reads_sign && tensor->dtype() == DType::kFloat16 ? DType::kBFloat16 : tensor->dtype();
-      operand =
-          operand_of(transposed.arrange(Tensor(tensor->data(), dtype, shape, strides), order));
+      operand = operand_of(transposed.arrange(Tensor(tensor->data(), dtype, shape, strides), order,
+                                              TransposedInputs::Reader::kElementwise));
     }
     return problem;
   }
@@ -123,6 +126,7 @@ class ElementwiseCall final : public Call {
 
 Number number_of(const Operand& operand) {
   if (const auto* whole = std::get_if<std::int64_t>(&operand)) return *whole;
+  if (const auto* large = std::get_if<std::uint64_t>(&operand)) return *large;
   return std::get<double>(operand);
 }
 
@@ -173,7 +177,7 @@ std::unique_ptr<Call> prepare_elementwise(Function function, std::span<const Ope
   }
   const bool has_exponent = function == Function::kLdexp;
   const DType dtype = common_dtype(arguments, info, has_exponent ? operands.first(1) : operands);
-  const Lanes lanes = is_float(dtype) ? info.floats : Lanes::kIntegers;
+  Lanes lanes = is_float(dtype) ? info.floats : Lanes::kIntegers;
   // Floats are computed in float32, and so a number is rounded no further.
   const DType of_numbers =
       lanes == Lanes::kFloats || lanes == Lanes::kLibrary ? DType::kFloat32 : dtype;
@@ -192,6 +196,13 @@ std::unique_ptr<Call> prepare_elementwise(Function function, std::span<const Ope
     } else {
       call->add_number(of_numbers, bits_of_number(arguments, name, number, of_numbers));
     }
+  }
+  // The commonest power is exact as a product, and many times quicker.
+  if (function == Function::kPow && !std::holds_alternative<Tensor>(operands[1]) &&
+      equals(number_of(operands[1]), 2)) {
+    call->repeat_first_input();
+    function = Function::kMultiply;
+    lanes = Lanes::kFloats;
   }
   call->problem().function = function;
   call->problem().fast = options.precision == Precision::kFast && info.has_fast_form;
@@ -216,14 +227,10 @@ std::unique_ptr<Call> prepare_take(const Tensor& table, const Tensor& index,
     arguments.fail("table", "have one axis", "shape " + to_string(table.shape()));
   call->add_tensor("index", index, kIntegerDTypes);
   const DType dtype = table.dtype();
-  const bool sets_all = options.fill == Number(std::int64_t{-1}) && !is_float(dtype);
   call->problem().table = {.data = table.data(),
                            .size = table.size(),
                            .stride = byte_strides(table)[0],
-                           .fill = !sets_all
-                                       ? bits_of_number(arguments, "fill", options.fill, dtype)
-                                   : dtype == DType::kBool ? 1
-                                                           : ~std::uint64_t{0}};
+                           .fill = bits_of_fill(arguments, options.fill, dtype)};
   call->set_result(Lanes::kLookup, dtype);
   return call;
 }

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <cstring>
 
 #include "core/float_mode.h"
 #include "numeric/cast.h"
@@ -11,7 +10,7 @@
 namespace tilewright {
 namespace {
 
-// Holds every int64 and every double exactly, on x86-64 and Arm.
+// Holds every 64-bit integer and every double exactly, on x86-64 and Arm.
 using Exact = long double;
 
 Exact exact(const Number& number) {
@@ -39,9 +38,11 @@ std::uint64_t bits_of_integer(Exact value) {
           return std::bit_cast<std::uint64_t>(scalar::convert<double>(value));
         if (dtype == DType::kFloat32) return scalar::bits_of(static_cast<float>(value));
         const float odd = scalar::round_to_odd(value);
-        if (dtype == DType::kFloat16) return scalar::encode_float16(odd);
-        return dtype == DType::kBFloat16 ? scalar::encode_bfloat16(odd)
-                                         : scalar::encode_float8(odd);
+        if (dtype == DType::kFloat8E4M3) return scalar::encode_float8(odd);
+        // copysign reads even a NaN's sign.
+        return (dtype == DType::kFloat16 ? scalar::encode_float16(odd)
+                                         : scalar::encode_bfloat16(odd)) |
+               (std::signbit(odd) ? 0x8000 : 0);
       },
       number);
 }
@@ -69,5 +70,13 @@ std::uint64_t bits_of_bound(const Arguments& arguments, std::string_view name, c
   if (!upper && exact(number) < lowest_of(dtype)) return bits_of_integer(lowest_of(dtype));
   return bits_of_number(arguments, name, number, dtype);
 }
+
+std::uint64_t bits_of_fill(const Arguments& arguments, const Number& number, DType dtype) {
+  if (is_float(dtype) || !equals(number, -1))
+    return bits_of_number(arguments, "fill", number, dtype);
+  return dtype == DType::kBool ? 1 : ~std::uint64_t{0};
+}
+
+bool equals(const Number& number, int value) { return exact(number) == value; }
 
 }  // namespace tilewright

@@ -17,4 +17,9 @@ std::uint64_t bits_of_number(const Arguments& arguments, std::string_view name,
 std::uint64_t bits_of_bound(const Arguments& arguments, std::string_view name, const Number& number,
                             DType dtype, bool upper);
 
+/// The same for `take`, whose -1 sets every bit of an unsigned integer, and is true.
+std::uint64_t bits_of_fill(const Arguments& arguments, const Number& number, DType dtype);
+
+bool equals(const Number& number, int value);
+
 }  // namespace tilewright

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 #include <numeric>
 #include <span>
 #include <tuple>
 
+#include "core/overlap.h"
 #include "plan/hardware.h"
 
 namespace tilewright {
@@ -36,39 +38,52 @@ Dims memory_order(const Dims& strides) {
 
 Tensor TransposedInputs::arrange(const Tensor& x) { return arrange(x, c_order(x.rank())); }
 
-Tensor TransposedInputs::arrange(const Tensor& x, const Dims& order) {
+Tensor TransposedInputs::arrange(const Tensor& x, const Dims& order, Reader reader) {
   const int bytes = size_of(x.dtype());
   Dims distinct = x.shape();
   Dims strides = Dims::zeros(x.rank());
   std::int64_t count = 1;
   int inner = -1;
-  bool runs_across = false;
+  std::int64_t least_step = std::numeric_limits<std::int64_t>::max();
   for (int position = order.rank() - 1; position >= 0; --position) {
     const auto axis = static_cast<int>(order[position]);
     const std::int64_t step = std::abs(x.strides()[axis]) * bytes;
     if (step == 0) distinct[axis] = std::min<std::int64_t>(distinct[axis], 1);
     if (distinct[axis] == 1) continue;
     if (inner < 0) inner = axis;
-    runs_across |= step < kSectorBytes;
+    least_step = std::min(least_step, step);
     strides[axis] = count;
     count *= distinct[axis];
   }
   const bool on_cpu = platform_.kind == Device::Kind::kCpu;
-  if (count * bytes < (on_cpu ? kLeastBytesOnCpu : kLeastBytesOnGpu) || !runs_across ||
-      distinct[inner] < kLongAxis || std::abs(x.strides()[inner]) * bytes < kSectorBytes ||
-      !platform_.techniques.transpose_inputs) {
+  if (count * bytes < (on_cpu ? kLeastBytesOnCpu : kLeastBytesOnGpu) ||
+      !platform_.techniques.transpose_inputs)
+    return x;
+  const std::int64_t inner_step = std::abs(x.strides()[inner]) * bytes;
+  const bool copes = (distinct[inner] < kLongAxis || inner_step < kSectorBytes) &&
+                     !(on_cpu && reader == Reader::kElementwise);
+  // Overlapping windows could take far more memory as a copy than they have.
+  if (least_step >= std::min<std::int64_t>(inner_step, kSectorBytes) || copes ||
+      may_overlap_itself(Tensor(x.data(), x.dtype(), distinct, x.strides()))) {
     return x;
   }
-  std::byte* data = workspace_ == nullptr ? nullptr : workspace_ + bytes_;
-  const Tensor copy(data, x.dtype(), x.shape(), strides, x.device());
-  copies_.push_back({.source = x.data(),
-                     .target = data,
-                     .element_bytes = bytes,
-                     .shape = distinct,
-                     .source_strides = byte_strides(x),
-                     .target_strides = byte_strides(copy)});
+
+  CopyProblem problem{
+      .source = x.data(),
+      .element_bytes = bytes,
+      .shape = distinct,
+      .source_strides = byte_strides(x),
+      .target_strides = byte_strides(Tensor(nullptr, x.dtype(), x.shape(), strides))};
+  const auto source_of = [](const CopyProblem& copy) {
+    return std::tie(copy.source, copy.element_bytes, copy.shape, copy.source_strides);
+  };
+  const auto same = std::ranges::find(copies_, source_of(problem), source_of);
+  if (same != copies_.end() && x.data() != nullptr)
+    return {same->target, x.dtype(), x.shape(), strides, x.device()};
+  if (workspace_ != nullptr) problem.target = workspace_ + bytes_;
+  copies_.push_back(problem);
   bytes_ += round_up(count * bytes, kWorkspaceAlignment);
-  return copy;
+  return {problem.target, x.dtype(), x.shape(), strides, x.device()};
 }
 
 void TransposedInputs::add_to(Plan& plan) const {

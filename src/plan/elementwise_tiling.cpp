@@ -110,14 +110,17 @@ void fit_cpu(const ElementwiseProblem& problem, const Platform& platform,
   const std::int64_t element_bytes = std::max<std::int64_t>(read_bytes, result_bytes);
   const bool has_buffers = tiling.on_chip_bytes > 0;
   const Operand& result = tiling.operands[0];
-  tiling.prefetches =
+  tiling.loads_first =
       techniques.loads_first &&
       tiling.count > platform.cores * platform.on_chip_bytes * kPrefetchedCaches / element_bytes;
-  // A line that is partly streamed and partly stored is slow, so rows must be whole steps.
+  // A line that is partly streamed and partly stored is slow, so rows must be whole steps. Narrow
+  // results cost more to stream, and only gain once they overflow L3.
+  const std::int64_t written = tiling.count * result_bytes;
   tiling.streams = techniques.stream_results && !in_place && result.reach == Reach::kPacked &&
                    result.shape.rank() == 1 && address_of(problem, tiling, 0) % kPacketBytes == 0 &&
                    (!tiling.follows_rows || tiling.shape.back() % kCpuStep == 0) &&
-                   outgrows_caches(tiling.count * result_bytes, platform);
+                   outgrows_caches(written, platform) &&
+                   (result_bytes >= 4 || written > platform.shared_cache_bytes);
 
   const std::int64_t table_bytes = (problem.table.size + 1) * result_bytes;
   tiling.stages_table = problem.lanes == Lanes::kLookup && techniques.on_chip_tables &&
@@ -164,10 +167,8 @@ void fit_gpu(const ElementwiseProblem& problem, const Platform& platform,
                        tiling.count % packet != 0;
   }
 
-  const std::int64_t resident = std::int64_t{platform.cores} * platform.max_threads_per_core;
-  tiling.packets_per_thread =
-      techniques.loads_first && tiling.count / packet > resident ? kMostPackets : 1;
-  tiling.tile = std::int64_t{kElementwiseThreads} * tiling.packets_per_thread * packet;
+  tiling.loads_first = techniques.loads_first;
+  tiling.tile = std::int64_t{kElementwiseThreads} * kThreadPackets * packet;
   tiling.tiles = ceil_div(tiling.count + tiling.lead, tiling.tile);
 
   const std::int64_t table_bytes = (problem.table.size + 1) * size_of(problem.operands[0].dtype);
@@ -236,12 +237,10 @@ Plan describe(const ElementwiseProblem& problem, const ElementwiseTiling& tiling
                  {"vector_operands", count(Reach::kPacked)},
                  {"hoisted_operands", count(Reach::kRepeated) + count(Reach::kPeriodic)},
                  {"strided_operands", count(Reach::kScattered)}};
+  plan.tiling.emplace_back("loads_first", tiling.loads_first ? 1 : 0);
   if (on_cpu) {
-    plan.tiling.insert(plan.tiling.end(), {{"strip", tiling.strip},
-                                           {"prefetches", tiling.prefetches ? 1 : 0},
-                                           {"streams_results", tiling.streams ? 1 : 0}});
-  } else {
-    plan.tiling.emplace_back("packets_per_thread", tiling.packets_per_thread);
+    plan.tiling.insert(plan.tiling.end(),
+                       {{"strip", tiling.strip}, {"streams_results", tiling.streams ? 1 : 0}});
   }
   if (problem.lanes == Lanes::kLookup)
     plan.tiling.emplace_back("table_on_chip", tiling.stages_table ? 1 : 0);

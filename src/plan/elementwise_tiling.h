@@ -25,7 +25,7 @@ enum class Reach : std::uint8_t {
 };
 
 inline constexpr int kElementwiseThreads = 256;
-inline constexpr int kMostPackets = 2;
+inline constexpr int kThreadPackets = 2;
 
 struct ElementwiseTiling {
   struct Operand {
@@ -53,10 +53,11 @@ struct ElementwiseTiling {
   std::int64_t tiles = 0;
   /// Whether the table is copied on chip, with the fill after it.
   bool stages_table = false;
+  /// A GPU thread issues all its loads before it waits for any, and a CPU prefetches.
+  bool loads_first = false;
 
   // On a GPU, a packet has 16 bytes of the widest operand.
   int widest_bytes = 4;
-  int packets_per_thread = 1;
   /// The first tile starts this many elements early, so that the result's stores are aligned.
   std::int64_t lead = 0;
   /// Whether neighbouring elements go to neighbouring threads, as the result can't take packets.
@@ -68,7 +69,6 @@ struct ElementwiseTiling {
   std::int64_t strip = 1;
   /// Strips end with the rows of `shape`.
   bool follows_rows = false;
-  bool prefetches = false;
   bool streams = false;
 
   int cores = 0;

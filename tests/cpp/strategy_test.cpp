@@ -155,7 +155,7 @@ TEST_F(SameBits, OfTransposesOnTheGpu) {
 
 TEST_F(SameBits, OfElementwiseFunctionsOnTheGpu) {
   try_gpus<RandomElementwise>(elementwise_strategies(), [](Platform& platform) {
-    platform.max_threads_per_core = 1;
+    platform.techniques.on_chip_tables = platform.techniques.loads_first = false;
     platform.techniques.merge_axes = platform.techniques.hoist = platform.max_cluster > 1;
   });
 }

@@ -32,6 +32,10 @@ def test_demo_has_the_pinned_digest_on_every_device():
     assert result.stdout.count("digest  23b2eb241979791d") == devices
 
 
+def test_plan_takes_a_default_that_looks_like_none():
+    assert "gelu on cpu" in cli("plan", "gelu", "float32:4", "approximate=none").stdout
+
+
 def test_plan():
     words = ["plan", "dequant_swiglu_quant", "int32:32x28672", "float32:28672", "gate=even"]
     x, weights = tw.Spec((32, 28672), "int32"), tw.Spec((28672,), "float32")

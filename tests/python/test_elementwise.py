@@ -232,6 +232,22 @@ def test_numbers_are_float32_and_leave_the_dtype(run):
     assert_same_bits(run(tw.clip, x, hi=np.int8(5)), np.array([3, 5], "float16"))
 
 
+def test_unusual_numbers(run):
+    large, missing = np.array([1, 2**64 - 2], "uint64"), np.array([5])
+    assert run(tw.add, large, 2**63).tolist() == [2**63 + 1, 2**63 - 2]
+    assert run(tw.clip, large, 2, 2**70).tolist() == [2, 2**64 - 2]
+    assert run(tw.take, large, missing, fill=-1.0).tolist() == [2**64 - 1]
+    assert run(tw.take, ones(1), missing, fill=torch.tensor(0.5)).tolist() == [0.5]
+    assert run(tw.multiply, ones(1), 10**20) == np.float32(1e20)
+    assert run(tw.copysign, ones(1, dtype="bfloat16"), -np.nan) == -1
+
+
+def test_a_square_is_an_exact_product(run, random):
+    (x,) = operands_of("abs", random, "float32")
+    assert_same_bits(run(tw.pow, x, 2), run(tw.multiply, x, x))
+    assert_same_bits(run(tw.pow, 2, np.float32([2, 3])), np.float32([4, 8]))
+
+
 def test_empty_and_rank_zero(run):
     assert run(tw.add, ones(0, 256), ones(256)).shape == (0, 256)
     assert run(tw.sin, ones(3, 0)).shape == (3, 0)

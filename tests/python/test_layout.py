@@ -246,7 +246,18 @@ def test_errors(call, message):
         call()
 
 
-@pytest.mark.parametrize("perm", [1, "01", (0.0, 1.0)])
+@pytest.mark.parametrize("perm", [1, "01", (0.0, 1.0), torch.tensor([1.5, 0.5])])
 def test_perm_must_be_integers(perm):
     with refused("perm must be", TypeError):
         tw.transpose(ones(2, 2), perm)
+
+
+def test_overlapping_windows_are_not_copied():
+    windows = np.lib.stride_tricks.sliding_window_view(ones(20_000, 64), 4096, axis=0)
+    assert tw.plan(tw.max, windows, axis=(1, 2)).workspace < 2**24
+
+
+def test_an_input_that_comes_twice_is_transposed_once(run, random):
+    x = run.place(normal(random, (1030, 1100))).T
+    assert tw.plan(tw.multiply, x, x).tiling["transposed_inputs"] == 1
+    assert_same_bits(to_numpy(tw.multiply(x, x)), to_numpy(x * x))
