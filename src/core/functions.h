@@ -111,7 +111,7 @@ constexpr const FunctionInfo& info_of(Function function) {
 }
 
 template <Function kFunction>
-inline constexpr int kInputsOf = info_of(kFunction).inputs();
+inline constexpr int kInputsOf = info_of(kFunction).inputs();  // NOLINT(*-c-style-cast)
 
 /// The functions that run on kLanes and, unless kInputs is 0, have that many inputs; and their
 /// count.
@@ -120,6 +120,7 @@ inline constexpr auto kFamily = [] {
   std::pair<std::array<Function, kFunctions.size()>, int> family{};
   for (std::size_t index = 0; index < kFunctions.size(); ++index) {
     const FunctionInfo& info = kFunctions.at(index);
+    // NOLINTNEXTLINE(*-c-style-cast): it takes the template's argument for one.
     if (!info.runs_on(kLanes) || (kInputs != 0 && kInputs != info.inputs())) continue;
     family.first.at(family.second++) = static_cast<Function>(index);
   }

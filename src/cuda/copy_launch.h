@@ -1,4 +1,4 @@
-// The kernels of the transposes' strategies. Pointers are to the first word.
+// The transposes' kernel that has a file of its own. Pointers are to the first word.
 #pragma once
 
 #include <cstddef>

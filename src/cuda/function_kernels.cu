@@ -14,7 +14,7 @@ template <Function kFunction>
 __device__ __noinline__ float call_library(float a, float b) {
   // Among lgamma's negative zeros, CUDA gives no bound for its float32 form.
   if (kFunction == Function::kLgamma && a > -10.001F && a < -2.264F)
-    return static_cast<float>(::lgamma(double{a}));
+    return static_cast<float>(::lgamma(double{a}));  // NOLINT(*-mt-unsafe)
   return scalar::call_c_library<kFunction>(a, b);
 }
 
@@ -34,7 +34,7 @@ __device__ __forceinline__ float evaluate_fast(float x) {
 }
 
 template <Function kFunction>
-constexpr bool kHasFastForm = info_of(kFunction).has_fast_form;
+constexpr bool kHasFastForm = info_of(kFunction).has_fast_form;  // NOLINT(*-c-style-cast)
 
 // Only a second input can be an integer: the exponent of ldexp.
 template <int kBytes, bool kMayBeInteger, int kValues>

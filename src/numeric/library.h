@@ -31,7 +31,7 @@ TW_ANYWHERE float call_c_library(float a, [[maybe_unused]] float b) {
   else if constexpr (kFunction == kLog10) return ::log10f(a);
   else if constexpr (kFunction == kHypot) return ::hypotf(a, b);
   else if constexpr (kFunction == kGamma) return ::tgammaf(a);
-  else if constexpr (kFunction == kLgamma) return ::lgammaf(a);
+  else if constexpr (kFunction == kLgamma) return ::lgammaf(a);  // NOLINT(*-mt-unsafe): CUDA's is safe.
 #ifdef __CUDA_ARCH__
   else if constexpr (kFunction == kErfinv) return ::erfinvf(a);
   else if constexpr (kFunction == kI0) return ::cyl_bessel_i0f(a);

@@ -55,7 +55,8 @@ TW_ANYWHERE Code next_code(Code from, Code towards, Code infinity) {
   const Code goal = towards & kMagnitude;
   const bool inward = ((from ^ towards) & kSign) != 0 || goal < size;
   const Code from_zero = (towards & kSign) | (goal != 0 ? 1 : 0);
-  const Code moved = size == 0 ? from_zero : static_cast<Code>(inward ? from - 1 : from + 1);
+  const auto stepped = static_cast<Code>(inward ? from - 1 : from + 1);
+  const Code moved = size == 0 ? from_zero : stepped;
   const Code ordered = from == towards ? towards : moved;
   return size > infinity || goal > infinity ? kMagnitude : ordered;
 }

@@ -61,7 +61,7 @@ Tensor TransposedInputs::arrange(const Tensor& x, const Dims& order, Reader read
     return x;
   const std::int64_t inner_step = std::abs(x.strides()[inner]) * bytes;
   const bool copes = (distinct[inner] < kLongAxis || inner_step < kSectorBytes) &&
-                     !(on_cpu && reader == Reader::kElementwise);
+                     (!on_cpu || reader == Reader::kRows);
   // Overlapping windows could take far more memory as a copy than they have.
   if (least_step >= std::min<std::int64_t>(inner_step, kSectorBytes) || copes ||
       may_overlap_itself(Tensor(x.data(), x.dtype(), distinct, x.strides()))) {

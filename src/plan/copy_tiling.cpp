@@ -65,7 +65,7 @@ void widen_words(const CopyProblem& problem, bool must_align, CopyTiling& tiling
   tiling.word_bytes = word;
   tiling.axes[0] = {.size = run_bytes / word, .source = word, .target = word};
   if (run_bytes == word && tiling.rank > 1) {
-    std::shift_left(tiling.axes.begin(), tiling.axes.end(), 1);
+    std::ranges::rotate(tiling.axes, tiling.axes.begin() + 1);
     --tiling.rank;
   }
 }
