@@ -10,7 +10,6 @@ namespace {
 // In words. Each has an entry in a table.
 constexpr std::int64_t kLongestGatherRun = 2048;
 constexpr std::int64_t kLongestRunBytes = 8 << 10;
-constexpr std::int64_t kLongRunBytes = 2 << 10;
 constexpr int kRowsAhead = 8;
 // More lines than a cache has ways would evict each other if their stride is a power of two.
 constexpr int kWays = 8;
@@ -39,10 +38,10 @@ void fit_tiles(const Platform& platform, CopyTiling& tiling) {
   const std::int64_t runs = tiling.count_of(box.runs);
   const bool blocks = box.in_row[0] != 0;
   cpu.shuffle = blocks ? CpuShuffle::kBlocks : CpuShuffle::kPieces;
-  // The hardware fetches the lines of long runs ahead, so those only gain once they overflow L3.
+  // Whole runs need a buffer only to be streamed, which pays once they overflow L3.
   cpu.streams = techniques.stream_results && run_bytes >= 4 * kCacheLineBytes &&
                 outgrows_caches(bytes, platform) &&
-                (run_bytes < kLongRunBytes || bytes > platform.shared_cache_bytes);
+                (gathers || bytes > platform.shared_cache_bytes);
   const bool leaves_near_cache = bytes > platform.near_bytes;
   if (tiling.axis(box.in_row[0]).source != word || (blocks && rows > kWays && leaves_near_cache)) {
     cpu.row_pitch = pitch_for(row_bytes, techniques);
