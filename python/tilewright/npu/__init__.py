@@ -1,0 +1,29 @@
+"""torch_npu's function names, argument order and defaults, for CPU and CUDA tensors.
+
+``import tilewright.npu as torch_npu`` lets Ascend model code run elsewhere. An option that isn't
+implemented raises `tilewright.ArgumentError`, which names it.
+"""
+
+import tilewright.torch  # noqa: F401  # Lets torch.compile trace the operators.
+from tilewright.npu._grouped import npu_grouped_matmul, npu_grouped_matmul_swiglu_quant
+from tilewright.npu._layout import npu_transpose
+from tilewright.npu._matmul import npu_quant_matmul
+from tilewright.npu._norm import npu_add_rms_norm, npu_add_rms_norm_dynamic_quant, npu_rms_norm
+from tilewright.npu._quant import npu_anti_quant, npu_dynamic_quant, npu_group_quant, npu_quantize
+from tilewright.npu._swiglu import npu_dequant_swiglu_quant, npu_swiglu
+
+__all__ = [
+    "npu_add_rms_norm",
+    "npu_add_rms_norm_dynamic_quant",
+    "npu_anti_quant",
+    "npu_dequant_swiglu_quant",
+    "npu_dynamic_quant",
+    "npu_group_quant",
+    "npu_grouped_matmul",
+    "npu_grouped_matmul_swiglu_quant",
+    "npu_quant_matmul",
+    "npu_quantize",
+    "npu_rms_norm",
+    "npu_swiglu",
+    "npu_transpose",
+]

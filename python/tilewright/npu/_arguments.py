@@ -1,0 +1,94 @@
+"""Checks and translates the kinds of argument that several adapters take."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tilewright import ArgumentError
+
+type DType = torch.dtype | int
+"""A PyTorch dtype, or torch_npu's number for one."""
+
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+CODES = (torch.int8, torch.float8_e4m3fn)
+
+_ALIASES: dict[DType, torch.dtype] = {
+    torch.qint8: torch.int8,
+    torch.quint8: torch.uint8,
+    torch.qint32: torch.int32,
+    1: torch.int8,
+    292: torch.float8_e4m3fn,
+}
+
+
+def refuse_given(function: str, when: str = "", **options: object) -> None:
+    """Refuse the first of `options` that isn't None. `when` ends the message."""
+    for name, value in options.items():
+        if value is not None:
+            raise ArgumentError(f"{function}: {name} is not supported {when}".rstrip())
+
+
+def check_choice(function: str, name: str, value: object, supported: Sequence[object]) -> None:
+    """Refuse a value that isn't one of `supported`."""
+    if value not in supported:
+        choices = ", ".join(map(repr, supported))
+        raise ArgumentError(f"{function}: {name}={value!r} is not supported, only {choices}")
+
+
+def check_shape(function: str, name: str, tensor: Tensor | None, *shapes: Sequence[int]) -> None:
+    """Refuse a tensor that has none of `shapes`."""
+    if tensor is None:
+        return
+    for shape in shapes:
+        if tensor.ndim == len(shape) and tensor.shape == tuple(shape):
+            return
+    wanted = " or ".join(dict.fromkeys(str(list(shape)) for shape in shapes))
+    raise ArgumentError(f"{function}: {name} must have shape {wanted}, got {list(tensor.shape)}")
+
+
+def check_dtype(function: str, name: str, tensor: Tensor, *dtypes: torch.dtype) -> None:
+    """Refuse a tensor of another dtype, such as the int32 that torch_npu packs int4 into."""
+    if tensor.dtype not in dtypes:
+        choices = ", ".join(map(str, dtypes))
+        raise ArgumentError(
+            f"{function}: {name} of {tensor.dtype} is not supported, only {choices}"
+        )
+
+
+def read_dtype(function: str, name: str, value: DType | None, *dtypes: torch.dtype) -> torch.dtype:
+    """Return the one of `dtypes` that an argument stands for. None stands for the first."""
+    dtype = dtypes[0] if value is None else _ALIASES.get(value, value)
+    if not isinstance(dtype, torch.dtype) or dtype not in dtypes:
+        choices = ", ".join(map(str, dtypes))
+        raise ArgumentError(f"{function}: {name}={value!r} is not supported, only {choices}")
+    return dtype
+
+
+def read_axis(function: str, name: str, axis: int, tensor: Tensor) -> int:
+    """Return an axis of `tensor`, counted from the front."""
+    if not -tensor.ndim <= axis < tensor.ndim:
+        raise ArgumentError(f"{function}: {name}={axis} is out of range for {tensor.ndim} axes")
+    return axis % tensor.ndim
+
+
+def read_scale(scale: Tensor) -> Tensor:
+    """Return a product's scale as floats. An int64 one holds a float32 in each low half."""
+    if scale.dtype not in (torch.int64, torch.uint64):
+        return scale
+    return scale.unsqueeze(-1).view(torch.float32)[..., 0]
+
+
+def packed_offset(scale: Tensor) -> Tensor | None:
+    """Return the offset that an int64 scale holds in bits 37 to 45, as a signed number."""
+    if scale.dtype not in (torch.int64, torch.uint64):
+        return None
+    return ((scale.view(torch.int64) << 18) >> 55).float()
+
+
+def sizes_from_ends(function: str, name: str, ends: Tensor) -> Tensor:
+    """Turn the groups' cumulative ends into counts, in a launch fewer than `torch.diff` takes."""
+    check_shape(function, name, ends, [ends.numel()])
+    sizes = ends.clone()
+    sizes[1:].sub_(ends[:-1])
+    return sizes

@@ -1,0 +1,198 @@
+"""torch_npu's grouped matrix products, as for the experts of a mixture."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+import tilewright as tw
+from tilewright.npu._arguments import (
+    FLOATS,
+    DType,
+    check_choice,
+    check_dtype,
+    check_shape,
+    read_dtype,
+    refuse_given,
+    sizes_from_ends,
+)
+from tilewright.npu._group_forms import (
+    FUNCTION,
+    Operands,
+    Tensors,
+    check_groups,
+    multiply_apart,
+    multiply_together,
+)
+from tilewright.npu._matmul import RESULTS
+
+
+def npu_grouped_matmul(
+    x: Tensors,
+    weight: Tensors,
+    *,
+    bias: Tensors | None = None,
+    scale: Tensors | None = None,
+    offset: Tensors | None = None,
+    antiquant_scale: Tensors | None = None,
+    antiquant_offset: Tensors | None = None,
+    per_token_scale: Tensors | None = None,
+    group_list: Tensor | Sequence[int] | None = None,
+    activation_input: Tensors | None = None,
+    activation_quant_scale: Tensors | None = None,
+    activation_quant_offset: Tensors | None = None,
+    split_item: int | None = 0,
+    group_type: int | None = -1,
+    group_list_type: int | None = 0,
+    act_type: int | None = 0,
+    output_dtype: DType | None = None,
+    tuning_config: Sequence[int] | None = None,  # noqa: ARG001
+    x_dtype: DType | None = None,
+    weight_dtype: DType | None = None,
+    scale_dtype: DType | None = None,
+    per_token_scale_dtype: DType | None = None,
+) -> list[Tensor]:
+    """Multiply each group of rows by its own weight, by `tilewright.grouped_matmul`.
+
+    That takes one `x` and a tensor for `group_list`. Other forms run a product for each group.
+    The arguments that aren't described here are supported only at their defaults.
+
+    Args:
+        x: One [M, K] tensor, or one for each group. Of a float dtype, or int8.
+        weight: One [G, K, N] tensor, or a [K, N] one for each group, of the dtype of `x`.
+        bias: One for each weight, [G, N] or [N]. As for `npu_quant_matmul`, like `scale`.
+        scale: For int8: likewise, or with a single value for each group.
+        per_token_scale: For int8: an [M] tensor for each `x`.
+        group_list: [G], which divides the rows of a single `x`.
+        split_item: 0 and 1 give a result for each group, and 2 and 3 one for all.
+        group_type: 0 groups rows, and must be given for a tensor `group_list`. -1 is no grouping.
+        group_list_type: 0 for cumulative ends, and 1 for counts.
+        output_dtype: By default that of `x`. A float dtype or, for int8, also int32.
+        tuning_config: A hint for an NPU's tiling, which changes no result.
+    """
+    refuse_given(
+        FUNCTION,
+        offset=_listed("offset", offset) or None,
+        antiquant_scale=_listed("antiquant_scale", antiquant_scale) or None,
+        antiquant_offset=_listed("antiquant_offset", antiquant_offset) or None,
+        activation_input=_listed("activation_input", activation_input) or None,
+        activation_quant_scale=_listed("activation_quant_scale", activation_quant_scale) or None,
+        activation_quant_offset=_listed("activation_quant_offset", activation_quant_offset) or None,
+        x_dtype=x_dtype,
+        weight_dtype=weight_dtype,
+        scale_dtype=scale_dtype,
+        per_token_scale_dtype=per_token_scale_dtype,
+    )
+    check_choice(FUNCTION, "split_item", split_item, (None, 0, 1, 2, 3))
+    check_choice(FUNCTION, "group_type", group_type, (None, -1, 0))
+    check_choice(FUNCTION, "group_list_type", group_list_type, (None, 0, 1))
+    check_choice(FUNCTION, "act_type", act_type, (None, 0))
+    operands = Operands(
+        _listed("x", x),
+        _listed("weight", weight),
+        _listed("scale", scale),
+        _listed("per_token_scale", per_token_scale),
+        _listed("bias", bias),
+    )
+    _check_lists(operands)
+    dtype = _result_dtype(operands, output_dtype)
+    is_joined, is_counts = split_item in (2, 3), group_list_type == 1
+
+    if isinstance(group_list, Tensor) and len(x) == 1:
+        # A result for each group would need the sizes on the host.
+        if not is_joined or group_type != 0:
+            raise tw.ArgumentError(
+                f"{FUNCTION}: a tensor group_list needs split_item 2 or 3 and group_type 0, "
+                f"got split_item={split_item} and group_type={group_type}"
+            )
+        sizes = group_list if is_counts else sizes_from_ends(FUNCTION, "group_list", group_list)
+        return [multiply_together(operands, sizes, dtype)]
+
+    results = multiply_apart(operands, group_list, is_counts, dtype)
+    if is_joined and any(y.shape[1:] != results[0].shape[1:] for y in results):
+        raise tw.ArgumentError(f"{FUNCTION}: split_item={split_item} needs weights of one width")
+    return [torch.cat(results)] if is_joined else results
+
+
+def npu_grouped_matmul_swiglu_quant(
+    x: Tensor,
+    weight: Tensor,
+    group_list: Tensor,
+    weight_scale: Tensor,
+    x_scale: Tensor,
+    *,
+    bias: Tensor | None = None,
+    offset: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Run `tilewright.grouped_matmul` to int32, then `tilewright.dequant_swiglu_quant`.
+
+    Args:
+        x: int8 [M, K].
+        weight: int8 [G, K, N], whose first N / 2 columns give the gate. One of five axes, as
+            `tilewright.to_nz` lays it out, is converted on every call.
+        group_list: [G] cumulative ends of the groups of rows.
+        weight_scale: [G, N].
+        x_scale: [M].
+        bias: Not supported, like `offset`.
+
+    Returns:
+        The int8 codes [M, N / 2], their float32 scales [M], and an uninitialized float32 tensor of
+        no axes, which torch_npu reserves for an offset.
+    """
+    function = "npu_grouped_matmul_swiglu_quant"
+    refuse_given(function, bias=bias, offset=offset)
+    check_dtype(function, "x", x, torch.int8)
+    check_dtype(function, "weight", weight, torch.int8)
+    check_dtype(function, "weight_scale", weight_scale, *FLOATS)
+    if weight.ndim == 5:
+        weight = tw.from_nz(weight, (x.shape[-1], weight_scale.shape[-1]))
+    check_groups(function, x, weight, group_list)
+    check_shape(function, "weight_scale", weight_scale, [weight.shape[0], weight.shape[2]])
+    check_shape(function, "x_scale", x_scale, x.shape[:1], [x.shape[0], 1])
+    sizes = sizes_from_ends(function, "group_list", group_list)
+    y, scale = tw.dequant_swiglu_quant(
+        tw.grouped_matmul(x, weight, sizes, out_dtype=torch.int32),
+        weight_scale=weight_scale,
+        activation_scale=x_scale,
+        group_sizes=sizes,
+    )
+    return y, scale.squeeze(-1), scale.new_empty(())
+
+
+def _listed(name: str, tensors: Tensors | None) -> Tensors:
+    """Return an optional list of tensors, which is empty if it wasn't given."""
+    if isinstance(tensors, Tensor):
+        raise TypeError(f"{FUNCTION}: {name} must be a list of tensors")
+    return tensors or ()
+
+
+def _check_lists(operands: Operands) -> None:
+    x, weight, scale, row_scale, bias = operands
+    if not x or not weight:
+        raise tw.ArgumentError(f"{FUNCTION}: neither x nor weight may be an empty list")
+    for name, tensors, owners in (
+        ("scale", scale, weight),
+        ("bias", bias, weight),
+        ("per_token_scale", row_scale, x),
+    ):
+        if tensors and len(tensors) != len(owners):
+            raise tw.ArgumentError(
+                f"{FUNCTION}: {name} must be a list of {len(owners)}, got {len(tensors)}"
+            )
+    check_dtype(FUNCTION, "x", x[0], torch.int8, *FLOATS)
+    for name, tensors in (("x", x), ("weight", weight)):
+        for tensor in tensors:
+            check_dtype(FUNCTION, name, tensor, x[0].dtype)
+
+
+def _result_dtype(operands: Operands, output_dtype: DType | None) -> torch.dtype:
+    """Return the result's dtype, having refused the scales that it can't take."""
+    x, scale, row_scale = operands.x[0], operands.scale or None, operands.per_token_scale or None
+    if x.dtype != torch.int8:
+        refuse_given(FUNCTION, "unless x is int8", scale=scale, per_token_scale=row_scale)
+    wanted = x.dtype if output_dtype is None else output_dtype
+    dtypes = RESULTS if x.dtype == torch.int8 else FLOATS
+    dtype = read_dtype(FUNCTION, "output_dtype", wanted, *dtypes)
+    if dtype == torch.int32:
+        refuse_given(FUNCTION, "for an int32 result", per_token_scale=row_scale)
+    return dtype

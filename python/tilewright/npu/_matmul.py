@@ -1,0 +1,155 @@
+"""torch_npu's int8 matrix product, and the two ways that any int8 product is run."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+import tilewright as tw
+from tilewright.npu._arguments import (
+    FLOATS,
+    DType,
+    check_dtype,
+    check_shape,
+    packed_offset,
+    read_dtype,
+    read_scale,
+    refuse_given,
+)
+
+RESULTS = (torch.int8, torch.int32, *FLOATS)
+
+
+def npu_quant_matmul(
+    x1: Tensor,
+    x2: Tensor,
+    scale: Tensor,
+    *,
+    offset: Tensor | None = None,
+    pertoken_scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    output_dtype: DType | None = None,
+    x1_dtype: DType | None = None,
+    x2_dtype: DType | None = None,
+    pertoken_scale_dtype: DType | None = None,
+    scale_dtype: DType | None = None,
+    group_sizes: Sequence[int] | None = None,
+    y_scale: Tensor | None = None,
+) -> Tensor:
+    """Compute ``(x1 @ x2 + bias) * scale * pertoken_scale + offset``, by `tilewright.quant_matmul`.
+
+    Args:
+        x1: int8 [..., M, K].
+        x2: int8 [..., K, N]. ``weight.T`` of an [N, K] weight is the fastest.
+        scale: [N] or [1], of a float dtype or packed into int64. An int32 result isn't scaled.
+        offset: [N] or [1], for an int8 result. It takes the place of one packed into `scale`.
+        pertoken_scale: [M].
+        bias: [N], or [B, 1, N] for a result of [B, M, N]. A float one is added after the scales.
+        output_dtype: int8, the default, int32 or a float dtype.
+        x1_dtype: Not supported, like the arguments after it.
+    """
+    function = "npu_quant_matmul"
+    refuse_given(
+        function,
+        x1_dtype=x1_dtype,
+        x2_dtype=x2_dtype,
+        pertoken_scale_dtype=pertoken_scale_dtype,
+        scale_dtype=scale_dtype,
+        group_sizes=group_sizes or None,
+        y_scale=y_scale,
+    )
+    dtype = read_dtype(function, "output_dtype", output_dtype, *RESULTS)
+    for name, operand in (("x1", x1), ("x2", x2)):
+        check_dtype(function, name, operand, torch.int8)
+        if operand.ndim < 2:
+            raise tw.ArgumentError(f"{function}: {name} must have two axes or more")
+    if dtype != torch.int8:
+        refuse_given(function, "unless the result is int8", offset=offset)
+    if dtype == torch.int32:
+        refuse_given(function, "for an int32 result", pertoken_scale=pertoken_scale)
+    rows, columns = x1.shape[-2], x2.shape[-1]
+    check_shape(function, "scale", scale, [columns], [1, columns], [1])
+    check_shape(function, "offset", offset, [columns], [1, columns], [1])
+    check_shape(function, "pertoken_scale", pertoken_scale, [rows], [rows, 1], x1.shape[:-1], [1])
+    scale = scale.flatten()
+    if pertoken_scale is not None and pertoken_scale.shape == (rows, 1):
+        pertoken_scale = pertoken_scale.squeeze(1)
+
+    if bias is None or bias.ndim < 3:
+        check_shape(function, "bias", bias, [columns], [1, columns])
+        bias = None if bias is None else bias.flatten()
+        return scaled_product(x1, x2, scale, pertoken_scale, bias, dtype, offset)
+
+    # Only a grouped product takes several biases, so each matrix of the batch becomes a group.
+    batches = [operand.shape[0] for operand in (x1, x2) if operand.ndim > 2]
+    if max(x1.ndim, x2.ndim) != 3:
+        raise tw.ArgumentError(f"{function}: a bias for each matrix needs a result of three axes")
+    batch = batches[-1] if batches[0] == 1 else batches[0]
+    check_shape(function, "x2", x2, x2.shape[-2:], [1, *x2.shape[-2:]], [batch, *x2.shape[-2:]])
+    check_shape(function, "bias", bias, [batch, 1, columns])
+    if pertoken_scale is not None:
+        pertoken_scale = pertoken_scale.expand(batch, rows).flatten()
+    a, b = x1.expand(batch, -1, -1).flatten(0, 1), x2.expand(batch, -1, -1)
+    sizes = x1.new_full([batch], rows, dtype=torch.int64)
+    y = scaled_grouped_product(a, b, sizes, scale, pertoken_scale, bias.squeeze(1), dtype, offset)
+    return y.view(batch, rows, columns)
+
+
+def scaled_product(
+    a: Tensor,
+    b: Tensor,
+    scale: Tensor | None,
+    row_scale: Tensor | None,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    offset: Tensor | None = None,
+) -> Tensor:
+    """Multiply int8 matrices, with torch_npu's meaning of `scale` for each dtype of result."""
+    is_codes = dtype == torch.int8
+    if is_codes and offset is None and scale is not None:
+        offset = packed_offset(scale)
+    y: Tensor = tw.quant_matmul(
+        a,
+        b,
+        row_scale,
+        _column_scale(scale, dtype),
+        bias=bias,
+        out_dtype=dtype,
+        out_scale=1.0 if is_codes else None,
+        out_offset=offset,
+    )
+    return y
+
+
+def scaled_grouped_product(
+    a: Tensor,
+    b: Tensor,
+    sizes: Tensor,
+    scale: Tensor | None,
+    row_scale: Tensor | None,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    offset: Tensor | None = None,
+) -> Tensor:
+    """Do as `scaled_product` for each group. `scale` is [G, N], or one vector for all groups."""
+    is_codes = dtype == torch.int8
+    y: Tensor = tw.grouped_matmul(
+        a,
+        b,
+        sizes,
+        a_scale=row_scale,
+        b_scale=_column_scale(scale, dtype),
+        bias=bias,
+        out_dtype=torch.float32 if is_codes else dtype,
+    )
+    if is_codes:
+        if offset is None and scale is not None:
+            offset = packed_offset(scale)
+        if offset is not None and offset.ndim == 1:
+            offset = offset.unsqueeze(0)  # For all groups.
+        y = tw.quantize(y, 1.0, offset, group_sizes=sizes)
+    return y
+
+
+def _column_scale(scale: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    return None if scale is None or dtype == torch.int32 else read_scale(scale)

@@ -1,0 +1,243 @@
+"""torch_npu's signatures, the options that are refused, and compiled and captured calls."""
+
+import inspect
+
+import pytest
+import torch
+from npu_support import ENDS, SIZES, Maker
+
+import tilewright as tw
+from tilewright import npu
+
+SIGNATURES = {
+    "npu_add_rms_norm": "x1, x2, gamma, epsilon=1e-06",
+    "npu_add_rms_norm_dynamic_quant": "x1, x2, gamma, *, smooth_scale1=None, smooth_scale2=None, "
+    "beta=None, epsilon=1e-06, output_mask=None, y_dtype=None",
+    "npu_anti_quant": "x, scale, *, offset=None, dst_dtype=None, src_dtype=None",
+    "npu_dequant_swiglu_quant": "x, *, weight_scale=None, activation_scale=None, bias=None, "
+    "quant_scale=None, quant_offset=None, group_index=None, activate_left=False, quant_mode=0, "
+    "dst_type=None, round_mode=None, activate_dim=None, swiglu_mode=0, clamp_limit=7.0, "
+    "glu_alpha=1.702, glu_bias=1.0",
+    "npu_dynamic_quant": "input, *, smooth_scales=None, group_index=None, dst_type=None, "
+    "quant_mode='pertoken', dst_type_max=0.0",
+    "npu_group_quant": "x, scale, group_index, *, offset=None, dst_dtype=None",
+    "npu_grouped_matmul": "x, weight, *, bias=None, scale=None, offset=None, antiquant_scale=None, "
+    "antiquant_offset=None, per_token_scale=None, group_list=None, activation_input=None, "
+    "activation_quant_scale=None, activation_quant_offset=None, split_item=0, group_type=-1, "
+    "group_list_type=0, act_type=0, output_dtype=None, tuning_config=None, x_dtype=None, "
+    "weight_dtype=None, scale_dtype=None, per_token_scale_dtype=None",
+    "npu_grouped_matmul_swiglu_quant": "x, weight, group_list, weight_scale, x_scale, *, "
+    "bias=None, offset=None",
+    "npu_quant_matmul": "x1, x2, scale, *, offset=None, pertoken_scale=None, bias=None, "
+    "output_dtype=None, x1_dtype=None, x2_dtype=None, pertoken_scale_dtype=None, "
+    "scale_dtype=None, group_sizes=None, y_scale=None",
+    "npu_quantize": "self, scales, zero_points, dtype, axis=1, div_mode=True",
+    "npu_rms_norm": "self, gamma, epsilon=1e-06",
+    "npu_swiglu": "input, dim=-1",
+    "npu_transpose": "self, perm, require_contiguous=True",
+}
+
+
+def test_signatures():
+    assert npu.__all__ == list(SIGNATURES)
+    for name, expected in SIGNATURES.items():
+        parameters = inspect.signature(getattr(npu, name)).parameters.values()
+        bare = inspect.Signature([one.replace(annotation=one.empty) for one in parameters])
+        assert str(bare) == f"({expected})"
+
+
+def valid_calls(make):
+    """Arguments for each function. Twelve rows of eight make four groups."""
+    x, codes, vector = make.normal(12, 8), make.codes(12, 8), make.positive(8)
+    weight, scales, ends = make.codes(4, 8, 8), make.positive(4, 8, size=0.01), make.tensor(ENDS)
+    return {
+        "npu_add_rms_norm": {"x1": x, "x2": x, "gamma": vector},
+        "npu_add_rms_norm_dynamic_quant": {
+            "x1": x,
+            "x2": x,
+            "gamma": vector,
+            "output_mask": [True, True],
+        },
+        "npu_anti_quant": {"x": codes, "scale": vector, "offset": vector},
+        "npu_dequant_swiglu_quant": {"x": x, "group_index": make.tensor(SIZES), "quant_mode": 1},
+        "npu_dynamic_quant": {"input": x, "smooth_scales": scales, "group_index": ends},
+        "npu_group_quant": {"x": x, "scale": scales * 900, "group_index": ends},
+        "npu_grouped_matmul": {
+            "x": [codes],
+            "weight": [weight],
+            "scale": [scales],
+            "group_list": ends,
+            "split_item": 2,
+            "group_type": 0,
+        },
+        "npu_grouped_matmul_swiglu_quant": {
+            "x": codes,
+            "weight": weight,
+            "group_list": ends,
+            "weight_scale": scales,
+            "x_scale": make.positive(12, size=0.01),
+        },
+        "npu_quant_matmul": {"x1": codes, "x2": weight[0], "scale": scales[0]},
+        "npu_quantize": {"self": x, "scales": vector, "zero_points": None, "dtype": torch.qint8},
+        "npu_rms_norm": {"self": x, "gamma": vector},
+        "npu_swiglu": {"input": x, "dim": 0},
+        "npu_transpose": {"self": x, "perm": (1, 0)},
+    }
+
+
+ONE, WRONG, INT4 = torch.ones(1), torch.ones(5), torch.quint4x2
+PACKED = torch.ones(12, 8, dtype=torch.int32)
+# Changes to a valid call. The error must name the first.
+REFUSED = {
+    "npu_add_rms_norm": [{"x2": WRONG}, {"x2": torch.ones(12, 8).half()}, {"gamma": WRONG}],
+    "npu_add_rms_norm_dynamic_quant": [
+        {"y_dtype": INT4},
+        {"beta": WRONG},
+        {"output_mask": [False, False]},
+        {"output_mask": [True]},
+        {"smooth_scale1": torch.ones(8), "output_mask": [False, True]},
+        {"smooth_scale2": torch.ones(8), "output_mask": None},
+    ],
+    "npu_anti_quant": [
+        {"x": PACKED},
+        {"src_dtype": INT4},
+        {"dst_dtype": torch.int8},
+        {"offset": ONE},
+        {"scale": WRONG, "offset": None},
+    ],
+    "npu_dequant_swiglu_quant": [
+        {"quant_mode": 2},
+        {"dst_type": 290},
+        {"round_mode": 1},
+        {"activate_dim": 0},
+        {"swiglu_mode": 3},
+        {"quant_scale": WRONG},
+        {"clamp_limit": 0.0, "swiglu_mode": 1},
+        {"bias": torch.ones(8)},
+        {"quant_offset": ONE, "group_index": None},
+        {"quant_offset": ONE, "quant_mode": 0},
+    ],
+    "npu_dynamic_quant": [
+        {"dst_type": INT4},
+        {"dst_type": torch.float8_e5m2},
+        {"quant_mode": "perchannel"},
+        {"quant_mode": "pertensor"},
+        {"dst_type_max": 15.0},
+        {"smooth_scales": None},
+        {"smooth_scales": WRONG},
+        {"group_index": torch.tensor([ENDS])},
+    ],
+    "npu_group_quant": [{"dst_dtype": INT4}, {"offset": WRONG}, {"scale": WRONG}],
+    "npu_grouped_matmul": [
+        {"offset": [ONE]},
+        {"antiquant_scale": [ONE]},
+        {"antiquant_offset": [ONE]},
+        {"activation_input": [ONE]},
+        {"activation_quant_scale": [ONE]},
+        {"activation_quant_offset": [ONE]},
+        {"x_dtype": 290},
+        {"weight_dtype": 290},
+        {"scale_dtype": 293},
+        {"per_token_scale_dtype": 293},
+        {"split_item": 0},
+        {"split_item": 4},
+        {"group_type": -1},
+        {"group_type": 2},
+        {"group_list_type": 2},
+        {"act_type": 1},
+        {"output_dtype": torch.int64},
+        {"x": []},
+        {"x": [PACKED]},
+        {"weight": [torch.ones(4, 8, 8)]},
+        {"scale": [WRONG]},
+        {"scale": [ONE], "x": [torch.ones(12, 8)], "weight": [torch.ones(4, 8, 8)]},
+        {"bias": [ONE, ONE]},
+        {"per_token_scale": [torch.ones(12)], "output_dtype": torch.int32},
+        {"group_list": torch.tensor([12])},
+        {"group_list": [3, 3, 10, 11]},
+        {"group_list": [3, 2, 10, 12]},
+    ],
+    "npu_grouped_matmul_swiglu_quant": [
+        {"bias": ONE},
+        {"offset": ONE},
+        {"weight": PACKED},
+        {"weight_scale": torch.ones(4, 2, 8)},
+        {"x_scale": WRONG},
+        {"group_list": torch.tensor([12])},
+    ],
+    "npu_quant_matmul": [
+        {"x1_dtype": 290},
+        {"x2_dtype": 290},
+        {"pertoken_scale_dtype": 293},
+        {"scale_dtype": 293},
+        {"group_sizes": [1, 128, 128]},
+        {"y_scale": ONE},
+        {"x1": torch.ones(12, 8).to(torch.float8_e4m3fn)},
+        {"x2": PACKED},
+        {"output_dtype": INT4},
+        {"offset": ONE, "output_dtype": torch.float16},
+        {"pertoken_scale": torch.ones(12), "output_dtype": torch.int32},
+        {"pertoken_scale": WRONG},
+        {"scale": torch.ones(2, 8)},
+        {"bias": torch.ones(2, 1, 8)},
+    ],
+    "npu_quantize": [
+        {"dtype": INT4},
+        {"dtype": torch.quint8, "div_mode": False},
+        {"axis": 2},
+        {"axis": -3, "div_mode": False},
+        {"scales": WRONG},
+        {"zero_points": WRONG},
+    ],
+    "npu_rms_norm": [{"gamma": WRONG}, {"gamma": torch.ones(8, 12)}],
+    "npu_swiglu": [{"dim": 2}, {"input": WRONG}],
+}
+
+
+@pytest.mark.parametrize(
+    ("function", "change"),
+    [
+        pytest.param(function, change, id=f"{function}-{next(iter(change))}")
+        for function, changes in REFUSED.items()
+        for change in changes
+    ],
+)
+def test_refusal_names_the_function_and_the_option(function, change):
+    arguments = valid_calls(Maker("cpu"))[function] | change
+    with pytest.raises(tw.ArgumentError, match=rf"^{function}: .*\b{next(iter(change))}\b"):
+        getattr(npu, function)(**arguments)
+
+
+def test_grouped_matmul_wants_lists():
+    with pytest.raises(TypeError, match="npu_grouped_matmul: x must be a list of tensors"):
+        npu.npu_grouped_matmul(torch.ones(2, 2), [torch.ones(2, 2)])
+
+
+def run_all(calls):
+    tensors = []
+    for function, arguments in calls.items():
+        results = getattr(npu, function)(**arguments)
+        tensors += [results] if isinstance(results, torch.Tensor) else results
+    return [tensor for tensor in tensors if tensor.ndim]  # The others are uninitialized.
+
+
+def assert_all_equal(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_every_function_compiles_into_one_graph(device):
+    calls = valid_calls(Maker(device))
+    compiled = torch.compile(run_all, backend="aot_eager", fullgraph=True)
+    assert_all_equal(compiled(calls), run_all(calls))
+
+
+@pytest.mark.gpu
+def test_every_function_is_captured_and_reads_its_groups_at_replay():
+    calls = valid_calls(Maker("cuda"))
+    run_all(calls)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = run_all(calls)
+    calls["npu_grouped_matmul"]["group_list"].copy_(torch.tensor([1, 5, 5, 11]))
+    graph.replay()
+    assert_all_equal(results, run_all(calls))
