@@ -21,6 +21,9 @@ dependencies:
   - typer
   - rich
   - pytorch-cpu>=2.11
+  - safetensors
+  - transformers>=5  # For the example and its tests.
+  - matplotlib-base
   - onednn=3  # Only a peer in the benchmark.
   # Test and lint. The linters are pinned because their verdicts change between releases.
   - gtest

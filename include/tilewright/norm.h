@@ -46,6 +46,7 @@ struct AddRmsNormOptions {
 
 struct AddRmsNormQuantOptions {
   float eps = 1e-6F;
+  std::optional<Tensor> bias{};
   std::optional<Tensor> smooth_scale{};
   DType dtype = DType::kInt8;
 };
@@ -65,6 +66,12 @@ void rms_norm(const Tensor& x, const MutableTensor& y, const RmsNormOptions& opt
               const Context& context = {});
 std::unique_ptr<Call> prepare_rms_norm(const Tensor& x, const RmsNormOptions& options = {});
 
+/// `rms_norm`, and each row's 1 / sqrt(mean(x^2) + eps) as float32 [..., 1].
+void rms_norm_with_rstd(const Tensor& x, const MutableTensor& y, const MutableTensor& rstd,
+                        const RmsNormOptions& options = {}, const Context& context = {});
+std::unique_ptr<Call> prepare_rms_norm_with_rstd(const Tensor& x,
+                                                 const RmsNormOptions& options = {});
+
 /// (x - mean) / sqrt(var + eps) * weight + bias, over the weight's axes, or else the last.
 void layer_norm(const Tensor& x, const MutableTensor& y, const LayerNormOptions& options = {},
                 const Context& context = {});
@@ -83,7 +90,16 @@ std::unique_ptr<Call> prepare_add_rms_norm(const Tensor& x, const Tensor& residu
                                            const Tensor& weight,
                                            const AddRmsNormOptions& options = {});
 
-/// `add_rms_norm`, whose float32 result goes to `dynamic_quant` without being rounded.
+/// `add_rms_norm`, and the `rstd` of `rms_norm_with_rstd`.
+void add_rms_norm_with_rstd(const Tensor& x, const Tensor& residual, const Tensor& weight,
+                            const MutableTensor& y, const MutableTensor& total,
+                            const MutableTensor& rstd, const AddRmsNormOptions& options = {},
+                            const Context& context = {});
+std::unique_ptr<Call> prepare_add_rms_norm_with_rstd(const Tensor& x, const Tensor& residual,
+                                                     const Tensor& weight,
+                                                     const AddRmsNormOptions& options = {});
+
+/// `add_rms_norm`, whose float32 result plus `bias` goes to `dynamic_quant` without being rounded.
 void add_rms_norm_quant(const Tensor& x, const Tensor& residual, const Tensor& weight,
                         const MutableTensor& y, const MutableTensor& scale,
                         const MutableTensor& total, const AddRmsNormQuantOptions& options = {},

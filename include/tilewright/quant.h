@@ -59,6 +59,7 @@ struct DynamicQuantOptions {
 
 struct QuantizeOptions {
   std::optional<NumberOrTensor> offset{};
+  std::optional<Tensor> smooth_scale{};
   std::optional<Tensor> group_sizes{};
   std::optional<std::int64_t> block{};
   DType dtype = DType::kInt8;
@@ -91,7 +92,7 @@ void dynamic_quant(const Tensor& x, const MutableTensor& y, const MutableTensor&
 std::unique_ptr<Call> prepare_dynamic_quant(const Tensor& x,
                                             const DynamicQuantOptions& options = {});
 
-/// Rounds x / scale + offset half to even, and saturates.
+/// Rounds x * smooth_scale / scale + offset half to even, and saturates.
 void quantize(const Tensor& x, const NumberOrTensor& scale, const MutableTensor& y,
               const QuantizeOptions& options = {}, const Context& context = {});
 std::unique_ptr<Call> prepare_quantize(const Tensor& x, const NumberOrTensor& scale,

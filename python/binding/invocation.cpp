@@ -33,7 +33,7 @@ void Invocation::fail(std::string_view problem) const {
   throw ArgumentError(fmt::format("{}: {}", op_, problem));
 }
 
-std::optional<Borrowed> Invocation::try_borrow(std::string_view name, nb::handle object) {
+std::optional<Borrowed> Invocation::borrow_named(std::string_view name, nb::handle object) {
   std::optional<Borrowed> borrowed;
   try {
     borrowed = borrow(object);
@@ -48,6 +48,11 @@ std::optional<Borrowed> Invocation::try_borrow(std::string_view name, nb::handle
     device_ = borrowed->tensor.device();
   }
   return borrowed;
+}
+
+std::optional<Borrowed> Invocation::try_borrow(std::string_view name, nb::handle object) {
+  if (with_gradient_.empty() && requires_gradient(object)) with_gradient_ = name;
+  return borrow_named(name, object);
 }
 
 Tensor Invocation::tensor(std::string_view name, nb::handle object) {
@@ -207,7 +212,7 @@ int Invocation::index_among(std::string_view name, nb::handle object,
 }
 
 MutableTensor Invocation::output(nb::handle object) {
-  const auto borrowed = try_borrow("out", object);
+  const auto borrowed = borrow_named("out", object);
   if (!borrowed) wrong_type("out", "a tensor, or a tuple with one for each result", object);
   if (!borrowed->writable) fail("out must be writable, with strides that are whole elements");
   const Tensor& view = borrowed->tensor;
@@ -229,6 +234,13 @@ std::vector<nb::object> Invocation::given_outputs(nb::handle out, std::size_t co
                      count == 1 ? "" : "s", objects.size()));
   }
   return objects;
+}
+
+void Invocation::refuse_gradients(std::span<const Spec> results) const {
+  if (with_gradient_.empty()) return;
+  nb::list dtypes;
+  for (const Spec& result : results) dtypes.append(name_of(result.dtype));
+  helper("refuse_gradient")(op_, with_gradient_, dtypes);
 }
 
 Platform Invocation::with_flip(Platform platform) {
@@ -255,6 +267,7 @@ nb::object Invocation::finish(const Call& call, nb::handle out) {
     fail(fmt::format("{} is a Spec, which has no data: only tw.plan takes one", without_data_));
   }
   const std::span<const Spec> results = call.results();
+  refuse_gradients(results);
   std::vector<nb::object> objects = given_outputs(out, results.size());
   announce_writes(objects);
   std::vector<MutableTensor> outputs;

@@ -73,8 +73,10 @@ class Invocation {
   [[nodiscard]] int index_among(std::string_view name, nb::handle object,
                                 std::span<const std::string_view> names) const;
   std::optional<Borrowed> try_borrow(std::string_view name, nb::handle object);
+  std::optional<Borrowed> borrow_named(std::string_view name, nb::handle object);
   MutableTensor output(nb::handle object);
   [[nodiscard]] std::vector<nb::object> given_outputs(nb::handle out, std::size_t count) const;
+  void refuse_gradients(std::span<const Spec> results) const;
   static Platform with_flip(Platform platform);
   nb::object plan(const Call& call, const PlanRequest& request);
 
@@ -83,6 +85,8 @@ class Invocation {
   Device device_;
   /// The name of an argument that is a Spec, if any.
   std::string_view without_data_;
+  /// The name of an argument that requires a gradient, if any.
+  std::string_view with_gradient_;
   std::vector<nb::object> owners_;
 };
 

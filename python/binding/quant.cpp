@@ -59,12 +59,13 @@ nb::object dynamic_quant(handle x, handle smooth_scale, handle group_sizes, hand
   return in.finish(*prepare_dynamic_quant(input, options), out);
 }
 
-nb::object quantize(handle x, handle scale, handle offset, handle group_sizes, handle block,
-                    handle dtype, handle out) {
+nb::object quantize(handle x, handle scale, handle offset, handle smooth_scale, handle group_sizes,
+                    handle block, handle dtype, handle out) {
   Invocation in("quantize");
   const Tensor input = in.tensor("x", x);
   const NumberOrTensor divisor = in.number_or_tensor("scale", scale);
   const QuantizeOptions options{.offset = in.optional_number_or_tensor("offset", offset),
+                                .smooth_scale = in.optional_tensor("smooth_scale", smooth_scale),
                                 .group_sizes = in.optional_tensor("group_sizes", group_sizes),
                                 .block = in.optional_integer("block", block),
                                 .dtype = in.dtype(dtype)};

@@ -16,12 +16,6 @@
 namespace tilewright::python {
 namespace {
 
-// The part of the exchange that is easier in Python.
-nb::object helper(const char* name) {
-  static const nb::handle module = nb::module_::import_("tilewright._arrays").release();
-  return module.attr(name);
-}
-
 // A framework's table of C functions, which lend a tensor in nanoseconds. PyTorch has one.
 const DLPackExchangeAPI* exchange_api(nb::handle object) {
   static nb::handle last_type;
@@ -113,6 +107,11 @@ std::optional<Borrowed> borrow_numpy(nb::handle object) {
 
 }  // namespace
 
+nb::object helper(const char* name) {
+  static const nb::handle module = nb::module_::import_("tilewright._arrays").release();
+  return module.attr(name);
+}
+
 thread_local void* DeviceArray::stream = nullptr;
 
 DeviceArray::DeviceArray(const Spec& array_spec)
@@ -138,6 +137,11 @@ std::optional<Borrowed> borrow(nb::handle object) {
                                      array.strides, Device::cuda())};
   }
   return borrow_numpy(object);
+}
+
+bool requires_gradient(nb::handle object) {
+  static const nb::handle kName = PyUnicode_InternFromString("requires_grad");
+  return exchange_api(object) != nullptr && nb::getattr(object, kName, nb::none()).is(Py_True);
 }
 
 void* current_stream(nb::handle object, Device device) {

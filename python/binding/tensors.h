@@ -40,9 +40,14 @@ struct Borrowed {
   bool has_data = true;
 };
 
+/// A function of tilewright._arrays: the part of the exchange that is easier in Python.
+nb::object helper(const char* name);
+
 /// Nothing if the object is not a kind of tensor. Throws ArgumentError if it is one that no
 /// operator can take.
 std::optional<Borrowed> borrow(nb::handle object);
+
+bool requires_gradient(nb::handle object);
 
 /// The stream that the object's framework is using on `device`.
 void* current_stream(nb::handle object, Device device);

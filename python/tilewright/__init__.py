@@ -80,10 +80,12 @@ from tilewright._matmul import grouped_matmul, matmul, quant_matmul, quant_mlp
 from tilewright._norm import (
     add_rms_norm,
     add_rms_norm_quant,
+    add_rms_norm_with_rstd,
     batch_norm,
     layer_norm,
     log_softmax,
     rms_norm,
+    rms_norm_with_rstd,
     softmax,
 )
 from tilewright._plan import plan
@@ -114,6 +116,7 @@ __all__ = [
     "add",
     "add_rms_norm",
     "add_rms_norm_quant",
+    "add_rms_norm_with_rstd",
     "argmax",
     "argmin",
     "asin",
@@ -176,6 +179,7 @@ __all__ = [
     "reciprocal",
     "relu",
     "rms_norm",
+    "rms_norm_with_rstd",
     "round",
     "round_away",
     "rsqrt",

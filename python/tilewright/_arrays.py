@@ -24,6 +24,8 @@ _CARRIERS = {np.dtype(ml_dtypes.bfloat16): np.uint16, np.dtype(ml_dtypes.float8_
 # Reading `dtype.name` takes longer than a small operator.
 _NAMES = {dtype: dtype.name for dtype in [*map(np.dtype, "?bhiqBHIQefdFD"), *_CARRIERS]}
 _KNOWN = frozenset(_NAMES.values())
+# Indices and truth values, unlike codes, stand for no real number.
+_WITHOUT_GRADIENT = frozenset({"bool", "int32", "int64"})
 _WORDS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64", 16: "complex128"}
 
 
@@ -74,6 +76,15 @@ def lend_workspace(like: Array, size: int) -> Array:
     if size not in workspaces:
         workspaces[size] = allocate(like, (size,), "uint8")
     return workspaces[size]
+
+
+def refuse_gradient(op: str, argument: str, result_dtypes: list[str]) -> None:
+    """Raise if autograd is recording, as it can't follow `argument` through the operator."""
+    if sys.modules["torch"].is_grad_enabled() and not _WITHOUT_GRADIENT.issuperset(result_dtypes):
+        raise ArgumentError(
+            f"{op}: {argument} requires a gradient, which would be lost: the operators are for "
+            f"inference. Call it under torch.no_grad(), or pass {argument}.detach()"
+        )
 
 
 def announce_writes(tensors: list[Array]) -> None:

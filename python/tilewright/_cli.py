@@ -78,7 +78,7 @@ def _parse_arguments(operator: Callable[..., Any], words: list[str]) -> dict[str
     signature = inspect.signature(operator).parameters
     parameters = [name for name in signature if name != "out"]
     unnamed = iter(parameters)
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for word in words:
         name, equals, value = word.rpartition("=")
         name = name if equals else next(unnamed, word)

@@ -39,6 +39,18 @@ def rms_norm(
     return _core.rms_norm(x, weight, eps, out)
 
 
+def rms_norm_with_rstd(
+    x: Array,
+    weight: Array | None = None,
+    *,
+    eps: float = 1e-6,
+    out: tuple[Array, Array] | None = None,
+) -> tuple[Array, Array]:
+    """Return `rms_norm`, and each row's ``1 / sqrt(mean(x**2) + eps)`` as float32 [..., 1]."""
+    result: tuple[Array, Array] = _core.rms_norm_with_rstd(x, weight, eps, out)
+    return result
+
+
 def layer_norm(
     x: Array,
     weight: Array | None = None,
@@ -105,12 +117,26 @@ def add_rms_norm(
     return result
 
 
+def add_rms_norm_with_rstd(
+    x: Array,
+    residual: Array,
+    weight: Array,
+    *,
+    eps: float = 1e-6,
+    out: tuple[Array, Array, Array] | None = None,
+) -> tuple[Array, Array, Array]:
+    """Return ``(y, total)`` of `add_rms_norm`, and ``rstd`` of `rms_norm_with_rstd`."""
+    result: tuple[Array, Array, Array] = _core.add_rms_norm_with_rstd(x, residual, weight, eps, out)
+    return result
+
+
 def add_rms_norm_quant(
     x: Array,
     residual: Array,
     weight: Array,
     *,
     eps: float = 1e-6,
+    bias: Array | None = None,
     smooth_scale: Array | None = None,
     dtype: DTypeLike = "int8",
     out: tuple[Array, Array, Array] | None = None,
@@ -119,7 +145,8 @@ def add_rms_norm_quant(
 
     Args:
         x: As for `add_rms_norm`, like `residual`, `weight` and `eps`.
-        smooth_scale: [H]. Multiplies the normalized values before they are quantized.
+        bias: [H]. Added to the normalized values.
+        smooth_scale: [H]. Multiplies them next, before they are quantized.
         dtype: "int8" or "float8_e4m3fn".
         out: ``(y, scale, total)``. `total` may be `x` or `residual`.
 
@@ -127,6 +154,6 @@ def add_rms_norm_quant(
         The codes ``y``, their float32 scales [..., 1], and ``total``.
     """
     result: tuple[Array, Array, Array] = _core.add_rms_norm_quant(
-        x, residual, weight, eps, smooth_scale, dtype, out
+        x, residual, weight, eps, bias, smooth_scale, dtype, out
     )
     return result

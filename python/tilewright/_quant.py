@@ -146,24 +146,26 @@ def quantize(
     scale: Array | float,
     offset: Array | float | None = None,
     *,
+    smooth_scale: Array | None = None,
     group_sizes: Array | None = None,
     block: int | None = None,
     dtype: DTypeLike = "int8",
     out: Array | None = None,
 ) -> Array:
-    """Round ``x / scale + offset`` half to even, and saturate. NaN gives 0 in int8.
+    """Round ``x * smooth_scale / scale + offset`` half to even, and saturate. NaN gives 0 in int8.
 
     Args:
         x: float32, float16 or bfloat16.
         scale: A number, or a float tensor that broadcasts to `x`; with groups, after a first axis
             of G.
         offset: Like `scale`.
+        smooth_scale: [H], or [G, H] with groups.
         group_sizes: [G] counts of consecutive rows, int32 or int64. Later rows come out as zeros.
         block: The last axis of `scale` and `offset` has a value for each run of this many columns.
         dtype: "int8" or "float8_e4m3fn".
         out: Where to write the codes.
     """
-    return _core.quantize(x, scale, offset, group_sizes, block, dtype, out)
+    return _core.quantize(x, scale, offset, smooth_scale, group_sizes, block, dtype, out)
 
 
 def dequantize(

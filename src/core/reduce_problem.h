@@ -34,6 +34,7 @@ enum class Role : std::uint8_t {
   kBias,
   kSmoothScale,
   kScale,  // Of quantized results.
+  kRstd,   // What an RMS norm multiplies by.
   kIndex,
   kMean,  // A result, or with kVariance the statistics that are given.
   kVariance,

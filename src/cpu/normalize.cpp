@@ -114,6 +114,10 @@ class Normalizer {
                               : scalar::standard_of(problem_, wholes[i]);
         centres[i] = standard.centre;
         scales[i] = standard.scale;
+        if (problem_.has(Role::kRstd) && tile.first == 0) {
+          write_element(problem_.address(Role::kRstd, tile.first_fiber + i),
+                        scalar::canonical(standard.scale));
+        }
       }
     } else if (problem_.logarithm) {
       std::transform(wholes, wholes + fibers, centres, scalar::log_softmax_centre);

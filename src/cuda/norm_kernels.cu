@@ -99,6 +99,9 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess, load_of(kNorm), Team
     scalar::Sum whole;
     if (!find_whole(problem, launch, team, [&] { return squares_of(team, values); }, whole)) return;
     standard = scalar::standard_of(problem, whole);
+    if (problem.has(Role::kRstd) && team.leads() && team.segment() == 0) {
+      write_element(team.address(Role::kRstd), scalar::canonical(standard.scale));
+    }
   } else if (kNorm == Norm::kLayer || !problem.has(Role::kVariance)) {
     scalar::Moments whole;
     if (!find_whole(problem, launch, team, [&] { return moments_of(team, values); }, whole)) return;
@@ -110,7 +113,7 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess, load_of(kNorm), Team
 #pragma unroll
   for (float& value : values) value = scalar::standardize(value, standard.centre, standard.scale);
   apply<kNorm>(problem, team, Role::kWeight, [&](int i, float weight) { values[i] *= weight; });
-  if constexpr (kCentres) {
+  if constexpr (kNorm != Norm::kRms) {
     apply<kNorm>(problem, team, Role::kBias, [&](int i, float bias) { values[i] += bias; });
   }
   if constexpr (kNorm == Norm::kAddRms) {

@@ -26,6 +26,26 @@ std::unique_ptr<ReduceCall> prepare_squares(std::string_view op, const Tensor& x
   return call;
 }
 
+std::unique_ptr<ReduceCall> prepare_rms(std::string_view op, const Tensor& x,
+                                        const RmsNormOptions& options) {
+  auto call = prepare_squares(op, x, options.weight, options.eps);
+  call->add_element_result(Role::kY, "out", x.dtype());
+  return call;
+}
+
+std::unique_ptr<ReduceCall> prepare_add_rms(std::string_view op, const Tensor& x,
+                                            const Tensor& residual, const RmsNormOptions& options) {
+  auto call = prepare_rms(op, x, options);
+  call->add_residual(residual);
+  call->add_element_result(Role::kTotal, "the total in out", x.dtype());
+  return call;
+}
+
+std::unique_ptr<Call> with_rstd(std::unique_ptr<ReduceCall> call) {
+  call->add_fiber_result(Role::kRstd, "the rstd in out", DType::kFloat32, /*keepdims=*/true);
+  return call;
+}
+
 }  // namespace
 
 std::unique_ptr<Call> prepare_softmax(const Tensor& x, const SoftmaxOptions& options) {
@@ -37,9 +57,11 @@ std::unique_ptr<Call> prepare_log_softmax(const Tensor& x, const SoftmaxOptions&
 }
 
 std::unique_ptr<Call> prepare_rms_norm(const Tensor& x, const RmsNormOptions& options) {
-  auto call = prepare_squares("rms_norm", x, options.weight, options.eps);
-  call->add_element_result(Role::kY, "out", x.dtype());
-  return call;
+  return prepare_rms("rms_norm", x, options);
+}
+
+std::unique_ptr<Call> prepare_rms_norm_with_rstd(const Tensor& x, const RmsNormOptions& options) {
+  return with_rstd(prepare_rms("rms_norm_with_rstd", x, options));
 }
 
 std::unique_ptr<Call> prepare_layer_norm(const Tensor& x, const LayerNormOptions& options) {
@@ -71,11 +93,14 @@ std::unique_ptr<Call> prepare_batch_norm(const Tensor& x, const BatchNormOptions
 
 std::unique_ptr<Call> prepare_add_rms_norm(const Tensor& x, const Tensor& residual,
                                            const Tensor& weight, const AddRmsNormOptions& options) {
-  auto call = prepare_squares("add_rms_norm", x, weight, options.eps);
-  call->add_residual(residual);
-  call->add_element_result(Role::kY, "out", x.dtype());
-  call->add_element_result(Role::kTotal, "the total in out", x.dtype());
-  return call;
+  return prepare_add_rms("add_rms_norm", x, residual, {.weight = weight, .eps = options.eps});
+}
+
+std::unique_ptr<Call> prepare_add_rms_norm_with_rstd(const Tensor& x, const Tensor& residual,
+                                                     const Tensor& weight,
+                                                     const AddRmsNormOptions& options) {
+  return with_rstd(prepare_add_rms("add_rms_norm_with_rstd", x, residual,
+                                   {.weight = weight, .eps = options.eps}));
 }
 
 std::unique_ptr<Call> prepare_add_rms_norm_quant(const Tensor& x, const Tensor& residual,
@@ -83,6 +108,7 @@ std::unique_ptr<Call> prepare_add_rms_norm_quant(const Tensor& x, const Tensor& 
                                                  const AddRmsNormQuantOptions& options) {
   auto call = prepare_squares("add_rms_norm_quant", x, weight, options.eps);
   call->add_residual(residual);
+  call->add_parameter(Role::kBias, "bias", options.bias);
   call->add_parameter(Role::kSmoothScale, "smooth_scale", options.smooth_scale);
   call->arguments().check_dtype("dtype", options.dtype, kCodeDTypes);
   call->add_element_result(Role::kY, "out", options.dtype);
@@ -106,6 +132,11 @@ void rms_norm(const Tensor& x, const MutableTensor& y, const RmsNormOptions& opt
   prepare_rms_norm(x, options)->run({&y, 1}, context);
 }
 
+void rms_norm_with_rstd(const Tensor& x, const MutableTensor& y, const MutableTensor& rstd,
+                        const RmsNormOptions& options, const Context& context) {
+  prepare_rms_norm_with_rstd(x, options)->run(std::array{y, rstd}, context);
+}
+
 void layer_norm(const Tensor& x, const MutableTensor& y, const LayerNormOptions& options,
                 const Context& context) {
   prepare_layer_norm(x, options)->run({&y, 1}, context);
@@ -120,6 +151,14 @@ void add_rms_norm(const Tensor& x, const Tensor& residual, const Tensor& weight,
                   const MutableTensor& y, const MutableTensor& total,
                   const AddRmsNormOptions& options, const Context& context) {
   prepare_add_rms_norm(x, residual, weight, options)->run(std::array{y, total}, context);
+}
+
+void add_rms_norm_with_rstd(const Tensor& x, const Tensor& residual, const Tensor& weight,
+                            const MutableTensor& y, const MutableTensor& total,
+                            const MutableTensor& rstd, const AddRmsNormOptions& options,
+                            const Context& context) {
+  prepare_add_rms_norm_with_rstd(x, residual, weight, options)
+      ->run(std::array{y, total, rstd}, context);
 }
 
 void add_rms_norm_quant(const Tensor& x, const Tensor& residual, const Tensor& weight,

@@ -49,6 +49,7 @@ std::unique_ptr<Call> prepare_quantize(const Tensor& x, const NumberOrTensor& sc
   auto call = std::make_unique<QuantCall>("quantize", "x", x, kFloatDTypes);
   call->set_groups(options.group_sizes);
   call->set_block(options.block);
+  call->set_smoothing(options.smooth_scale);
   call->quantize_statically(scale, options.offset, options.dtype);
   return call;
 }

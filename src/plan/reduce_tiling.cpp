@@ -62,8 +62,9 @@ int summary_bytes(Statistic statistic) {
 ReduceTiling plan_reduction(const ReduceProblem& problem, const Platform& platform) {
   ReduceTiling tiling;
   const std::int64_t fibers = problem.kept.size;
-  if (fibers == 0 ||
-      (problem.reduced.size == 0 && problem.normalizes && !problem.has(Role::kScale))) {
+  const bool has_fiber_results =
+      !problem.normalizes || problem.has(Role::kScale) || problem.has(Role::kRstd);
+  if (fibers == 0 || (problem.reduced.size == 0 && !has_fiber_results)) {
     tiling.reason = "there is nothing to do";
     return tiling;
   }

@@ -91,14 +91,18 @@ class RandomQuant : public RandomCall {
     const DType floats = any_float();
     finish([=, this, x = place(shape, quantizes ? floats : codes),
             scale = broadcast_operand(scales),
-            offset = chance(2) ? broadcast_operand(scales) : Optional()] {
+            offset = chance(2) ? broadcast_operand(scales) : Optional(),
+            smooth = chance(2) ? maybe_per_column(shape.back(), any_float()) : Optional()] {
       if (!quantizes) {
         return prepare_dequantize(view(x), view(scale),
                                   {.offset = view(offset), .block = block, .dtype = floats});
       }
-      return prepare_quantize(
-          view(x), view(scale),
-          {.offset = view(offset), .group_sizes = view(groups_), .block = block, .dtype = codes});
+      return prepare_quantize(view(x), view(scale),
+                              {.offset = view(offset),
+                               .smooth_scale = view(smooth),
+                               .group_sizes = view(groups_),
+                               .block = block,
+                               .dtype = codes});
     });
   }
 

@@ -69,8 +69,9 @@ class RandomReduction : public RandomCall {
     const Dims normalized =
         shape_.slice(shape_.rank() - (rms || !chance(3) ? 1 : 2), shape_.rank());
     finish(
-        [=, this, weight = maybe(normalized), bias = maybe(normalized)] {
-          return rms ? prepare_rms_norm(view(x), {.weight = view(weight)})
+        [=, this, weight = maybe(normalized), bias = maybe(normalized),
+         prepare_rms = chance(2) ? prepare_rms_norm : prepare_rms_norm_with_rstd] {
+          return rms ? prepare_rms(view(x), {.weight = view(weight)})
                      : prepare_layer_norm(view(x), {.weight = view(weight), .bias = view(bias)});
         },
         over_);
@@ -95,10 +96,12 @@ class RandomReduction : public RandomCall {
     if (chance(3)) over_.push_back(residual);
     finish(
         [=, this, weight = place({shape_.back()}, any_float()), smooth = maybe({shape_.back()}),
-         dtype = any_code()] {
-          if (!quantizes) return prepare_add_rms_norm(view(x), view(residual), view(weight));
-          return prepare_add_rms_norm_quant(view(x), view(residual), view(weight),
-                                            {.smooth_scale = view(smooth), .dtype = dtype});
+         dtype = any_code(), bias = chance(2) ? maybe({shape_.back()}) : Optional(),
+         prepare = chance(2) ? prepare_add_rms_norm : prepare_add_rms_norm_with_rstd] {
+          if (!quantizes) return prepare(view(x), view(residual), view(weight), {});
+          return prepare_add_rms_norm_quant(
+              view(x), view(residual), view(weight),
+              {.bias = view(bias), .smooth_scale = view(smooth), .dtype = dtype});
         },
         over_);
   }

@@ -39,7 +39,8 @@ def test_out_is_returned():
 
 def test_parameters_and_numpy_scalars():
     x = torch.full((2, 4), 3.0)
-    assert tw.quantize(x, torch.nn.Parameter(torch.ones(4)), np.float32(1)).eq(4).all()
+    with torch.no_grad():
+        assert tw.quantize(x, torch.nn.Parameter(torch.ones(4)), np.float32(1)).eq(4).all()
     assert tw.dynamic_quant(x, block=np.int64(2))[1].shape == (2, 2)
 
 

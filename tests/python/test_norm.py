@@ -25,8 +25,8 @@ import tilewright as tw
 from tilewright._reference import bounds, norm
 
 SOFTMAXES = [tw.softmax, tw.log_softmax]
-ADDING = [tw.add_rms_norm, tw.add_rms_norm_quant]
-ALL = [*SOFTMAXES, tw.rms_norm, tw.layer_norm, tw.batch_norm, *ADDING]
+ADDING = [tw.add_rms_norm, tw.add_rms_norm_with_rstd, tw.add_rms_norm_quant]
+ALL = [*SOFTMAXES, tw.rms_norm, tw.rms_norm_with_rstd, tw.layer_norm, tw.batch_norm, *ADDING]
 # A short row, one of 3 chunks, a block's, an odd one, a cluster's, and one beyond the chip.
 LENGTHS = [6, 768, 4096, 4099, 50257, 1_200_000]
 NAN, INF = np.nan, np.inf
@@ -66,7 +66,12 @@ def test_every_length_and_in_place(run, random, op, length, dtype):
     inputs = arguments(op, random, (1, 2, length), dtype)
     expected = as_tuple(run.check(op, *inputs))
     x, *others = (run.place(one.copy()) for one in inputs)
-    out = {tw.add_rms_norm: (x, *others[:1]), tw.add_rms_norm_quant: (None, None, *others[:1])}
+    out = {
+        tw.rms_norm_with_rstd: (x, None),
+        tw.add_rms_norm: (x, *others[:1]),
+        tw.add_rms_norm_with_rstd: (x, *others[:1], None),
+        tw.add_rms_norm_quant: (None, None, *others[:1]),
+    }
     results = op(x, *others, out=out.get(op, x))
     assert_same_bits(tuple(map(to_numpy, as_tuple(results))), expected)
 
@@ -167,6 +172,23 @@ def test_add_rms_norm_quant_is_its_steps_in_float32(run, random, dtype, length):
     unrounded = run(tw.rms_norm, total.astype(np.float32), weight)
     assert_same_bits((y, scale), run(tw.dynamic_quant, unrounded, **options))
     np.testing.assert_array_equal(scale[1:3, 0], [0, NAN])
+
+
+@pytest.mark.parametrize("length", [100, 7168, 600_000])
+def test_add_rms_norm_quant_adds_its_bias_before_smoothing(run, random, length):
+    x, residual, weight = arguments(tw.add_rms_norm, random, (4, length))
+    bias, smooth = normal(random, length, "bfloat16"), positive(random, length)
+    fused = run.check(tw.add_rms_norm_quant, x, residual, weight, bias=bias, smooth_scale=smooth)
+    shifted = tw.rms_norm(fused[2], weight) + bias.astype(np.float32)
+    assert_same_bits(fused[:2], tw.dynamic_quant(shifted, smooth_scale=smooth))
+
+
+def test_rstd_is_what_the_norm_multiplies_by(run, random):
+    x = normal(random, (3, 700))
+    x[1, 5] = -NAN
+    y, rstd = run.check(tw.rms_norm_with_rstd, x)
+    assert_same_bits(y, tw.multiply(x, rstd))
+    assert rstd.view(np.uint32)[1] == 0x7FFFFFFF
 
 
 @pytest.mark.parametrize("which", range(3), ids=["x", "weight", "out"])

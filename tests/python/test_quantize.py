@@ -64,6 +64,14 @@ def test_static_follows_its_formula_exactly(run, random, dtype, shape):
         assert_same_bits(run.check(tw.dequantize, q, scale, offset, dtype=result), expected)
 
 
+@pytest.mark.parametrize("columns", [7, 4096])
+def test_static_multiplies_by_a_smooth_scale(run, random, columns):
+    x, smooth = normal(random, (9, columns)), positive(random, (3, columns), size=30)
+    sizes = np.array([4, 0, 5], np.int32)
+    y = run.check(tw.quantize, x, 1.0, 0.5, smooth_scale=smooth, group_sizes=sizes)
+    assert_same_bits(y, tw.quantize(x * smooth.repeat(sizes, 0), 1.0, 0.5))
+
+
 def test_rounds_half_to_even_and_saturates(run):
     x = np.array([0.5, 1.5, 2.5, -0.5, -1.5, 127.5, -128.5, 1e30, -np.inf, np.nan], np.float32)
     assert run(tw.quantize, x, 1).tolist() == [0, 2, 2, 0, -2, 127, -128, 127, -128, 0]

@@ -22,7 +22,9 @@ _PARAMETERS = {
     "rms_norm": ["weight"],
     "layer_norm": ["weight", "bias"],
     "batch_norm": ["weight", "bias"],
+    "rms_norm_with_rstd": ["weight"],
     "add_rms_norm": ["weight"],
+    "add_rms_norm_with_rstd": ["weight"],
     "add_rms_norm_quant": ["weight"],
 }
 

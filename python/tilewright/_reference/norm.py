@@ -28,6 +28,15 @@ def rms_norm(x: Array, weight: Array | None = None, *, eps: float = 1e-6) -> Flo
     return y if weight is None else y * wide(weight)
 
 
+@np.errstate(all="ignore")
+def rms_norm_with_rstd(
+    x: Array, weight: Array | None = None, *, eps: float = 1e-6
+) -> tuple[Float64, Float64]:
+    """Reference for `tilewright.rms_norm_with_rstd`."""
+    rstd = 1 / np.sqrt(reduce.mean(wide(x) ** 2, -1, keepdims=True) + eps)
+    return rms_norm(x, weight, eps=eps), wide(rstd)
+
+
 def layer_axes(weight: Array | None, bias: Array | None) -> tuple[int, ...]:
     """Return the axes that `layer_norm` reduces."""
     return tuple(range(-next((one.ndim for one in (weight, bias) if one is not None), 1), 0))
@@ -85,9 +94,25 @@ def add_rms_norm(
     return rms_norm(total, weight, eps=eps), total
 
 
+def add_rms_norm_with_rstd(
+    x: Array, residual: Array, weight: Array, *, eps: float = 1e-6
+) -> tuple[Float64, Float64, Float64]:
+    """Reference for `tilewright.add_rms_norm_with_rstd`."""
+    y, total = add_rms_norm(x, residual, weight, eps=eps)
+    return y, total, rms_norm_with_rstd(total, eps=eps)[1]
+
+
 def add_rms_norm_quant(
-    x: Array, residual: Array, weight: Array, *, eps: float = 1e-6, **options: Any
+    x: Array,
+    residual: Array,
+    weight: Array,
+    *,
+    eps: float = 1e-6,
+    bias: Array | None = None,
+    **options: Any,
 ) -> tuple[Float64, Float64, Float64]:
     """Reference for `tilewright.add_rms_norm_quant`."""
     y, total = add_rms_norm(x, residual, weight, eps=eps)
+    if bias is not None:
+        y = y + wide(bias)
     return *quant.dynamic_quant(y, **options), total

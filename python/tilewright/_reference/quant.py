@@ -126,12 +126,15 @@ def quantize(
     scale: Array,
     offset: Array | None = None,
     *,
+    smooth_scale: Array | None = None,
     group_sizes: Array | None = None,
     block: int | None = None,
     dtype: str = "int8",
 ) -> Float64:
     """Reference for `tilewright.quantize`."""
     values = wide(x) / _per_block(scale, x.shape, group_sizes, block)
+    if smooth_scale is not None:
+        values = values * wide(per_column(smooth_scale, x.shape, group_sizes))
     if offset is not None:
         values = values + _per_block(offset, x.shape, group_sizes, block)
     return _codes(_zero_after_groups(values, group_sizes), dtype)

@@ -1,0 +1,161 @@
+"""Converts a model in place."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+import torch
+from torch import nn
+
+from tilewright._core import ArgumentError
+from tilewright.torch._modules import QuantLinear
+from tilewright.torch._parts import Part, UnsupportedError, looks_gated, recognize
+from tilewright.torch._smoothing import Calibration, Sample, Tokenizer
+from tilewright.torch._stored import check_on_load
+
+_SKIPPED = "skip names it"
+
+
+@dataclass
+class ConversionReport:
+    """What `quantize_model` did. Printing it gives a summary."""
+
+    converted: dict[str, str] = field(default_factory=dict)
+    """The class that each replaced module now has."""
+    left: dict[str, str] = field(default_factory=dict)
+    """Why each other module with weights was left alone."""
+    calibration_tokens: int = 0
+
+    def __str__(self) -> str:
+        tokens = self.calibration_tokens
+        smoothing = f"smoothed on {tokens:,} tokens" if tokens else "without calibration"
+        lines = [f"Converted, {smoothing}:", *_summary(self.converted)]
+        if self.left:
+            lines += ["Left alone:", *_summary(self.left)]
+        return "\n".join(lines)
+
+
+def _summary(notes: dict[str, str]) -> Iterator[str]:
+    """Yield a line for each module, or for those that differ only in their layer's number."""
+    kinds = {name: (re.sub(r"\b\d+\b", "*", name), note) for name, note in notes.items()}
+    names = {kind: name for name, kind in kinds.items()}
+    for kind, count in Counter(kinds.values()).items():
+        pattern, note = kind
+        yield f"  {names[kind]}: {note}" if count == 1 else f"  {pattern} ({count}): {note}"
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    try:
+        with torch.no_grad():
+            model.eval()
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def _skipped_modules(model: nn.Module, skip: str | Iterable[str]) -> set[nn.Module]:
+    skipped: set[nn.Module] = set()
+    for pattern in [skip] if isinstance(skip, str) else skip:
+        named = [module for name, module in model.named_modules() if fnmatchcase(name, pattern)]
+        if not named:
+            raise ArgumentError(f"quantize_model: skip has {pattern!r}, which matches no module")
+        skipped.update(inner for module in named for inner in module.modules())
+    return skipped
+
+
+def _why_no_candidate(name: str, module: nn.Module) -> str:
+    if isinstance(module, nn.Embedding):
+        return "an embedding is looked up, not multiplied"
+    if name.endswith("lm_head"):
+        return "the logits keep their precision"
+    return f"this {type(module).__name__} is no SwiGLU block, attention projection or RMS norm"
+
+
+def _survey(
+    name: str, module: nn.Module, skipped: set[nn.Module]
+) -> Iterator[tuple[str, Part | str]]:
+    """Yield the outermost parts, and a reason for each other module with weights."""
+    try:
+        part = recognize(name, module) if name else None
+    except UnsupportedError as reason:
+        yield name, str(reason)
+        return
+    if part is not None:
+        yield name, part if skipped.isdisjoint(module.modules()) else _SKIPPED
+        return
+    if list(module.parameters(recurse=False)):
+        yield name, _why_no_candidate(name, module)
+    for child_name, child in module.named_children():
+        yield from _survey(f"{name}.{child_name}".lstrip("."), child, skipped)
+
+
+def _check_supported(model: nn.Module, found: dict[str, Part | str]) -> None:
+    blocks = {name: found[name] for name in found if looks_gated(model.get_submodule(name))}
+    if any(isinstance(block, Part) or block == _SKIPPED for block in blocks.values()):
+        return
+    cause = "none of its submodules has gate_proj, up_proj and down_proj"
+    if blocks:
+        name, reason = next(iter(blocks.items()))
+        cause = f"{name} can't be converted, as {reason}"
+    raise ArgumentError(f"quantize_model: {type(model).__name__} is not supported: {cause}")
+
+
+def quantize_model(
+    model: nn.Module,
+    calibration: Sample | Iterable[Sample] | None = None,
+    *,
+    tokenizer: Tokenizer | None = None,
+    skip: str | Iterable[str] = (),
+) -> ConversionReport:
+    """Convert a Llama-style model to int8 weights and activations, in place.
+
+    Its gated feed-forward blocks become `QuantMLP`, its attention projections `QuantLinear`, and
+    its RMS norms `RMSNorm`. It is then for inference: in eval mode, with its parameters frozen.
+    After an error it is unchanged.
+
+    Args:
+        model: With float weights on the CPU or a GPU, and Hugging Face's names for its modules.
+        calibration: Samples that the model is run on first, to smooth its activations' outliers:
+            texts, tensors of token ids, or mappings such as a tokenizer returns. A thousand tokens
+            are enough.
+        tokenizer: For samples that are texts.
+        skip: Names of modules to leave alone, with all that they hold. `*` matches anything.
+
+    Raises:
+        ArgumentError: The model has no block that can be converted, or an option is wrong.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"quantize_model: model must be a Module, got {type(model).__name__}")
+    if any(isinstance(module, QuantLinear) for module in model.modules()):
+        raise ArgumentError(f"quantize_model: this {type(model).__name__} is already converted")
+    observed = Calibration()
+    replacements: dict[nn.Module, nn.Module] = {}
+    with _evaluating(model):
+        found = dict(_survey("", model, _skipped_modules(model, skip)))
+        _check_supported(model, found)
+        parts = {name: part for name, part in found.items() if isinstance(part, Part)}
+        if calibration is not None:
+            layers = {layer for part in parts.values() for layer in part.layers}
+            observed.observe(model, layers, calibration, tokenizer)
+        for name, part in parts.items():
+            try:
+                replacements[model.get_submodule(name)] = part.build(observed.smooth_scale)
+            except ArgumentError as error:
+                raise ArgumentError(f"quantize_model: {name}: {error}") from None
+
+    # A module may be shared, and so have several names.
+    for name, module in list(model.named_modules(remove_duplicate=False)):
+        if module in replacements:
+            model.set_submodule(name, replacements[module])
+    check_on_load(model.eval().requires_grad_(False))
+    return ConversionReport(
+        converted={name: type(model.get_submodule(name)).__name__ for name in parts},
+        left={name: reason for name, reason in found.items() if isinstance(reason, str)},
+        calibration_tokens=observed.tokens,
+    )

@@ -1,0 +1,81 @@
+"""An operator's Python signature, in the terms of PyTorch's dispatcher."""
+
+import inspect
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeAliasType
+
+from tilewright._arrays import Array, DTypeLike
+
+NUMBER = "_number"
+"""A schema has no unions, so a number for the tensor `a` is passed as `a_number`."""
+
+_TYPES: dict[frozenset[object], str] = {
+    frozenset({Array}): "Tensor",
+    frozenset({DTypeLike}): "str",
+    frozenset({Literal}): "str",
+    frozenset({bool}): "bool",
+    frozenset({int}): "int",
+    frozenset({float}): "Scalar",  # Unlike a float, it keeps an integer exact.
+    frozenset({int, tuple}): "int[1]",
+    frozenset({Sequence}): "SymInt[]",
+}
+
+
+def _alternatives(annotation: object) -> Iterator[object]:
+    """Yield the members of a union, through its aliases and without their arguments."""
+    origin = typing.get_origin(annotation)
+    if origin in (typing.Union, UnionType):
+        for member in typing.get_args(annotation):
+            yield from _alternatives(member)
+    elif isinstance(annotation, TypeAliasType) and annotation not in (Array, DTypeLike):
+        yield from _alternatives(annotation.__value__)
+    else:
+        yield origin or annotation
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The arguments are the function's, in its order and without `out`, and then the numbers."""
+
+    text: str
+    defaults: dict[str, Any]
+    """Every argument, with None for those that are required."""
+    positional: tuple[str, ...]
+    """What the function takes by position."""
+    operands: tuple[str, ...]
+    """What may be a tensor or a number."""
+    dtypes: tuple[str, ...]
+
+
+def schema_of(function: Callable[..., Any]) -> Schema:
+    """Derive a schema from a function's annotations."""
+    signature = inspect.signature(function)
+    parameters = [each for each in signature.parameters.values() if each.name != "out"]
+    declarations, defaults, operands, dtypes = [], {}, [], []
+    for parameter in parameters:
+        name, required = parameter.name, parameter.default is parameter.empty
+        members = frozenset(_alternatives(parameter.annotation))
+        kinds = members - {NoneType}
+        if Array in kinds and len(kinds) > 1:
+            operands.append(name)
+            kind = "Tensor?"
+        else:
+            kind = _TYPES[kinds] + "?" * (NoneType in members)
+        if DTypeLike in kinds:
+            dtypes.append(name)
+        declarations.append(f"{kind} {name}" + ("" if required else f"={parameter.default!r}"))
+        defaults[name] = None if required else parameter.default
+    for name in operands:
+        declarations.append(f"Scalar? {name}{NUMBER}=None")
+        defaults[name + NUMBER] = None
+    results = ["Tensor"] * max(len(typing.get_args(signature.return_annotation)), 1)
+    return Schema(
+        text=f"({', '.join(declarations)}) -> ({', '.join(results)})",
+        defaults=defaults,
+        positional=tuple(each.name for each in parameters if each.kind != each.KEYWORD_ONLY),
+        operands=tuple(operands),
+        dtypes=tuple(dtypes),
+    )

@@ -1,0 +1,46 @@
+"""The layout in which a `QuantLinear` is saved. docs/pytorch.md describes it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tilewright._core import ArgumentError
+
+FORMAT_VERSION = 1
+
+_DTYPES = {
+    "codes": torch.int8,
+    "scale": torch.float32,
+    "smooth_scale": torch.float32,
+    "bias": torch.float32,
+}
+
+
+def check_on_load(module: nn.Module) -> None:
+    """Make `load_state_dict` check all layers in `module` before it changes any of them."""
+    module.register_load_state_dict_pre_hook(_check)  # type: ignore[no-untyped-call]
+
+
+def _check(module: nn.Module, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    """Refuse what PyTorch would convert or skip without a word."""
+    for name, _version in module.named_buffers():
+        if name.rpartition(".")[2] != "format_version":
+            continue
+        layer = prefix + name.removesuffix("format_version")
+        version = state.get(prefix + name)
+        if version is not None and version.flatten().tolist() != [FORMAT_VERSION]:
+            raise ArgumentError(
+                f"{prefix}{name} is {version.tolist()}, but this release of Tilewright reads "
+                f"version {FORMAT_VERSION}"
+            )
+        if f"{layer}weight" in state:
+            raise ArgumentError(
+                f"{layer}weight is from a model that was not converted: load it before "
+                "quantize_model, or pass the `skip` that the saved model had"
+            )
+        for field, dtype in _DTYPES.items():
+            stored = state.get(layer + field)
+            if stored is not None and stored.dtype != dtype:
+                raise ArgumentError(f"{layer}{field} must be {dtype}, got {stored.dtype}")

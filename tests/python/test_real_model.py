@@ -1,0 +1,64 @@
+"""SmolLM2 in W8A8. TILEWRIGHT_MODEL names a folder with it, where the hub can't be reached."""
+
+import copy
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+from tilewright.torch import quantize_model
+
+MODEL = os.environ.get("TILEWRIGHT_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
+EXAMPLE = Path(__file__).parents[2] / "examples" / "llama"
+# Its inner activations reach 3,000 on a text's first token, and about 10 on the others.
+LAYER = 11
+
+
+@pytest.fixture(scope="module")
+def model():
+    try:
+        return transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
+    except OSError as error:
+        pytest.skip(f"{MODEL} can't be had: {error}")
+
+
+@pytest.fixture(scope="module")
+def layer(model):
+    """A converted block with its norm, 512 tokens' real inputs, and the float block's results."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    tokens = tokenizer((EXAMPLE / "evaluation.txt").read_text("utf-8"))["input_ids"][:512]
+    own, seen = model.model.layers[LAYER], []
+    with (
+        own.post_attention_layernorm.register_forward_pre_hook(lambda _, x: seen.append(x[0][0])),
+        own.mlp.register_forward_hook(lambda _, _x, y: seen.append(y[0])),
+        torch.no_grad(),
+    ):
+        model.model(torch.tensor([tokens]))
+    quantize_model(model, (EXAMPLE / "calibration.txt").read_text("utf-8"), tokenizer=tokenizer)
+    return torch.nn.Sequential(own.post_attention_layernorm, own.mlp), *seen
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_real_block_has_the_same_bits_anywhere_and_in_any_batch(layer, device, dtype):
+    block, x, exact = layer
+    expected = block(x.to(dtype))
+    assert ((expected - exact).norm(dim=1) / exact.norm(dim=1)).mean() < 0.04
+    placed, x = copy.deepcopy(block).to(device), x.to(device, dtype)
+    for batch in (512, 33, 1):
+        y = torch.cat([placed(rows) for rows in x.split(batch)]).cpu()
+        assert torch.equal(y.view(torch.uint8), expected.view(torch.uint8))
+
+
+@pytest.mark.usefixtures("model")
+def test_the_example_keeps_the_perplexity_within_3_percent():
+    command = [sys.executable, EXAMPLE / "w8a8.py", MODEL, "--tokens", "8"]
+    printed = subprocess.check_output(command, text=True)
+    before, after = map(float, re.findall(r"perplexity ([\d.]+), [\d.]+ tokens a second", printed))
+    assert after == pytest.approx(before, rel=0.03)
+    assert "on 2,700 tokens" in printed
+    assert "model.layers.*.mlp (30): QuantMLP" in printed
