@@ -35,6 +35,7 @@ add_library(tilewright_objects OBJECT
   cpu/matmul_kernels.cpp
   cpu/multiplier.cpp
   cpu/normalize.cpp
+  cpu/openmp.cpp
   cpu/ordering_kernels.cpp
   cpu/platform.cpp
   cpu/quant.cpp
@@ -64,7 +65,7 @@ add_library(tilewright_objects OBJECT
 target_include_directories(tilewright_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(tilewright_objects SYSTEM PRIVATE ${BOOST_MATH_INCLUDE_DIR})
 target_link_libraries(tilewright_objects
-  PUBLIC hwy::hwy fmt::fmt-header-only Threads::Threads
+  PUBLIC hwy::hwy fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE nlohmann_json::nlohmann_json)
 
 # Strict results need every operation rounded as it is written: no contraction into FMA.

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/float_mode.h"
+#include "cpu/openmp.h"
 #include "tilewright/error.h"
 
 namespace tilewright::python {
@@ -289,6 +290,7 @@ nb::object Invocation::finish(const Call& call, nb::handle out) {
                         .workspace = lend,
                         .platform = platform ? &*platform : nullptr};
   {
+    const cpu::OpenMpScope threads(is_from_pytorch(first_));
     const nb::gil_scoped_release released;
     call.run(outputs, context);
   }

@@ -139,9 +139,11 @@ std::optional<Borrowed> borrow(nb::handle object) {
   return borrow_numpy(object);
 }
 
+bool is_from_pytorch(nb::handle object) { return exchange_api(object) != nullptr; }
+
 bool requires_gradient(nb::handle object) {
   static const nb::handle kName = PyUnicode_InternFromString("requires_grad");
-  return exchange_api(object) != nullptr && nb::getattr(object, kName, nb::none()).is(Py_True);
+  return is_from_pytorch(object) && nb::getattr(object, kName, nb::none()).is(Py_True);
 }
 
 void* current_stream(nb::handle object, Device device) {
@@ -156,7 +158,7 @@ void* current_stream(nb::handle object, Device device) {
 void announce_writes(std::span<const nb::object> objects) {
   nb::list tensors;
   for (const nb::object& object : objects) {
-    if (!object.is_none() && exchange_api(object) != nullptr) tensors.append(object);
+    if (!object.is_none() && is_from_pytorch(object)) tensors.append(object);
   }
   static const nb::handle kAnnounce = helper("announce_writes").release();
   if (!tensors.empty()) kAnnounce(tensors);

@@ -47,6 +47,8 @@ nb::object helper(const char* name);
 /// operator can take.
 std::optional<Borrowed> borrow(nb::handle object);
 
+bool is_from_pytorch(nb::handle object);
+
 bool requires_gradient(nb::handle object);
 
 /// The stream that the object's framework is using on `device`.

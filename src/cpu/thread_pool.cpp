@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/float_mode.h"
+#include "cpu/openmp.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -124,10 +125,15 @@ Pool& pool() {
 
 void run_tiles(std::int64_t tiles, int threads, const std::function<void(TileQueue&)>& worker) {
   Job job{.worker = worker, .queue = TileQueue(tiles, threads), .vacancies = threads - 1};
-  if (threads > 1) {
+  std::once_flag failure;
+  const auto work = [&] {
+    if (const std::exception_ptr error = job.work())
+      std::call_once(failure, [&] { job.error = error; });
+  };
+  if (threads <= 1) {
+    work();
+  } else if (!run_on_openmp(threads, work)) {
     pool().run(job);
-  } else {
-    job.error = job.work();
   }
   if (job.error) std::rethrow_exception(job.error);
 }

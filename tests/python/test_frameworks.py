@@ -81,6 +81,30 @@ def test_import_leaves_torch_alone():
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
+def test_tensors_borrow_pytorchs_threads_except_after_a_fork():
+    program = """
+import os, pathlib, torch, tilewright as tw
+
+def helpers():
+    return sum("tilewright" in p.read_text() for p in pathlib.Path("/proc/self/task").glob("*/comm"))
+
+def right(x):
+    return (tw.exp(x).numpy() == 1).all()
+
+torch.set_num_threads(3)
+tw.set_num_threads(3)
+x = torch.zeros(1 << 22)
+assert tw.plan("exp", x).cores == 3
+assert right(x) and helpers() == 0
+if (child := os.fork()) == 0:
+    os._exit(0 if right(x) else 1)
+assert os.waitpid(child, 0)[1] == 0
+torch.set_num_threads(1)  # Too few to borrow.
+assert right(x) and helpers() > 0
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
 def test_threads_follow_the_affinity_mask():
     program = (
         "import os, tilewright as tw; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
