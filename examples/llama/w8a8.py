@@ -70,6 +70,7 @@ def main() -> None:
     add("--text", type=text_file, default=str(HERE / "evaluation.txt"), help="for the perplexity")
     add("--calibration", type=text_file, default=str(HERE / "calibration.txt"))
     add("--no-calibration", action="store_const", const=None, dest="calibration")
+    add("--keep-head", action="store_false", dest="lm_head", help="leave lm_head in floats")
     options = parser.parse_args()
     if options.tokens < 1:
         parser.error("--tokens must be 1 or more")
@@ -91,9 +92,12 @@ def main() -> None:
 
     score, rate = measure(options.dtype)
     try:
-        print(quantize_model(model, options.calibration, tokenizer=tokenizer), end="\n\n")
+        report = quantize_model(
+            model, options.calibration, tokenizer=tokenizer, lm_head=options.lm_head
+        )
     except ValueError as error:
         parser.error(str(error))
+    print(report, end="\n\n")
     new_score, new_rate = measure("W8A8")
     print(f"Perplexity {new_score / score - 1:+.2%} on {len(tokens):,} tokens.", end=" ")
     print(f"Generation is {new_rate / rate:.2f} times as fast.")

@@ -96,9 +96,18 @@ def test_the_report():
         "  model.layers.*.input_layernorm (2): RMSNorm",
         "  model.layers.1.mlp: QuantMLP",
         "  model.embed_tokens: an embedding is looked up, not multiplied",
-        "  lm_head: the logits keep their precision",
+        "  lm_head: the logits keep their precision unless lm_head=True",
     ):
         assert line in str(report).splitlines()
+
+
+def test_a_tied_head_is_converted_on_request():
+    model = tiny(tie_word_embeddings=True).eval()
+    expected, table = logits(model), model.model.embed_tokens.weight.clone()
+    assert list(quantize_model(model, TOKENS, lm_head=True).left) == ["model.embed_tokens"]
+    assert isinstance(model.lm_head, QuantLinear)
+    assert torch.equal(model.model.embed_tokens.weight, table)
+    assert error(model, expected) < 0.06
 
 
 def test_smoothing_tames_outlier_channels():

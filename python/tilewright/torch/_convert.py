@@ -73,16 +73,16 @@ def _why_no_candidate(name: str, module: nn.Module) -> str:
     if isinstance(module, nn.Embedding):
         return "an embedding is looked up, not multiplied"
     if name.endswith("lm_head"):
-        return "the logits keep their precision"
+        return "the logits keep their precision unless lm_head=True"
     return f"this {type(module).__name__} is no SwiGLU block, attention projection or RMS norm"
 
 
 def _survey(
-    name: str, module: nn.Module, skipped: set[nn.Module]
+    name: str, module: nn.Module, skipped: set[nn.Module], lm_head: bool
 ) -> Iterator[tuple[str, Part | str]]:
     """Yield the outermost parts, and a reason for each other module with weights."""
     try:
-        part = recognize(name, module) if name else None
+        part = recognize(name, module, lm_head=lm_head) if name else None
     except UnsupportedError as reason:
         yield name, str(reason)
         return
@@ -92,7 +92,7 @@ def _survey(
     if list(module.parameters(recurse=False)):
         yield name, _why_no_candidate(name, module)
     for child_name, child in module.named_children():
-        yield from _survey(f"{name}.{child_name}".lstrip("."), child, skipped)
+        yield from _survey(f"{name}.{child_name}".lstrip("."), child, skipped, lm_head)
 
 
 def _check_supported(model: nn.Module, found: dict[str, Part | str]) -> None:
@@ -112,6 +112,7 @@ def quantize_model(
     *,
     tokenizer: Tokenizer | None = None,
     skip: str | Iterable[str] = (),
+    lm_head: bool = False,
 ) -> ConversionReport:
     """Convert a Llama-style model to int8 weights and activations, in place.
 
@@ -126,6 +127,7 @@ def quantize_model(
             are enough.
         tokenizer: For samples that are texts.
         skip: Names of modules to leave alone, with all that they hold. `*` matches anything.
+        lm_head: Also converts the layer that gives the logits, which is much of a small model.
 
     Raises:
         ArgumentError: The model has no block that can be converted, or an option is wrong.
@@ -137,7 +139,7 @@ def quantize_model(
     observed = Calibration()
     replacements: dict[nn.Module, nn.Module] = {}
     with _evaluating(model):
-        found = dict(_survey("", model, _skipped_modules(model, skip)))
+        found = dict(_survey("", model, _skipped_modules(model, skip), lm_head))
         _check_supported(model, found)
         parts = {name: part for name, part in found.items() if isinstance(part, Part)}
         if calibration is not None:

@@ -51,7 +51,7 @@ def looks_gated(module: nn.Module) -> bool:
     )
 
 
-def recognize(name: str, module: nn.Module) -> Part | None:
+def recognize(name: str, module: nn.Module, *, lm_head: bool) -> Part | None:
     """Return how to replace a module, or None if it is no candidate.
 
     Raises:
@@ -61,7 +61,8 @@ def recognize(name: str, module: nn.Module) -> Part | None:
         return _gated_block(module)
     if type(module).__name__.endswith("RMSNorm"):
         return _norm(module)
-    if name.rpartition(".")[2] in _PROJECTIONS:
+    own_name = name.rpartition(".")[2]
+    if own_name in _PROJECTIONS or (lm_head and own_name == "lm_head"):
         layer = _plain_linear(module, "it")
         return Part(lambda smoothing: _quantize([layer], smoothing), (layer,))
     return None

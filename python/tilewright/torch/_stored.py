@@ -38,7 +38,7 @@ def _check(module: nn.Module, state: Mapping[str, Tensor], prefix: str, *_: Any)
         if f"{layer}weight" in state:
             raise ArgumentError(
                 f"{layer}weight is from a model that was not converted: load it before "
-                "quantize_model, or pass the `skip` that the saved model had"
+                "quantize_model, or pass the `skip` and `lm_head` of the saved model"
             )
         for field, dtype in _DTYPES.items():
             stored = state.get(layer + field)
