@@ -1,0 +1,1 @@
+"""Reads kernel source, and says what costs it precision or speed."""
