@@ -2,13 +2,11 @@
 
 Usage: python tests/conformance.py FOLDER_OR_FILE...
 
-A list has one JSON object a line. Inputs are filled as that benchmark fills them.
+Inputs are those that `tilewright golden` writes. The fused cases also check its Ascend arithmetic.
 """
 
-import itertools
-import json
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -16,110 +14,62 @@ import numpy as np
 import tilewright as tw
 from tilewright import _reference
 from tilewright._bench.devices import devices_present
-
-# float64 takes 8 bytes an element several times over, so it goes a slab of rows at a time.
-SLAB_ELEMENTS = 1 << 22
-
-
-def normal(random, entry):
-    if entry is None or entry["shape"] is None:
-        return None
-    return random.standard_normal(entry["shape"], np.float32).astype(entry["dtype"])
+from tilewright._golden import ascend
+from tilewright._golden.cases import UnknownOperatorError, read_cases
+from tilewright._golden.expectation import expect
 
 
-def dequant_swiglu_quant_case(inputs, random):
-    """One group of all rows, always dynamic, no bias. Mode 0 ignores clamp, alpha and bias."""
-    x = random.integers(0, 1000, inputs["x"]["shape"]).astype(inputs["x"]["dtype"])
-    options = {
-        "weight_scale": normal(random, inputs["weight_scale"]),
-        "activation_scale": normal(random, inputs["activation_scale"]),
-        "smooth_scale": normal(random, inputs["quant_scale"]),
-        "group_sizes": np.array([len(x)]),
-        "gate": "first" if inputs["activate_left"]["value"] else "second",
-    }
-    if inputs["swiglu_mode"]["value"] == 1:
-        names = {"clamp": "clamp_limit", "alpha": "glu_alpha", "linear_bias": "glu_bias"}
-        options |= {"gate": "even"} | {ours: inputs[name]["value"] for ours, name in names.items()}
-    return tw.dequant_swiglu_quant, x, options
+def judge(results, expected, worst):
+    """Returns the verdicts that fail."""
+    failed = []
+    for result, one in zip(results, expected.values(), strict=True):
+        verdict = tw.compare(result, one.values, atol=0 if one.bound is None else one.bound)
+        failed += [] if verdict else [verdict]
+        if result.dtype == np.int8:
+            worst |= Counter(code=verdict.max_abs_error)
+        else:
+            worst |= Counter(mere=verdict.mere, mare=verdict.mare)
+    return failed
 
 
-def dynamic_quant_case(inputs, random):
-    if not inputs.keys() <= {"x", "smooth_scales"}:
-        return None  # Such as int4 output.
-    options = {"smooth_scale": normal(random, inputs.get("smooth_scales"))}
-    return tw.dynamic_quant, normal(random, inputs["x"]), options
-
-
-def sum_case(inputs, random):
-    options = {"axis": inputs["dim"]["value"], "keepdims": inputs["keepdim"]["value"]}
-    return tw.sum, normal(random, inputs["x"]), options
-
-
-def batch_matmul_case(inputs, random):
-    return tw.matmul, normal(random, inputs["A"]), {"b": normal(random, inputs["B"])}
-
-
-BUILDERS = {
-    "BatchMatmul": batch_matmul_case,
-    "DequantSwigluQuant": dequant_swiglu_quant_case,
-    "DynamicQuant": dynamic_quant_case,
-    "Sum": sum_case,
-}
-
-
-def judge(op, results, x, options):
-    """Yields each result's verdicts, a slab at a time along an axis that isn't reduced."""
-    axis = 1 if op is tw.sum and options["axis"] % x.ndim == 0 else 0
-    if op in (tw.dequant_swiglu_quant, tw.matmul) or axis == x.ndim:
-        yield from _reference.judge(op.__name__, results, x, **options)
-        return
-    slabs = min(-(-x.size // SLAB_ELEMENTS), x.shape[axis])
-    parts = [np.array_split(one, slabs, axis if one.ndim == x.ndim else 0) for one in (x, *results)]
-    for part, *its_results in zip(*parts, strict=True):
-        yield from _reference.judge(op.__name__, tuple(its_results), part, **options)
-
-
-def run_case(op, x, options, devices, worst):
+def run_case(call, devices, worst):
     """Returns what went wrong, if anything."""
-    problems, outputs = [], []
+    problems, outputs, expected = [], [], expect(call)
+    names = " and ".join(device.name for device in devices)
     for device in devices:
-        placed = {
-            name: device.put(value) if isinstance(value, np.ndarray) else value
-            for name, value in options.items()
-        }
-        results = tuple(map(device.get, _reference.as_tuple(op(device.put(x), **placed))))
+        placed = {name: device.put(tensor) for name, tensor in call.tensors.items()}
+        results = getattr(tw, call.op)(**placed, **call.options)
+        results = tuple(map(device.get, _reference.as_tuple(results)))
         outputs.append(b"".join(one.tobytes() for one in results))
         if len(outputs) > 1 and outputs[-1] == outputs[0]:
             continue  # The same bits have the same verdict.
-        if len(outputs) > 1 and tw.plan(op, x, target=device.name, **options).tier == 1:
+        if len(outputs) > 1 and tw.plan(call.op, target=device.name, **call.arguments).tier == 1:
             problems.append(f"{device.name}: other bits than the CPU's")
-        for verdict, result in zip(judge(op, results, x, options), itertools.cycle(results)):
-            problems += [] if verdict else [f"{device.name}: {verdict}"]
-            if result.dtype == np.int8:
-                worst |= Counter(code=verdict.max_abs_error)
-            else:
-                worst |= Counter(mere=verdict.mere, mare=verdict.mare)
+        failed = judge(results, expected, worst[f"on {names}"])
+        problems += [f"{device.name}: {verdict}" for verdict in failed]
+    if call.op == "dequant_swiglu_quant":
+        failed = judge(ascend.dequant_swiglu_quant(call), expected, worst["in Ascend arithmetic"])
+        problems += [f"Ascend arithmetic: {verdict}" for verdict in failed]
     return problems
 
 
 def run_list(path, devices, tally):
-    build = BUILDERS.get(path.stem.rpartition("_")[2])
-    if build is None:
+    try:
+        cases = read_cases(path)
+    except UnknownOperatorError:
         print(f"{path.name}: skipped, as there is no such operator")
         return
-    lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-    worst = Counter()
-    for number, line in enumerate(lines, 1):
-        inputs = {entry["name"]: entry for entry in json.loads(line)["inputs"]}
-        case = build(inputs, np.random.default_rng(number))
-        problems = run_case(*case, devices, worst) if case else []
-        tally["skipped" if case is None else "failed" if problems else "passed"] += 1
+    worst = defaultdict(Counter)
+    for case in cases:
+        problems = [] if case.unknown else run_case(case.fill(), devices, worst)
+        tally["skipped" if case.unknown else "failed" if problems else "passed"] += 1
         for problem in problems:
-            print(f"{path.name}, case {number}, {problem}")
-    print(
-        f"{path.name}: {len(lines)} cases on {' and '.join(one.name for one in devices)}. Codes "
-        f"within {worst['code']:.0f}; floats at MERE {worst['mere']:.2g}, MARE {worst['mare']:.2g}"
-    )
+            print(f"{path.name}, case {case.number}, {problem}")
+    for how, errors in worst.items():
+        print(
+            f"{path.name}: {len(cases)} cases {how}. Codes within {errors['code']:.0f}; floats at "
+            f"MERE {errors['mere']:.2g}, MARE {errors['mare']:.2g}"
+        )
 
 
 def main(names):

@@ -29,11 +29,16 @@ def expected(op: str, *args: Any, **options: Any) -> tuple[Array, ...]:
     return as_tuple(getattr(family, op)(*args, **options))
 
 
+def error_bounds(op: str, *args: Any, **options: Any) -> tuple[Array, ...]:
+    """Return each result's derived absolute bound, or nothing if the operator needs none."""
+    bound = getattr(bounds, op, None) or getattr(product_bounds, op, None)
+    return as_tuple(bound(*args, **options)) if bound else ()
+
+
 def judge(op: str, results: Any, *args: Any, **options: Any) -> list[tw.Comparison]:
     """Compare each of a call's results with float64, allowing it the operator's derived bound."""
     references = expected(op, *args, **options)
-    bound = getattr(bounds, op, None) or getattr(product_bounds, op, None)
-    limits = as_tuple(bound(*args, **options)) if bound else [0] * len(references)
+    limits = error_bounds(op, *args, **options) or [0] * len(references)
     tier = 2 if options.get("precision") == "fast" else 1
     return [
         tw.compare(result, reference, tier=tier, atol=limit)

@@ -86,6 +86,13 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
 }
 """Those that don't depend on the dtype, which leaves out `cast` and `nextafter`."""
 
+DOMAINS: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(["log", "log10", "log1p", "sqrt", "rsqrt", "pow", "gamma", "lgamma"], (0.1, 8)),
+    **dict.fromkeys(["asin", "acos", "atanh", "erfinv"], (-0.99, 0.99)),
+    "acosh": (1, 8),
+}
+"""Where to draw the argument of a function that has no real value for much of -4 to 4."""
+
 
 def apply(op: str, *operands: Array, **options: Any) -> Array:
     """Return a function's float64 result."""

@@ -27,10 +27,10 @@ def space_to_batch(x: Array, block: Sequence[int]) -> Array:
     return np.concatenate([x[:, row::down, column::across] for row, column in np.ndindex(*block)])
 
 
-def to_nz(x: Array) -> Array:
-    """Pad with zeros, and cut into fractals of 16 rows by 32 bytes."""
+def to_nz(x: Array, width: int | None = None) -> Array:
+    """Pad with zeros, and cut into fractals of 16 rows by 32 bytes, or by `width` elements."""
     *batch, m, k = x.shape
-    width = 32 // x.itemsize
+    width = width or 32 // x.itemsize
     down, across = -(-m // 16), -(-k // width)
     padded = np.zeros((*batch, down * 16, across * width), x.dtype)
     padded[..., :m, :k] = x

@@ -1,0 +1,198 @@
+"""NPUKernelBench's case lists: one JSON object a line, with each input's dtype and shape."""
+
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright._arrays import Array
+from tilewright._golden.calls import Call
+
+_FUSED = "dequant_swiglu_quant"
+_COMMENT = re.compile(r"\s*((#|//).*|/\*.*\*/\s*)?")
+
+
+class UnknownOperatorError(tw.ArgumentError):
+    """A list is for an operator that can't be told, or whose cases can't be read."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """One call of a list."""
+
+    number: int
+    """Counts cases from 1, so that comments and blank lines change neither names nor data."""
+    place: str
+    call: Call
+    unknown: tuple[str, ...]
+    """The inputs that the operator has no counterpart of, such as a choice of int4 output."""
+
+    def fill(self, seed: int = 0) -> Call:
+        """Draw the inputs as the benchmark does."""
+        random = np.random.default_rng([self.number, seed])
+
+        def draw(name: str, spec: tw.Spec) -> Array:
+            if name == "group_sizes":  # One group has all the rows.
+                rows = math.prod(self.call.arguments["x"].shape[:-1])
+                return np.where(np.arange(spec.shape[0]) == 0, rows, 0)
+            if np.dtype(spec.dtype).kind in "biu" or (self.call.op, name) == (_FUSED, "x"):
+                return random.integers(0, 1000, spec.shape)
+            return random.standard_normal(spec.shape, np.float32)
+
+        return self.call.filled(draw)
+
+
+class _Inputs:
+    """A case's entries by name. Reading one removes it, which leaves those that are unknown."""
+
+    def __init__(self, case: Any) -> None:
+        match case:
+            case {"inputs": list(entries)} if all(
+                isinstance(entry, dict) and isinstance(entry.get("name"), str) for entry in entries
+            ):
+                self.left: dict[str, Any] = {entry["name"]: entry for entry in entries}
+            case _:
+                raise tw.ArgumentError('a case needs "inputs", a list of objects with a "name"')
+        if len(self.left) < len(entries):
+            raise tw.ArgumentError("two inputs have the same name")
+
+    def optional(self, name: str) -> tw.Spec | None:
+        match self.left.pop(name, None):
+            case None | {"shape": None}:
+                return None
+            case {"shape": list(shape), "dtype": str(dtype)} if all(
+                type(size) is int and 0 <= size < 2**63 for size in shape
+            ):
+                return tw.Spec(shape, dtype)
+            case entry:
+                raise tw.ArgumentError(
+                    f'{name} needs a "dtype", and a "shape" that is a list of sizes or null, got '
+                    f"{json.dumps(entry, ensure_ascii=False)}"
+                )
+
+    def tensor(self, name: str) -> tw.Spec:
+        spec = self.optional(name)
+        if spec is None:
+            raise tw.ArgumentError(f"the tensor {name} is missing")
+        return spec
+
+    def value(self, name: str, default: Any) -> Any:
+        entry = self.left.pop(name, {"value": default})
+        if "value" not in entry:
+            raise tw.ArgumentError(f'{name} needs a "value"')
+        return entry["value"]
+
+    def switch(self, name: str) -> bool:
+        value = self.value(name, False)
+        if value not in (0, 1):
+            raise tw.ArgumentError(f"{name} must be false, true, 0 or 1, got {value!r}")
+        return bool(value)
+
+
+def _dequant_swiglu_quant(inputs: _Inputs) -> dict[str, Any]:
+    """The benchmark always quantizes dynamically, and drops the bias and the offset."""
+    for name in ("bias", "quant_offset", "quant_mode"):
+        inputs.left.pop(name, None)
+    arguments = {
+        "x": inputs.tensor("x"),
+        "weight_scale": inputs.optional("weight_scale"),
+        "activation_scale": inputs.optional("activation_scale"),
+        "smooth_scale": inputs.optional("quant_scale"),
+        "group_sizes": inputs.optional("group_index"),
+        "gate": "first" if inputs.switch("activate_left") else "second",
+    }
+    mode_1 = {
+        "gate": "even",
+        "clamp": inputs.value("clamp_limit", 7.0),
+        "alpha": inputs.value("glu_alpha", 1.702),
+        "linear_bias": inputs.value("glu_bias", 1.0),
+    }
+    return arguments | mode_1 if inputs.switch("swiglu_mode") else arguments
+
+
+def _dynamic_quant(inputs: _Inputs) -> dict[str, Any]:
+    return {"smooth_scale": inputs.optional("smooth_scales"), "x": inputs.tensor("x")}
+
+
+def _matmul(inputs: _Inputs) -> dict[str, Any]:
+    return {"a": inputs.tensor("A"), "b": inputs.tensor("B")}
+
+
+def _sum(inputs: _Inputs) -> dict[str, Any]:
+    x, axis = inputs.tensor("x"), inputs.value("dim", None)
+    axis = tuple(axis) if isinstance(axis, list) else axis
+    return {"x": x, "axis": axis, "keepdims": inputs.switch("keepdim")}
+
+
+_READERS: dict[str, Callable[[_Inputs], dict[str, Any]]] = {
+    _FUSED: _dequant_swiglu_quant,
+    "dynamic_quant": _dynamic_quant,
+    "matmul": _matmul,
+    "sum": _sum,
+}
+_LIST_NAMES = {op.replace("_", ""): op for op in _READERS} | {"batchmatmul": "matmul"}
+
+
+def _operator(path: Path, inputs: _Inputs) -> str:
+    """Only the fused operator has inputs that are its alone: `x` and `dim` could be a mean's."""
+    if "swiglu_mode" in inputs.left or {"weight_scale", "activate_left"} <= inputs.left.keys():
+        return _FUSED
+    op = _LIST_NAMES.get(re.sub("[^a-z]", "", path.stem.lower()))
+    if op is None:
+        raise UnknownOperatorError(
+            f"{path}: its name tells no operator whose cases can be read. If it is for one of "
+            f"{', '.join(_READERS)}, say `golden OP --cases FILE`"
+        )
+    return op
+
+
+def _parse(line: str) -> Any:
+    start = len(line) - len(line.lstrip())
+    try:
+        case, end = json.JSONDecoder().raw_decode(line, start)
+        if not _COMMENT.fullmatch(line, end):
+            raise json.JSONDecodeError("Extra data", line, end)
+    except json.JSONDecodeError as error:
+        raise tw.ArgumentError(
+            f"broken JSON in column {error.colno} ({error.msg}). A list is UTF-8, with one object "
+            "a line"
+        ) from error
+    return case
+
+
+def read_cases(path: Path, op: str | None = None) -> list[Case]:
+    """Read and validate a whole list. By default its name tells the operator, as in 7_Sum.json."""
+    if op is not None and op not in _READERS:
+        raise UnknownOperatorError(f"a list's op must be one of {', '.join(_READERS)}, got {op!r}")
+    try:
+        # Only comments go beyond ASCII, so their encoding doesn't matter.
+        text = path.read_text("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise tw.ArgumentError(f"{path}: {error.strerror}") from error
+    cases: list[Case] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if _COMMENT.fullmatch(line):
+            continue
+        place = f"{path}, line {number}"
+        try:
+            inputs = _Inputs(_parse(line))
+            op = op or _operator(path, inputs)
+            given = _READERS[op](inputs)
+            call = Call(op, {name: value for name, value in given.items() if value is not None})
+            unknown = [name for name, one in inputs.left.items() if one.get("shape", 0) is not None]
+            if not unknown:
+                call.validate()
+        except UnknownOperatorError:
+            raise
+        except ValueError as error:
+            raise tw.ArgumentError(f"{place}: {error}") from error
+        cases.append(Case(len(cases) + 1, place, call, tuple(unknown)))
+    if not cases:
+        raise tw.ArgumentError(f"{path}: there are no cases in it")
+    return cases

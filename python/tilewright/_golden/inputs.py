@@ -1,0 +1,81 @@
+"""Seeded inputs that are valid for an operator, and of a size that exercises it."""
+
+import math
+import zlib
+
+import numpy as np
+
+import tilewright as tw
+from tilewright._arrays import Array
+from tilewright._golden.calls import Call
+from tilewright._reference.elementwise import DOMAINS
+
+_LARGEST_INTEGER = 1000
+_INT8_SPREAD = 74  # The standard deviation of uniform int8 codes.
+_CODES_PER_UNIT = 32  # Four standard deviations fill int8, so a few codes saturate.
+_WEIGHT_OF_SCALE = {"b_scale": "a", "gate_up_scale": "gate_up", "down_scale": "down"}
+_ROUNDING = {"round", "round_away", "trunc", "floor", "ceil"}
+_CLASSIFYING = {"isnan", "isinf", "signbit"}
+
+
+def fill(call: Call, seed: int) -> Call:
+    """Draw each tensor from its own stream, so that adding an argument changes no other."""
+
+    def draw(name: str, spec: tw.Spec) -> Array:
+        random = np.random.default_rng([seed, zlib.crc32(name.encode())])
+        is_integer = np.dtype(spec.dtype).kind in "biu"
+        return (_integers if is_integer else _floats)(call, name, spec, random)
+
+    return call.filled(draw)
+
+
+def _integers(call: Call, name: str, spec: tw.Spec, random: np.random.Generator) -> Array:
+    if spec.dtype == "bool":
+        return random.random(spec.shape) < 0.5
+    if name == "group_sizes" and 0 not in spec.shape:
+        rows = math.prod(call.arguments["a" if "a" in call.arguments else "x"].shape[:-1])
+        return random.multinomial(rows, random.dirichlet(np.ones(spec.shape)))
+    low, high = -_LARGEST_INTEGER, _LARGEST_INTEGER
+    if name == "index":  # One past each end, where `take` gives its fill.
+        low, high = -1, call.arguments["table"].shape[0]
+    elif name == "exponent":
+        low, high = -8, 8
+    info = np.iinfo(spec.dtype)
+    low, high = max(low, info.min), min(high, info.max)
+    return random.integers(low, high, spec.shape, np.dtype(spec.dtype), endpoint=True)
+
+
+def _floats(call: Call, name: str, spec: tw.Spec, random: np.random.Generator) -> Array:
+    def uniform(low: float, high: float) -> Array:
+        return random.random(spec.shape, np.float32) * (high - low) + low
+
+    if name.endswith("scale") or name == "var":
+        return uniform(0.5, 1.5) * _typical_scale(call, name)
+    if name.endswith("offset"):
+        return uniform(-8, 8)
+    if call.op in DOMAINS and name != "b":
+        return uniform(*DOMAINS[call.op])
+    if name in ("lo", "hi"):
+        return uniform(0.5, 1.5) * (-1 if name == "lo" else 1)
+    if call.op in _ROUNDING:  # A quarter of these are ties.
+        return np.rint(uniform(-32, 32)) / 4
+    if call.op in _CLASSIFYING:
+        return random.choice([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -1.5], spec.shape)
+    if name == "q" or call.op == "cast":
+        return uniform(-300, 300) * (uniform(0, 1) > 0.1)
+    return random.standard_normal(spec.shape, np.float32)
+
+
+def _typical_scale(call: Call, name: str) -> float:
+    """Keep real values near 1, where an activation bends and codes neither vanish nor saturate."""
+    if name in ("scale", "out_scale"):
+        return 1 / _CODES_PER_UNIT
+    if name in ("a_scale", "x_scale"):
+        return 1 / _INT8_SPREAD
+    if name in _WEIGHT_OF_SCALE:
+        depth = call.arguments[_WEIGHT_OF_SCALE[name]].shape[-1]
+        return 1 / (_INT8_SPREAD * math.sqrt(max(depth, 1)))
+    dequantizing = call.tensors.keys() & {"weight_scale", "activation_scale"}
+    if name in dequantizing and call.arguments["x"].dtype == "int32":
+        return math.pow(4 / _LARGEST_INTEGER, 1 / len(dequantizing))
+    return 1

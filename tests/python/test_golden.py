@@ -1,0 +1,451 @@
+import contextlib
+import io
+import json
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import tilewright as tw
+from tilewright import _cli, _reference
+from tilewright._golden import ascend, expectation, manifest
+from tilewright._golden.calls import Call
+from tilewright._plan import OPERATORS
+
+FUSED = "dequant_swiglu_quant int32:37x200 weight_scale=float32:200 activation_scale=float32:37"
+MLP = "int8:3x96x64 float32:3x96 int8:3x64x48 float32:3x64 group_sizes=int32:3"
+PAIR, NORMED = "float32:9x40 float32:40", "float16:9x40 float16:9x40 float16:40"
+CALLS = [
+    *(f"{op} {PAIR}" for op in ["add", "subtract", "multiply", "divide", "maximum", "minimum"]),
+    *(f"{op} {PAIR}" for op in ["copysign", "nextafter", "pow", "atan2", "hypot", "layer_norm"]),
+    *(f"{op} {NORMED}" for op in ["add_rms_norm", "add_rms_norm_with_rstd", "add_rms_norm_quant"]),
+    "add int8:9x40 int8:40",
+    "subtract b=float32:900 a=0.1",
+    "nextafter bfloat16:50 b=1.0",
+    "clip float16:9x40 lo=float16:40",
+    "clip int32:9x40 hi=5",
+    "ldexp float32:40 int32:40",
+    "gelu bfloat16:9x40 approximate=tanh precision=fast",
+    *(f"cast float32:90 dtype={to}" for to in ["bfloat16", "float8_e4m3fn", "uint8", "bool"]),
+    "cast int32:90 dtype=int8",
+    "cast float16:90 dtype=uint64",
+    "take bfloat16:7 int64:5x9 fill=3",
+    "transpose float8_e4m3fn:3x4x5 perm=2,0,1",
+    "transpose bool:3x4",
+    "batch_to_space int8:8x2x3x5 block=2,2",
+    "space_to_batch float16:2x4x6x5 block=2,3",
+    "from_nz float16:2x1x16x16 shape=9,20",
+    "sum int32:9x40 axis=0",
+    "sum float32:0x4 axis=0",
+    "sum bfloat16:9x4x300 axis=0,2 keepdims=true",
+    "var_mean float32:9x300 axis=1 correction=1",
+    "max_with_index float16:9x40 axis=1",
+    "min_with_index int16:9x40 axis=0",
+    "batch_norm float32:4x5x6 float32:5 float32:5 mean=float32:5 var=float32:5",
+    "swiglu float32:90x40 gate=even clamp=2 alpha=1.702 linear_bias=0.7",
+    FUSED,
+    f"{FUSED} scale=float16:100 offset=float32:100 bias=int32:200",
+    f"{FUSED} smooth_scale=bfloat16:3x100 group_sizes=30,0,5 dtype=float8_e4m3fn",
+    "dynamic_quant float16:0x40",
+    "dynamic_quant bfloat16:9x300 smooth_scale=float32:4x300 group_sizes=int64:4 block=128",
+    "quantize float32:9x40 float32:40 float32:40",
+    "quantize float32:9x40 scale=0.02",
+    "dequantize int8:9x40 float32:9x1 offset=0.1 dtype=float16",
+    "dequantize float8_e4m3fn:9x40 float32:",
+    "matmul bfloat16:2x9x300 bfloat16:300x20 bias=float32:20",
+    "matmul float32:300 float32:300",
+    "quant_matmul int8:9x300 int8:300x20 float32:9 float32:20 bias=float32:20",
+    "quant_matmul int8:9x300 int8:300x20 out_dtype=int32",
+    "quant_matmul int8:9x64 int8:64x20 float32:9 float32:20 out_dtype=int8 out_scale=float32:20",
+    "grouped_matmul float16:30x64 float16:4x64x20 int64:4",
+    "grouped_matmul int8:30x64 int8:4x64x20 int32:4 a_scale=float32:30 b_scale=float32:4x20",
+    f"quant_mlp float16:20x64 {MLP}",
+    f"quant_mlp int8:20x64 {MLP} x_scale=float32:20",
+]
+CALLS += [f"{op} float32:9x40" for op in sorted(OPERATORS.keys() - {c.split()[0] for c in CALLS})]
+
+
+def cli(words, *paths):
+    """Runs the command line in this process."""
+    out, err, argv = io.StringIO(), io.StringIO(), ["tilewright", *words.split(), *map(str, paths)]
+    with (
+        mock.patch.object(sys, "argv", argv),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        pytest.raises(SystemExit) as stopped,
+    ):
+        _cli.main()
+    return SimpleNamespace(status=stopped.value.code, out=out.getvalue(), err=err.getvalue())
+
+
+def succeed(words, *paths):
+    result = cli(words, *paths)
+    assert result.status == 0, result.out + result.err
+    return result.out
+
+
+def assert_refused(words, *messages):
+    result = cli(words)
+    assert result.status == 2, result.out
+    for message in messages:
+        assert message in result.err
+
+
+def load(folder):
+    """Returns a manifest, its inputs and its expected values, as a user would read them."""
+    fields = json.loads((folder / "manifest.json").read_text())
+
+    def read(entries):
+        return {name: np.load(folder / one["file"]).view(one["dtype"]) for name, one in entries}
+
+    expected = ((name, one["expected"]) for name, one in fields["outputs"].items())
+    return fields, read(fields["inputs"].items()), read(expected)
+
+
+def run_kernel(golden, folder):
+    """Plays the author's part with the library's own kernel."""
+    fields, inputs, expected = load(golden)
+    results = _reference.as_tuple(getattr(tw, fields["op"])(**inputs, **fields["options"]))
+    folder.mkdir(parents=True)
+    for name, result in zip(expected, results, strict=False):  # A static scale is no output.
+        np.save(folder / name, result)
+        assert fields["outputs"][name]["dtype"] == result.dtype.name
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_every_operator_passes_its_own_golden(here, call):
+    succeed(f"golden {call}")
+    for values in load(here / "golden")[2].values():
+        assert np.isfinite(values.astype(float)).all()
+        assert values.size < 10 or len(np.unique(values.astype(float))) > 1
+    run_kernel(here / "golden", here / "mine")
+    succeed("verify mine golden")
+
+
+def test_values_and_bound_are_the_documented_ones(here):
+    succeed("golden sum float16:5x1000 axis=1")
+    fields, inputs, expected = load(here / "golden")
+    x = inputs["x"].astype(float)
+    np.testing.assert_array_equal(expected["y"], x.sum(1), strict=True)
+    bound = np.load(here / "golden" / fields["outputs"]["y"]["bound"]["file"])
+    np.testing.assert_allclose(bound, 11 * 2.0**-24 * abs(x).sum(1), rtol=1e-12)
+
+
+def test_inputs_are_valid_and_use_the_codes(here):
+    succeed(f"golden {FUSED} group_sizes=int32:5 scale=float32:5x100")
+    _, inputs, expected = load(here / "golden")
+    assert inputs["group_sizes"].sum() == 37
+    assert inputs["group_sizes"].min() >= 0
+    assert all((inputs[name] > 0).all() for name in ["weight_scale", "activation_scale", "scale"])
+    assert inputs["x"].min() < 0
+    assert len(np.unique(expected["y"])) > 200
+    assert np.mean(abs(expected["y"].astype(int)) >= 127) < 0.2
+
+
+def test_seed_decides_the_bytes(here):
+    for out, words in {"a": "", "b": "", "c": "--seed 1", "d": "bias=int32:200"}.items():
+        succeed(f"golden {FUSED} {words} -o {out}")
+    a, b, c, d = (contents(here / out) for out in "abcd")
+    assert a == b
+    assert c["inputs/x.npy"] != a["inputs/x.npy"] == d["inputs/x.npy"]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "read"),
+    [
+        ("npz", lambda path: np.load(path)["b"]),
+        ("safetensors", lambda path: load_file(path)["b"]),
+        ("bin", lambda path: np.fromfile(path, "bfloat16")),
+    ],
+)
+def test_formats_hold_the_same_tensors(here, suffix, read):
+    call = "golden matmul bfloat16:9x70 bfloat16:70x20"
+    succeed(call)
+    succeed(f"{call} --format {suffix} -o other")
+    file = json.loads((here / "other/manifest.json").read_text())["inputs"]["b"]["file"]
+    assert read(here / "other" / file).tobytes() == np.load("golden/inputs/b.npy").tobytes()
+    run_kernel(here / "golden", here / "mine")
+    verdicts = [succeed(f"verify mine {name}") for name in ["golden", "other"]]
+    assert verdicts[0] == verdicts[1]
+
+
+def test_nz_has_the_fractals_of_the_outputs_dtype(here):
+    call = "golden quant_matmul int8:2x21x70 int8:70x37 b_scale=float32:37x1 out_dtype=float16"
+    succeed(call)
+    succeed(f"{call} --layout nz -o all")
+    succeed(f"{call} --nz b -o one")
+    (_, inputs, expected), (fields, nz_inputs, nz_expected) = map(
+        load, [here / "golden", here / "all"]
+    )
+    for name in "ab":
+        np.testing.assert_array_equal(nz_inputs[name], tw.to_nz(inputs[name]), strict=True)
+    assert nz_inputs["b_scale"].shape == (37, 1)
+    y = expected["y"].astype("float16")
+    np.testing.assert_array_equal(nz_expected["y"].astype("float16"), tw.to_nz(y), strict=True)
+    assert fields["outputs"]["y"]["stored_shape"] == [2, 3, 2, 16, 16]
+    assert [one.ndim for one in load(here / "one")[1].values()] == [3, 4, 2]
+
+    y[1, 20, 35] += 100
+    padding = tw.to_nz(np.ones_like(y)) == 0
+    np.where(padding, np.float16("nan"), tw.to_nz(y)).tofile("y.bin")
+    np.save("y.npy", y)
+    (flat,), (fractal,) = (
+        json.loads(cli(f"verify {pair} --json").out)["tensors"]
+        for pair in ["y.npy golden", "y.bin all"]
+    )
+    assert fractal["worst"][0]["index"] == [1, 20, 35]
+    assert (fractal["special_mismatches"], fractal["elements"]) == (0, y.size)
+    assert fractal["mere"] == pytest.approx(flat["mere"])
+    assert_refused("verify y.npy all", "y.npy: has the shape [2, 21, 37]", "NZ layout")
+
+
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [("sum", {"axis": axis, "keepdims": keep}) for axis in (0, 1, -1) for keep in (False, True)]
+    + [("dynamic_quant", {})],
+)
+def test_slabs_give_the_whole(monkeypatch, random, op, options):
+    call = Call(op, {"x": random.integers(-99, 99, (7, 5, 6)).astype("float16"), **options})
+    whole = expectation.expect(call)
+    monkeypatch.setattr(expectation, "_SLAB_ELEMENTS", 64)
+    for name, part in expectation.expect(call).items():
+        np.testing.assert_array_equal(part.values, whole[name].values, strict=True)
+        np.testing.assert_array_equal(part.bound, whole[name].bound, strict=True)
+
+
+def test_ascend_sigmoid_has_its_stated_error_and_clamp():
+    x = np.linspace(-50, 50, 500_001, dtype=np.float32)
+    share = ascend.sigmoid(x)
+    assert share.dtype == np.float32
+    assert 2**-19 < abs(share * (1 + np.exp(-x.astype(float))) - 1).max() < 2**-18.7
+    assert ascend.sigmoid(np.float32([-1e30, 1e30])).tolist() == [share[0], share[-1]]
+
+
+def test_ascend_codes_go_through_float16():
+    # With a gate of 64, a value is 64 times its linear part. float16 makes 100.51 a tie.
+    x = np.float32([[64, 64, 64, 127, 100.51, -101.49], [64, 64, 64, 0, 0, 0]])
+    y, scale = ascend.dequant_swiglu_quant(Call("dequant_swiglu_quant", {"x": x}))
+    assert y.tolist() == [[127, 100, -102], [0, 0, 0]]
+    assert tw.dequant_swiglu_quant(x)[0][0].tolist() == [127, 101, -101]
+    np.testing.assert_allclose(scale, np.float32([[64], [0]]), rtol=2**-22, strict=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "gate=second bias=int32:200",
+        "gate=even clamp=7 alpha=1.702 linear_bias=1 bias=float16:200",
+        "smooth_scale=bfloat16:3x100 group_sizes=30,0,5",
+    ],
+)
+def test_ascend_arithmetic_passes_against_float64_and_differs(options):
+    succeed(f"golden {FUSED} {options} -o exact")
+    told = succeed(f"golden {FUSED} {options} -o recipe --arithmetic ascend")
+    assert told.count("the Ascend arithmetic passed") == 2
+    y, scale = json.loads(succeed("verify recipe exact --json"))["tensors"]
+    assert 0 < y["differing"] < 0.03 * y["elements"]
+    assert scale["dtype"] == "float32"
+
+
+def tensor(name, dtype, shape):
+    return {"name": name, "type": "tensor", "dtype": dtype, "shape": shape}
+
+
+def line(*tensors, **values):
+    attributes = [{"name": name, "type": "attr", "value": one} for name, one in values.items()]
+    return json.dumps({"inputs": [*tensors, *attributes]})
+
+
+FUSED_TENSORS = [
+    tensor("x", "int32", [6, 64]),
+    tensor("weight_scale", "float32", [1, 64]),
+    tensor("activation_scale", "float32", [6, 1]),
+    tensor("bias", "int32", [64]),
+    tensor("quant_scale", "bfloat16", [1, 32]),
+    tensor("quant_offset", "bfloat16", None),
+    tensor("group_index", "int64", [1]),
+]
+GLU = {"activate_left": True, "quant_mode": 0, "clamp_limit": 5.0, "glu_alpha": 1.5, "glu_bias": 1}
+FUSED_LINES = [line(*FUSED_TENSORS, **GLU, swiglu_mode=mode) for mode in (0, 1)]
+X = tensor("x", "float16", [4, 8])
+
+
+def test_list_is_read_as_the_benchmark_reads_it(here):
+    (here / "mine.json").write_text("\n".join(FUSED_LINES))
+    succeed("golden mine.json")
+    (first, inputs, _), (second, _, _) = (load(here / f"golden/case_00{n}") for n in (1, 2))
+    assert first["options"] == {"gate": "first"}
+    assert second["options"] == {"gate": "even", "clamp": 5, "alpha": 1.5, "linear_bias": 1}
+    assert list(inputs) == ["x", "weight_scale", "activation_scale", "smooth_scale", "group_sizes"]
+    assert 0 <= inputs["x"].min() < 900 < inputs["x"].max() < 1000
+    assert inputs["weight_scale"].min() < 0
+    assert inputs["group_sizes"].tolist() == [6]
+
+    run_kernel(here / "golden/case_002", here / "out/case_002")
+    result = cli("verify out golden")
+    assert (result.status, result.out.count("FAILED: it is missing")) == (1, 2)
+    succeed("verify out golden --only case_002")
+    succeed("verify out/case_002 golden/case_002")
+    run_kernel(here / "golden/case_001", here / "out/case_001")
+    assert "4 passed, 0 failed" in succeed("verify out golden")
+
+    succeed("golden mine.json --case 2 -o one")
+    assert contents(here / "one/case_002") == contents(here / "golden/case_002")
+    assert not (here / "one/case_001").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "op", "shape"),
+    [
+        ("7_Sum.json", line(X, dim=-1, keepdim=True), "sum", (4, 1)),
+        (
+            "29_DynamicQuant.json",
+            line(X, tensor("smooth_scales", "float16", [8])),
+            "dynamic_quant",
+            (4, 8),
+        ),
+        (
+            "1_BatchMatmul.json",
+            line(X | {"name": "A"}, tensor("B", "float16", [8, 3])),
+            "matmul",
+            (4, 3),
+        ),
+    ],
+)
+def test_name_or_op_tells_a_lists_operator(here, name, text, op, shape):
+    for file in (name, "other.json"):
+        (here / file).write_text(text)
+    succeed(f"golden --cases {name}")
+    fields, _, expected = load(here / "golden/case_001")
+    assert (fields["op"], expected["y"].shape) == (op, shape)
+    assert_refused("golden other.json -o other", "other.json: its name tells no operator")
+    succeed(f"golden {op} --cases other.json -o other")
+    assert contents(here / "other/case_001") == contents(here / "golden/case_001")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "gbk"])
+def test_untidy_list_reads_like_a_clean_one(here, encoding):
+    first, second = FUSED_LINES
+    with_key = '{"说明": "#2 // 模式一", ' + second[1:]
+    untidy = ["# 融合算子", "", f"  {first}  // 模式零", " \t", "/* 注释 */", with_key, "", ""]
+    (here / "list.json").write_text("\n".join(FUSED_LINES))
+    succeed("golden list.json -o clean")
+    (here / "list.json").write_bytes("\r\n".join(untidy).encode(encoding))
+    succeed("golden list.json -o untidy")
+    assert contents(here / "untidy") == contents(here / "clean")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (line(X)[:-9], "broken JSON"),
+        (line(X) + line(X), "broken JSON"),
+        ("[1]", 'a case needs "inputs"'),
+        (line(X, X), "two inputs have the same name"),
+        (line(dim=0), "the tensor x is missing"),
+        (line(tensor("x", "float16", [4, -1])), 'x needs a "dtype", and a "shape"'),
+        (line(tensor("x", "half", [4])), "Tilewright has no dtype half"),
+        (line(X, {"name": "dim"}), 'dim needs a "value"'),
+        (line(X, dim=2), "sum: axis"),
+        (line(X, dim="0"), "sum: axis"),
+        (line(X, keepdim="false"), "keepdim must be"),
+        (line(X, dtype="int4"), "sum has no input 'dtype'"),
+    ],
+)
+def test_bad_case_is_named_by_its_line(here, text, message):
+    (here / "Sum.json").write_text(f"{line(X)}\n\n{text}\n")
+    assert_refused("golden Sum.json", f"Sum.json, line 3: {message}")
+    assert [path.name for path in here.iterdir()] == ["Sum.json"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "give a call"),
+        ("conv float32:4", "op must be one of"),
+        ("absent.json", "absent.json: No such file"),
+        ("softmax --cases absent.json", "a list's op must be one of"),
+        ("quantize float32:4", "'scale'"),
+        ("swiglu float32:4x3", "even last axis"),
+        ("transpose complex64:4x3", "must be real"),
+        ("exp float32:4 --layout nz", "two axes"),
+        ("exp float32:4x4 --nz z", "--nz must name one of x, y"),
+        ("sum float32:4x4 --nz y", "--nz y needs two axes"),
+        ("exp float32:4 --arithmetic ascend", "is for dequant_swiglu_quant"),
+        (f"{FUSED} scale=0.5 --arithmetic ascend", "no other scale"),
+        (f"{FUSED} activation=gelu --arithmetic ascend", "no other activation"),
+        (f"{FUSED} group_sizes=30,30", "group_sizes"),
+    ],
+)
+def test_bad_call_leaves_nothing(here, words, message):
+    assert_refused(f"golden {words} -o deep/down", message)
+    assert not list(here.iterdir())
+
+
+def test_only_a_golden_folder_is_replaced_and_only_when_asked(here):
+    call = "golden exp float32:4"
+    (here / "golden").mkdir()
+    succeed(f"{call} --format npz")
+    before = contents(here)
+    assert_refused(call, "golden: exists. Pass --force")
+    assert_refused(f"{call} --force -o .", "holds the current folder")
+    assert_refused(f"{call} --force -o golden/inputs.npz", "is not a folder")
+    assert_refused(f"{call} -o golden/inputs.npz/below", "can't be written")
+    assert contents(here) == before
+    succeed(f"{call} --force")
+    assert set(contents(here / "golden")) == {"manifest.json", "inputs/x.npy", "expected/y.npy"}
+
+    (here / "golden/inputs/notes.txt").write_text("mine")
+    before = contents(here)
+    assert_refused(f"{call} --force", "notes.txt: golden didn't write it")
+    assert_refused(f"{call} --force -o golden/inputs", "is no golden folder")
+    assert contents(here) == before
+
+
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+def test_failure_keeps_the_old_folder(here, error):
+    succeed("golden exp float32:4")
+    before = contents(here)
+    with mock.patch.object(manifest, "write", side_effect=error):
+        assert cli("golden log float32:4 --force").status != 0
+    assert contents(here) == before
+    assert [path.name for path in here.iterdir()] == ["golden"]
+
+
+def test_termination_leaves_nothing(here):
+    (here / "Sum.json").write_text(f"{line(tensor('x', 'float32', [500, 500]))}\n" * 1000)
+    command = [sys.executable, "-m", "tilewright", "golden", "Sum.json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"case_001/y")
+        process.terminate()
+        assert process.wait() == 128 + signal.SIGTERM
+    assert [path.name for path in here.iterdir()] == ["Sum.json"]
+
+
+def test_commands_need_no_pytorch_and_import_late():
+    script = f"""
+import sys
+sys.modules["torch"] = None
+from tilewright._cli import app
+assert not {{"matplotlib", "safetensors"}} & sys.modules.keys()
+app("golden {FUSED} smooth_scale=bfloat16:100 --format safetensors".split(), standalone_mode=False)
+app("verify golden golden".split())
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stdout[-19:]) == (0, "2 passed, 0 failed\n"), result.stderr
