@@ -34,3 +34,7 @@ dependencies:
   - clang-22=22.1  # The headers that clang-tidy parses with.
   - ruff=0.16
   - mypy=1.20
+  # The audit's parser. conda-forge lacks this grammar.
+  - pip:
+      - tree-sitter>=0.25
+      - tree-sitter-cuda>=0.21

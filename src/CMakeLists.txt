@@ -46,6 +46,29 @@ add_library(tilewright_objects OBJECT
   cpu/strips.cpp
   cpu/thread_pool.cpp
   cpu/word_kernels.cpp
+  plan/ascend/chip.cpp
+  plan/ascend/copies.cpp
+  plan/ascend/copies_fit.cpp
+  plan/ascend/cube.cpp
+  plan/ascend/cube_fit.cpp
+  plan/ascend/fibers.cpp
+  plan/ascend/fibers_fit.cpp
+  plan/ascend/fields.cpp
+  plan/ascend/rows.cpp
+  plan/ascend/split.cpp
+  ascend/buffer.cpp
+  ascend/check.cpp
+  ascend/copy_kernel.cpp
+  ascend/core.cpp
+  ascend/cube_epilogue.cpp
+  ascend/cube_kernel.cpp
+  ascend/cube_rules.cpp
+  ascend/exchange.cpp
+  ascend/fiber_kernel.cpp
+  ascend/global_memory.cpp
+  ascend/machine.cpp
+  ascend/row_kernel.cpp
+  ascend/vector_rules.cpp
   ops/arguments.cpp
   ops/compare.cpp
   ops/dispatch.cpp

@@ -12,6 +12,10 @@
 
 namespace tilewright {
 
+namespace ascend {
+class Machine;
+}  // namespace ascend
+
 enum class Precision : std::uint8_t {
   kStrict,  ///< The same bits on every device, for any thread count, batch size and layout.
   kFast,    ///< Hardware approximations are allowed.
@@ -52,9 +56,14 @@ class Call {
   }
 
  private:
+  friend class ascend::Machine;
+
   [[nodiscard]] virtual Plan do_plan(const Platform& platform,
                                      std::span<const MutableTensor> outputs) const = 0;
   virtual void do_run(std::span<const MutableTensor> outputs, const Context& context) const = 0;
+  /// For the operators that have Ascend plans.
+  virtual void do_replay(std::span<const MutableTensor> /*outputs*/,
+                         ascend::Machine& /*machine*/) const {}
 };
 
 }  // namespace tilewright

@@ -42,21 +42,34 @@ struct Techniques {
   bool on_chip_tables = true;
 };
 
+/// What an Ascend chip has beside its vector cores. Sizes are for each cube core.
+struct AscendChip {
+  /// 2201 or 3510, or 0 for any other machine.
+  int architecture = 0;
+  int cube_cores = 0;
+  std::int64_t l1_bytes = 0;
+  /// Of L0A, and of L0B.
+  std::int64_t l0_bytes = 0;
+  std::int64_t l0c_bytes = 0;
+  std::int64_t bias_table_bytes = 0;
+};
+
 /// What a planner knows about a machine.
 struct Platform {
   std::string name;
+  /// Where its plans run. An Ascend chip's are replayed on the CPU.
   Device::Kind kind = Device::Kind::kCpu;
-  /// CPU threads, or GPU multiprocessors.
+  /// CPU threads, GPU multiprocessors, or Ascend vector cores.
   int cores = 1;
   /// A core's fastest memory: the L1 data cache, or the register file.
   std::int64_t near_bytes = 0;
-  /// A core's largest memory: the L2 cache, or shared memory.
+  /// A core's largest memory: the L2 cache, shared memory, or the Unified Buffer.
   std::int64_t on_chip_bytes = 0;
-  /// The cache that all cores share: a CPU's L3, or a GPU's L2.
+  /// The cache that all cores share: a CPU's L3, or else the L2.
   std::int64_t shared_cache_bytes = 0;
   Techniques techniques{};
 
-  // The rest describes GPUs.
+  // These describe GPUs.
 
   /// Blocks that one multiprocessor can hold.
   int max_blocks_per_core = 1;
@@ -66,12 +79,16 @@ struct Platform {
   int max_cluster = 1;
   /// The multiprocessors in each group that a cluster must fit inside.
   std::vector<int> cluster_domains{};
+
+  AscendChip ascend{};
+
+  [[nodiscard]] bool is_ascend() const { return ascend.architecture != 0; }
 };
 
 /// The platform of a device in this process. Throws DeviceError if there is no such device.
 Platform platform_of(Device device);
 
-/// "cpu" and "cuda" describe this machine; "h100" needs no device.
+/// "cpu" and "cuda" describe this machine; "h100" and those of docs/ascend.md need no device.
 Platform platform_named(std::string_view name);
 
 /// The number of usable GPUs: 0 without a driver, or in a build without CUDA.

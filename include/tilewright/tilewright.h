@@ -1,6 +1,7 @@
 // The whole public API.
 #pragma once
 
+#include "tilewright/ascend.h"       // IWYU pragma: export
 #include "tilewright/call.h"         // IWYU pragma: export
 #include "tilewright/compare.h"      // IWYU pragma: export
 #include "tilewright/dtype.h"        // IWYU pragma: export

@@ -1,4 +1,5 @@
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
+  ascend.cpp
   elementwise.cpp
   harness.cpp
   invocation.cpp

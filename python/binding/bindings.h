@@ -26,6 +26,7 @@ void bind_norm(nanobind::module_& module);
 void bind_matmul(nanobind::module_& module);
 void bind_layout(nanobind::module_& module);
 void bind_elementwise(nanobind::module_& module);
+void bind_ascend(nanobind::module_& module);
 void bind_harness(nanobind::module_& module);
 
 }  // namespace tilewright::python

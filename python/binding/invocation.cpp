@@ -262,22 +262,7 @@ nb::object Invocation::plan(const Call& call, const PlanRequest& request) {
       call.plan(with_flip(own ? platform_of(device_) : platform_named(*request.target)), outputs));
 }
 
-nb::object Invocation::finish(const Call& call, nb::handle out) {
-  if (nb::isinstance<PlanRequest>(out)) return plan(call, nb::cast<const PlanRequest&>(out));
-  if (!without_data_.empty()) {
-    fail(fmt::format("{} is a Spec, which has no data: only tw.plan takes one", without_data_));
-  }
-  const std::span<const Spec> results = call.results();
-  refuse_gradients(results);
-  std::vector<nb::object> objects = given_outputs(out, results.size());
-  announce_writes(objects);
-  std::vector<MutableTensor> outputs;
-  outputs.reserve(results.size());
-  for (nb::object& object : objects) {
-    if (object.is_none()) object = allocate(first_, results[outputs.size()]);
-    outputs.push_back(output(object));
-  }
-
+void Invocation::run(const Call& call, std::span<const MutableTensor> outputs) {
   // The framework's allocator reuses the workspace only after the stream's work.
   const auto lend = [this](std::size_t bytes) {
     const nb::gil_scoped_acquire acquired;
@@ -289,10 +274,42 @@ nb::object Invocation::finish(const Call& call, nb::handle out) {
   const Context context{.stream = current_stream(first_, device_),
                         .workspace = lend,
                         .platform = platform ? &*platform : nullptr};
-  {
-    const cpu::OpenMpScope threads(is_from_pytorch(first_));
-    const nb::gil_scoped_release released;
-    call.run(outputs, context);
+  const cpu::OpenMpScope threads(is_from_pytorch(first_));
+  const nb::gil_scoped_release released;
+  call.run(outputs, context);
+}
+
+void Invocation::replay(const Call& call, std::span<const MutableTensor> outputs,
+                        ReplayRequest& request) const {
+  const Platform platform = platform_named(request.target);
+  if (!platform.is_ascend())
+    fail(fmt::format("a replay's target must be an Ascend chip, got \"{}\"", request.target));
+  if (!request.plan) request.plan = call.plan(platform, outputs);
+  const nb::gil_scoped_release released;
+  request.report = tilewright::replay(call, outputs, *request.plan);
+}
+
+nb::object Invocation::finish(const Call& call, nb::handle out) {
+  if (nb::isinstance<PlanRequest>(out)) return plan(call, nb::cast<const PlanRequest&>(out));
+  if (!without_data_.empty()) {
+    fail(fmt::format("{} is a Spec, which has no data: only tw.plan takes one", without_data_));
+  }
+  const std::span<const Spec> results = call.results();
+  refuse_gradients(results);
+  const bool replays = nb::isinstance<ReplayRequest>(out);
+  std::vector<nb::object> objects = given_outputs(replays ? nb::none() : out, results.size());
+  announce_writes(objects);
+  std::vector<MutableTensor> outputs;
+  outputs.reserve(results.size());
+  for (nb::object& object : objects) {
+    if (object.is_none()) object = allocate(first_, results[outputs.size()]);
+    outputs.push_back(output(object));
+  }
+
+  if (replays) {
+    replay(call, outputs, nb::cast<ReplayRequest&>(out));
+  } else {
+    run(call, outputs);
   }
 
   if (objects.size() == 1) return objects.front();

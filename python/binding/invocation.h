@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tensors.h"
+#include "tilewright/ascend.h"
 #include "tilewright/call.h"
 #include "tilewright/elementwise.h"
 #include "tilewright/quant.h"
@@ -19,6 +20,14 @@ struct PlanRequest {
   /// By default, the device of the first argument.
   std::optional<std::string> target;
   nb::object out;
+};
+
+/// Passed as `out`, it makes an operator replay an Ascend plan, and takes the report.
+struct ReplayRequest {
+  std::string target;
+  /// By default, the planner's.
+  std::optional<Plan> plan;
+  ReplayReport report{};
 };
 
 class Invocation {
@@ -78,6 +87,9 @@ class Invocation {
   [[nodiscard]] std::vector<nb::object> given_outputs(nb::handle out, std::size_t count) const;
   void refuse_gradients(std::span<const Spec> results) const;
   static Platform with_flip(Platform platform);
+  void run(const Call& call, std::span<const MutableTensor> outputs);
+  void replay(const Call& call, std::span<const MutableTensor> outputs,
+              ReplayRequest& request) const;
   nb::object plan(const Call& call, const PlanRequest& request);
 
   std::string_view op_;

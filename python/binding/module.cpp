@@ -6,22 +6,18 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <array>
 
 #include "bindings.h"
 #include "invocation.h"
+#include "plan/ascend/chip.h"
 #include "tilewright/tilewright.h"
 
 namespace tilewright::python {
 namespace {
 
 using namespace nb::literals;
-
-nb::dict dict_of(const Plan::Fields& fields) {
-  nb::dict dict;
-  for (const auto& [name, value] : fields) dict[name.c_str()] = value;
-  return dict;
-}
 
 void bind_spec(nb::module_& module) {
   nb::class_<Spec>(module, "Spec", "The shape and dtype of a tensor: all that `plan` needs of it.")
@@ -57,10 +53,10 @@ void bind_plan(nb::module_& module) {
           "shape", [](const Plan& plan) { return to_tuple(plan.shape); },
           "The shape that is left after merging axes.")
       .def_prop_ro(
-          "buffers", [](const Plan& plan) { return dict_of(plan.buffers); },
+          "buffers", [](const Plan& plan) { return to_dict(plan.buffers); },
           "Bytes that a core holds in each on-chip memory.")
       .def_prop_ro(
-          "tiling", [](const Plan& plan) { return dict_of(plan.tiling); },
+          "tiling", [](const Plan& plan) { return to_dict(plan.tiling); },
           "The operator family's own fields.")
       .def(
           "to_dict",
@@ -68,8 +64,38 @@ void bind_plan(nb::module_& module) {
             return nb::module_::import_("json").attr("loads")(to_json(plan));
           },
           "All of the above, as plain values.")
+      .def(
+          "cube_tiling_bytes",
+          [](const Plan& plan) {
+            const std::vector<std::byte> bytes = cube_tiling_bytes(plan);
+            return nb::bytes(bytes.data(), bytes.size());
+          },
+          "The TCubeTiling of a product on a 910 part, as 50 little-endian int32.")
       .def("__str__", explain)
       .def("__repr__", explain);
+
+  nb::class_<Schedule>(module, "Schedule")
+      .def_ro("rows_are", &Schedule::rows_are)
+      .def_ro("columns_are", &Schedule::columns_are)
+      .def_ro("rows", &Schedule::rows)
+      .def_ro("columns", &Schedule::columns)
+      .def_ro("workers", &Schedule::workers)
+      .def_prop_ro("dealing",
+                   [](const Schedule& schedule) {
+                     return std::array{"in_runs", "in_turn", "on_demand"}.at(
+                         static_cast<int>(schedule.dealing));
+                   })
+      .def("places", [](const Schedule& schedule, std::vector<std::int64_t> tiles) {
+        if (schedule.place) std::ranges::transform(tiles, tiles.begin(), schedule.place);
+        return tiles;
+      });
+  module.def("schedule_of", [](const Plan& plan) { return plan.schedule; });
+  module.def("capacity_of", [](const Plan& plan, std::string_view memory) {
+    const Platform platform = platform_named(plan.target);
+    if (platform.is_ascend()) return ascend::capacity_of(memory, platform);
+    return memory == "l1" || memory == "L1" || memory == "registers" ? platform.near_bytes
+                                                                     : platform.on_chip_bytes;
+  });
 
   nb::class_<PlanRequest>(module, "PlanRequest")
       .def(nb::init<std::optional<std::string>, nb::object>(), "target"_a.none(), "out"_a.none())
@@ -111,6 +137,7 @@ void bind_compare(nb::module_& module) {
 }
 
 void bind_all(nb::module_& module) {
+  nb::set_leak_warnings(false);  // A Spec or a Plan in some cache may outlive the interpreter.
   module.attr("__version__") = TILEWRIGHT_VERSION;
   const nb::exception<ArgumentError> argument_error(module, "ArgumentError", PyExc_ValueError);
   argument_error.doc() = "A call that breaks an operator's contract. No output has been written.";
@@ -132,6 +159,7 @@ void bind_all(nb::module_& module) {
   bind_matmul(module);
   bind_layout(module);
   bind_elementwise(module);
+  bind_ascend(module);
   bind_harness(module);
 }
 

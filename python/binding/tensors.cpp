@@ -186,6 +186,12 @@ nb::tuple to_tuple(const Dims& dims) {
   return nb::tuple(sizes);
 }
 
+nb::dict to_dict(const Plan::Fields& fields) {
+  nb::dict dict;
+  for (const auto& [name, value] : fields) dict[name.c_str()] = value;
+  return dict;
+}
+
 std::string name_of_type(nb::handle object) { return nb::type_name(object.type()).c_str(); }
 
 }  // namespace tilewright::python

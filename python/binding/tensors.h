@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 
+#include "tilewright/plan.h"
 #include "tilewright/tensor.h"
 
 namespace tilewright::python {
@@ -67,6 +68,7 @@ nb::object lend_workspace(nb::handle like, std::size_t bytes);
 DType to_dtype(nb::handle dtype);
 
 nb::tuple to_tuple(const Dims& dims);
+nb::dict to_dict(const Plan::Fields& fields);
 
 std::string name_of_type(nb::handle object);
 

@@ -4,12 +4,14 @@ Arguments are NumPy arrays or PyTorch tensors. Results are of the first argument
 device, and every operator takes ``out=``.
 """
 
+from tilewright._ascend import ReplayReport, Violation, check, replay
 from tilewright._compare import compare
 from tilewright._core import (
     ArgumentError,
     Comparison,
     DeviceError,
     Plan,
+    ReplayError,
     Spec,
     __version__,
     cuda_device_count,
@@ -108,7 +110,10 @@ __all__ = [
     "Comparison",
     "DeviceError",
     "Plan",
+    "ReplayError",
+    "ReplayReport",
     "Spec",
+    "Violation",
     "__version__",
     "abs",
     "acos",
@@ -128,6 +133,7 @@ __all__ = [
     "batch_to_space",
     "cast",
     "ceil",
+    "check",
     "clip",
     "compare",
     "copysign",
@@ -178,6 +184,7 @@ __all__ = [
     "quantize",
     "reciprocal",
     "relu",
+    "replay",
     "rms_norm",
     "rms_norm_with_rstd",
     "round",

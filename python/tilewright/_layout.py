@@ -24,6 +24,8 @@ def _move(operator: Callable[..., Any], x: Array, *arguments: Any, out: Any) -> 
 
     if isinstance(out, _core.PlanRequest):
         return operator(words, *arguments, _core.PlanRequest(out.target, out_as_words(out.out)))
+    if isinstance(out, _core.ReplayRequest):
+        return operator(words, *arguments, out).view(x.dtype)
     result = operator(words, *arguments, out_as_words(out))
     given = out[0] if isinstance(out, tuple | list) else out
     return result.view(x.dtype) if given is None else given

@@ -33,8 +33,8 @@ def plan(
     Args:
         op: An operator, or its name.
         *args: Its arguments. Any tensor, here or among the options, may be a `Spec`.
-        target: "cpu", "cuda", or "h100", which needs no device. By default, the first argument's
-            device.
+        target: "cpu" or "cuda", or with no device "h100" or an Ascend chip such as "ascend910b".
+            By default, the first argument's device.
         **options: Its options.
     """
     request = PlanRequest(target, options.pop("out", None))

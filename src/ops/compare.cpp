@@ -65,7 +65,8 @@ struct FloatFormat {
   /// even. The count goes on past `largest`.
   [[nodiscard]] Wide ordinal(double value) const {
     const int exponent = value == 0 ? min_exponent : std::max(std::ilogb(value), min_exponent);
-    const Wide below = std::ldexp(Wide{1}, mantissa_bits) * (exponent - min_exponent);
+    const Wide below =
+        static_cast<Wide>(std::int64_t{1} << mantissa_bits) * (exponent - min_exponent);
     const double within = std::nearbyint(std::ldexp(std::abs(value), mantissa_bits - exponent));
     return std::copysign(below + within, value);
   }

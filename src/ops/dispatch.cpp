@@ -14,7 +14,7 @@ CallPlatform::CallPlatform(const Arguments& arguments, const Context& context)
     return;
   }
   const Platform& chosen = *platform_;
-  if (chosen.kind != own.kind || chosen.cores < 1 || chosen.max_cluster < 1 ||
+  if (chosen.kind != own.kind || chosen.is_ascend() || chosen.cores < 1 || chosen.max_cluster < 1 ||
       chosen.max_cluster > own.max_cluster) {
     arguments.fail("the context's platform", fmt::format("be one that {} can run", own.name),
                    fmt::format("\"{}\" with {} cores and clusters of {}", chosen.name, chosen.cores,
@@ -29,6 +29,11 @@ void* borrow_workspace(const Arguments& arguments, const Context& context, std::
     arguments.fail("the context", fmt::format("lend a workspace of {} bytes", bytes), "none");
   }
   return memory;
+}
+
+void check_replay(const Arguments& arguments) {
+  if (arguments.device().kind != Device::Kind::kCpu)
+    arguments.fail("a replay's tensors", "be on the CPU", to_string(arguments.device()));
 }
 
 std::vector<MutableTensor> outputs_to_plan(std::span<const Spec> results,

@@ -31,6 +31,9 @@ class CallPlatform {
 /// Borrows `bytes` of device memory from the caller.
 void* borrow_workspace(const Arguments& arguments, const Context& context, std::int64_t bytes);
 
+/// Refuses tensors that a replay can't reach.
+void check_replay(const Arguments& arguments);
+
 /// The outputs that are given or, if there are none, contiguous ones with no data.
 std::vector<MutableTensor> outputs_to_plan(std::span<const Spec> results,
                                            std::span<const MutableTensor> given);

@@ -14,6 +14,7 @@
 #include "core/bytes.h"
 #include "ops/dispatch.h"
 #include "ops/numbers.h"
+#include "plan/ascend/fields.h"
 
 namespace tilewright {
 namespace {
@@ -99,6 +100,8 @@ class ElementwiseCall final : public Call {
 
   [[nodiscard]] Plan do_plan(const Platform& platform,
                              std::span<const MutableTensor> outputs) const override {
+    if (platform.is_ascend())
+      ascend::refuse(arguments_.op(), platform, "elementwise functions have none yet");
     const std::vector<MutableTensor> planned = outputs_to_plan(results(), outputs);
     arguments_.check_results(kNames, results(), planned);
     TransposedInputs transposed(platform);

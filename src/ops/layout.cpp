@@ -10,7 +10,9 @@
 #include <limits>
 #include <vector>
 
+#include "ascend/machine.h"
 #include "ops/dispatch.h"
+#include "plan/ascend/copies.h"
 
 namespace tilewright {
 namespace {
@@ -105,15 +107,34 @@ class LayoutCall final : public Call {
     return copies;
   }
 
+  // The one that a plan describes.
+  static const CopyProblem& largest_of(const std::vector<CopyProblem>& copies) {
+    return *std::ranges::max_element(
+        copies, {}, [](const CopyProblem& copy) { return copy.clears ? 0 : copy.shape.product(); });
+  }
+
   [[nodiscard]] Plan do_plan(const Platform& platform,
                              std::span<const MutableTensor> outputs) const override {
     const std::vector<CopyProblem> copies = copies_for(outputs_to_plan(results(), outputs));
-    const CopyProblem& largest = *std::ranges::max_element(
-        copies, {}, [](const CopyProblem& copy) { return copy.clears ? 0 : copy.shape.product(); });
-    Plan plan = describe(plan_copy(largest, platform), platform);
+    const CopyProblem& largest = largest_of(copies);
+    Plan plan = platform.is_ascend() ? ascend::plan_for(arguments_.op(), largest, platform)
+                                     : describe(plan_copy(largest, platform), platform);
     plan.op = arguments_.op();
     plan.tiling.emplace_back("parts", copies.size());
     return plan;
+  }
+
+  void do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const override {
+    const std::vector<CopyProblem> copies = copies_for(outputs);
+    check_replay(arguments_);
+    arguments_.check_memory(kNames, outputs);
+    for (const CopyProblem& copy : copies) {
+      ascend::run(copy,
+                  &copy == &largest_of(copies)
+                      ? machine.plan()
+                      : ascend::plan_for(arguments_.op(), copy, machine.platform()),
+                  machine);
+    }
   }
 
   void do_run(std::span<const MutableTensor> outputs, const Context& context) const override {

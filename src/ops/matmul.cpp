@@ -4,8 +4,10 @@
 
 #include <fmt/format.h>
 
+#include "ascend/machine.h"
 #include "ops/dispatch.h"
 #include "ops/product.h"
+#include "plan/ascend/cube.h"
 #include "plan/matmul_tiling.h"
 
 namespace tilewright {
@@ -47,10 +49,19 @@ class MatmulCall final : public Call {
                              std::span<const MutableTensor> outputs) const override {
     const std::vector<MutableTensor> planned = outputs_to_plan(results(), outputs);
     arguments.check_results(kOutputNames, results(), planned);
-    const MatmulProblem problem = product.problem_for(planned[0]);
-    Plan plan = describe(problem, plan_matmul(problem, platform), platform);
+    const MatmulProblem problem = product.problem_for(planned[0], platform.is_ascend());
+    Plan plan = platform.is_ascend() ? ascend::plan_for(arguments.op(), problem, platform)
+                                     : describe(problem, plan_matmul(problem, platform), platform);
     plan.op = arguments.op();
     return plan;
+  }
+
+  void do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const override {
+    check_replay(arguments);
+    arguments.check_memory(kOutputNames, outputs);
+    const MatmulProblem problem = product.problem_for(outputs[0], /*keeps_rows=*/true);
+    arguments.check_group_sizes(problem.groups, problem.m);
+    ascend::run(problem, machine.plan(), machine);
   }
 
   void do_run(std::span<const MutableTensor> outputs, const Context& context) const override {

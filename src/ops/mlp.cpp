@@ -9,6 +9,7 @@
 #include "ops/dispatch.h"
 #include "ops/product.h"
 #include "ops/quant_call.h"
+#include "plan/ascend/fields.h"
 #include "plan/matmul_tiling.h"
 #include "tilewright/matmul.h"
 
@@ -211,6 +212,9 @@ class MlpCall final : public Call {
 
   [[nodiscard]] Plan do_plan(const Platform& platform,
                              std::span<const MutableTensor> outputs) const override {
+    if (platform.is_ascend())
+      ascend::refuse(kOp, platform,
+                     "plan dynamic_quant, quant_matmul and dequant_swiglu_quant, its steps");
     const std::vector<MutableTensor> planned = outputs_to_plan(results(), outputs);
     arguments_.check_results(kOutputNames, results(), planned);
     const Plans plans = plan_steps(platform, planned[0]);
@@ -227,7 +231,8 @@ class MlpCall final : public Call {
         .cores = std::max(gate_up.cores, down.cores),
         .buffers = gate_up.buffers,
         .workspace = plans.workspace(),
-        .tiling = {}};
+        .tiling = {},
+        .schedule = gate_up.schedule};
     for (std::size_t i = 0; i < plan.buffers.size(); ++i) {
       plan.buffers[i].second = std::max(plan.buffers[i].second, down.buffers[i].second);
     }

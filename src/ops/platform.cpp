@@ -6,6 +6,7 @@
 
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "plan/ascend/chip.h"
 #include "tilewright/error.h"
 
 namespace tilewright {
@@ -35,7 +36,9 @@ Platform platform_named(std::string_view name) {
   if (name == "cpu") return platform_of(Device::cpu());
   if (name == "cuda") return platform_of(Device::cuda());
   if (name == "h100") return h100();
-  throw ArgumentError(fmt::format(R"(target must be "cpu", "cuda" or "h100", got "{}")", name));
+  if (const auto platform = ascend::find_platform(name)) return *platform;
+  throw ArgumentError(fmt::format(R"(target must be one of "cpu", "cuda", "h100", {}, got "{}")",
+                                  ascend::platform_names(), name));
 }
 
 int cuda_device_count() { return cuda::device_count(); }

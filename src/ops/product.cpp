@@ -230,7 +230,7 @@ Dims Product::along_shape(const Dims& strides) const {
   return a_is_vector_ ? insert(with_columns, with_columns.rank() - 1, 0) : with_columns;
 }
 
-MatmulProblem Product::problem_for(const Tensor& output) const {
+MatmulProblem Product::problem_for(const Tensor& output, bool keeps_rows) const {
   MatmulProblem problem = problem_;
   std::array<Dims, kTerms> strides = strides_;
   const auto strides_of = [&](Term term) -> Dims& { return strides.at(static_cast<int>(term)); };
@@ -245,7 +245,9 @@ MatmulProblem Product::problem_for(const Tensor& output) const {
     const bool is_shared =
         std::ranges::all_of(std::array{Term::kB, Term::kBias, Term::kColumnScale},
                             [&](Term term) { return strides_of(term)[axis] == 0; });
-    if (is_shared && (row_axis < 0 || shape[axis] >= shape[row_axis])) row_axis = axis;
+    const bool must_be = keeps_rows && !problem[Term::kA].has_contiguous_rows() &&
+                         strides_of(Term::kA)[axis] == size_of(problem.dtype());
+    if (is_shared && (must_be || row_axis < 0 || shape[axis] >= shape[row_axis])) row_axis = axis;
   }
   problem.m = row_axis < 0 ? 1 : shape[row_axis];
   for (int axis = 0; axis < shape.rank(); ++axis) {

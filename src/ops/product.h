@@ -39,7 +39,8 @@ class Product {
   void allow_fast() { problem_.fast = true; }
 
   [[nodiscard]] const Spec& result() const { return result_; }
-  [[nodiscard]] MatmulProblem problem_for(const Tensor& output) const;
+  /// With `keeps_rows`, no other axis takes the place of a transposed `a`'s contiguous one.
+  [[nodiscard]] MatmulProblem problem_for(const Tensor& output, bool keeps_rows = false) const;
 
  private:
   void check_groups(Named<Tensor> a, Named<Tensor> b) const;

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ascend/machine.h"
 #include "core/integer.h"
 #include "ops/dispatch.h"
+#include "plan/ascend/rows.h"
 #include "plan/quant.h"
 
 namespace tilewright {
@@ -257,11 +259,21 @@ Plan QuantCall::do_plan(const Platform& platform, std::span<const MutableTensor>
   arguments_.check_results(kOutputNames, results(), planned);
   TransposedInputs transposed(platform);
   const QuantProblem problem = problem_for(planned, transposed);
-  Plan plan = describe(problem, plan_rows(quant_work(problem), platform), platform);
+  Plan plan = platform.is_ascend()
+                  ? ascend::plan_for(arguments_.op(), problem, platform)
+                  : describe(problem, plan_rows(quant_work(problem), platform), platform);
   plan.op = arguments_.op();
   plan.tier = quant_tier(problem, platform);
   transposed.add_to(plan);
   return plan;
+}
+
+void QuantCall::do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const {
+  check_replay(arguments_);
+  arguments_.check_memory(kOutputNames, outputs);
+  arguments_.check_group_sizes(problem_.groups, leading_shape_.product());
+  TransposedInputs none(machine.platform());
+  ascend::run(problem_for(outputs, none), machine.plan(), machine);
 }
 
 void QuantCall::do_run(std::span<const MutableTensor> outputs, const Context& context) const {

@@ -46,6 +46,7 @@ class QuantCall final : public Call {
   [[nodiscard]] Plan do_plan(const Platform& platform,
                              std::span<const MutableTensor> outputs) const override;
   void do_run(std::span<const MutableTensor> outputs, const Context& context) const override;
+  void do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const override;
 
   void need_last_axis() const;
   void set_sink(Sink sink, DType dtype, std::span<const DType> allowed);

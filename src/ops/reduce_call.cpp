@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ascend/machine.h"
 #include "core/axes.h"
 #include "core/float_mode.h"
 #include "ops/dispatch.h"
+#include "plan/ascend/fibers.h"
 #include "plan/reduce_tiling.h"
 
 namespace tilewright {
@@ -244,10 +246,18 @@ Plan ReduceCall::do_plan(const Platform& platform, std::span<const MutableTensor
   arguments_.check_results(result_names_, results(), planned);
   TransposedInputs transposed(platform);
   const ReduceProblem problem = problem_for(planned, transposed);
-  Plan plan = describe(problem, plan_reduction(problem, platform), platform);
+  Plan plan = platform.is_ascend() ? ascend::plan_for(arguments_.op(), problem, platform)
+                                   : describe(problem, plan_reduction(problem, platform), platform);
   plan.op = arguments_.op();
   transposed.add_to(plan);
   return plan;
+}
+
+void ReduceCall::do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const {
+  check_replay(arguments_);
+  arguments_.check_memory(result_names_, outputs);
+  TransposedInputs none(machine.platform());
+  ascend::run(problem_for(outputs, none), machine.plan(), machine);
 }
 
 void ReduceCall::do_run(std::span<const MutableTensor> outputs, const Context& context) const {

@@ -49,6 +49,7 @@ class ReduceCall final : public Call {
   [[nodiscard]] Plan do_plan(const Platform& platform,
                              std::span<const MutableTensor> outputs) const override;
   void do_run(std::span<const MutableTensor> outputs, const Context& context) const override;
+  void do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const override;
 
   void need_an_axis() const;
   void add_result(Role role, std::string_view name, const Spec& spec);

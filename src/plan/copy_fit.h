@@ -7,6 +7,9 @@
 
 namespace tilewright {
 
+/// Orders the axes as the target has them, and merges them.
+void set_axes(const CopyProblem& problem, const Techniques& techniques, CopyTiling& tiling);
+
 /// The axis along which the source's stride is least but not zero, or -1.
 int innermost_in_source(const CopyTiling& tiling);
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "plan/copy_fit.h"
+#include "plan/schedule.h"
 
 namespace tilewright {
 namespace {
@@ -22,26 +23,6 @@ struct Thresholds {
 };
 constexpr Thresholds kOnGpu{.small_words = 128 << 10, .long_run_bytes = 64};
 constexpr Thresholds kOnCpu{.small_words = 1024, .long_run_bytes = 64};
-
-void set_axes(const CopyProblem& problem, const Techniques& techniques, CopyTiling& tiling) {
-  Dims shape = problem.shape;
-  std::array strides = {problem.target_strides,
-                        problem.clears ? problem.target_strides : problem.source_strides};
-  std::array<std::int64_t, 2> origins{};
-  follow_first_operand(shape, strides, origins);
-  if (techniques.merge_axes) merge_axes(shape, strides);
-  tiling.shape = shape;
-  tiling.target_origin = origins[0];
-  tiling.source_origin = problem.clears ? 0 : origins[1];
-  tiling.word_bytes = problem.element_bytes;
-  tiling.axes[0] = {.source = problem.element_bytes, .target = problem.element_bytes};
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    if (shape[axis] == 1) continue;
-    tiling.axes.at(tiling.rank++) = {
-        .size = shape[axis], .source = strides[1][axis], .target = strides[0][axis]};
-  }
-  tiling.rank = std::max(tiling.rank, 1);
-}
 
 // The bytes that are contiguous on both sides.
 std::int64_t shared_run_bytes(const CopyTiling& tiling) {
@@ -102,6 +83,26 @@ std::pair<CopyStrategy, std::string_view> choose_strategy(const CopyProblem& pro
 }
 
 }  // namespace
+
+void set_axes(const CopyProblem& problem, const Techniques& techniques, CopyTiling& tiling) {
+  Dims shape = problem.shape;
+  std::array strides = {problem.target_strides,
+                        problem.clears ? problem.target_strides : problem.source_strides};
+  std::array<std::int64_t, 2> origins{};
+  follow_first_operand(shape, strides, origins);
+  if (techniques.merge_axes) merge_axes(shape, strides);
+  tiling.shape = shape;
+  tiling.target_origin = origins[0];
+  tiling.source_origin = problem.clears ? 0 : origins[1];
+  tiling.word_bytes = problem.element_bytes;
+  tiling.axes[0] = {.source = problem.element_bytes, .target = problem.element_bytes};
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    if (shape[axis] == 1) continue;
+    tiling.axes.at(tiling.rank++) = {
+        .size = shape[axis], .source = strides[1][axis], .target = strides[0][axis]};
+  }
+  tiling.rank = std::max(tiling.rank, 1);
+}
 
 int innermost_in_source(const CopyTiling& tiling) {
   int best = -1;
@@ -202,6 +203,7 @@ Plan describe(const CopyTiling& tiling, const Platform& platform) {
   plan.reason = tiling.reason;
   plan.shape = tiling.shape;
   plan.cores = tiling.cores;
+  plan.schedule = in_sequence(tiling.tiles, plan.cores);
   plan.buffers = {{on_cpu ? "l2" : "shared", tiling.on_chip_bytes}};
   plan.tiling = {{"word_bytes", tiling.word_bytes}, {"tiles", tiling.tiles}};
   const auto add = [&](const Plan::Fields& fields) {

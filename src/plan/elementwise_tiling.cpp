@@ -7,6 +7,7 @@
 
 #include "core/axes.h"
 #include "numeric/cast.h"
+#include "plan/schedule.h"
 
 namespace tilewright {
 namespace {
@@ -231,6 +232,7 @@ Plan describe(const ElementwiseProblem& problem, const ElementwiseTiling& tiling
   plan.tier = problem.lanes == Lanes::kLibrary || (problem.fast && !on_cpu) ? 2 : 1;
   plan.shape = tiling.shape;
   plan.cores = tiling.cores;
+  plan.schedule = in_sequence(tiling.tiles, plan.cores);
   plan.buffers = {{on_cpu ? "l1" : "shared", tiling.on_chip_bytes}};
   plan.tiling = {{"elements_per_tile", tiling.tile},
                  {"tiles", tiling.tiles},

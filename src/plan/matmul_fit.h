@@ -23,6 +23,12 @@ bool share_k(const MatmulProblem& problem, const Platform& platform, MatmulTilin
 /// The workspace for the sums of slices that cores share.
 std::int64_t shared_sums_bytes(const MatmulProblem& problem, const MatmulTiling& tiling);
 
+TileOrder choose_order(const MatmulProblem& problem, const MatmulTiling& tiling,
+                       const Platform& platform);
+
+Schedule schedule_of(const MatmulProblem& problem, const MatmulTiling& tiling,
+                     Schedule::Dealing dealing);
+
 /// Each sets all but the order.
 MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& platform);
 MatmulTiling fit_matmul_to_gpu(const MatmulProblem& problem, const Platform& platform);

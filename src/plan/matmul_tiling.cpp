@@ -44,40 +44,6 @@ void count_tiles(const MatmulProblem& problem, MatmulTiling& tiling) {
   tiling.tiles = row_tiles * tiling.column_tiles * (tiling.shares_slices() ? tiling.slices : 1);
 }
 
-// A band keeps its part of the smaller operand in the cache while the larger one streams past.
-TileOrder choose_order(const MatmulProblem& problem, const MatmulTiling& tiling,
-                       const Platform& platform) {
-  const Techniques& techniques = platform.techniques;
-  const std::int64_t rows = typical_rows(problem);
-  const std::int64_t depth = tiling.shares_slices() ? tiling.slice_length : problem.k;
-  const double line_bytes = std::max(static_cast<double>(depth), 1.0) * size_of(problem.dtype());
-  const double all_bytes = static_cast<double>(rows + problem.n) * line_bytes +
-                           static_cast<double>(rows * problem.n) * size_of(problem[Term::kC].dtype);
-  const double budget = static_cast<double>(platform.shared_cache_bytes) / 2;
-  const std::int64_t row_tiles = ceil_div(problem.m, tiling.tile_rows);
-  if (!techniques.l2_tiles) return {.along = tiling.column_tiles};
-
-  TileOrder order{.columns_first = rows > problem.n && !problem.groups.present,
-                  .stagger = techniques.stagger};
-  const std::int64_t breadth = order.columns_first ? tiling.column_tiles : row_tiles;
-  const std::int64_t length = order.columns_first ? row_tiles : tiling.column_tiles;
-  if (all_bytes <= budget && !problem.groups.present) {
-    order.across = breadth;
-    order.along = length;
-    return order;
-  }
-  // If little fits, the tiles that run at once share most when they form a square.
-  const std::int64_t running = std::max(tiling.cores / tiling.cluster, 1);
-  const auto side = static_cast<double>(order.columns_first ? tiling.tile_columns * tiling.cluster
-                                                            : tiling.tile_rows);
-  const auto most = static_cast<std::int64_t>(
-      std::max(budget / (side * line_bytes), std::round(std::sqrt(static_cast<double>(running)))));
-  order.across = ceil_div(breadth, ceil_div(breadth, most));
-  order.along = std::min(ceil_div(running, order.across), length);
-  order.serpentine = techniques.serpentine && order.across < breadth;
-  return order;
-}
-
 std::string strategy_of(const MatmulTiling& tiling) {
   constexpr std::array<std::string_view, 6> kKernels = {"packed",        "matrix_vector", "wgmma",
                                                         "wgmma_small_m", "mma",           "fma"};
@@ -156,8 +122,8 @@ bool share_k(const MatmulProblem& problem, const Platform& platform, MatmulTilin
     set_slices(problem, even_slice_length(problem.k, slices), tiling);
   }
   if (tiling.slices == 1) return false;
-  const bool atomic =
-      problem.fast && platform.techniques.atomics && platform.kind == Device::Kind::kCuda;
+  const bool atomic = problem.fast && platform.techniques.atomics &&
+                      (platform.kind == Device::Kind::kCuda || platform.is_ascend());
   tiling.split = atomic ? SplitK::kAtomic : SplitK::kWorkspace;
   count_tiles(problem, tiling);
   return true;
@@ -167,6 +133,62 @@ std::int64_t shared_sums_bytes(const MatmulProblem& problem, const MatmulTiling&
   if (!tiling.shares_slices()) return 0;
   const std::int64_t copies = tiling.split == SplitK::kAtomic ? 1 : tiling.slices;
   return copies * problem.batches * problem.m * shared_sums_row_bytes(problem);
+}
+
+// A band keeps its part of the smaller operand in the cache while the larger one streams past.
+TileOrder choose_order(const MatmulProblem& problem, const MatmulTiling& tiling,
+                       const Platform& platform) {
+  const Techniques& techniques = platform.techniques;
+  const std::int64_t rows = typical_rows(problem);
+  const std::int64_t depth = tiling.shares_slices() ? tiling.slice_length : problem.k;
+  const double line_bytes = std::max(static_cast<double>(depth), 1.0) * size_of(problem.dtype());
+  const double all_bytes = static_cast<double>(rows + problem.n) * line_bytes +
+                           static_cast<double>(rows * problem.n) * size_of(problem[Term::kC].dtype);
+  const double budget = static_cast<double>(platform.shared_cache_bytes) / 2;
+  const std::int64_t row_tiles = ceil_div(problem.m, tiling.tile_rows);
+  if (!techniques.l2_tiles) return {.along = tiling.column_tiles};
+
+  TileOrder order{.columns_first = rows > problem.n && !problem.groups.present,
+                  .stagger = techniques.stagger};
+  const std::int64_t breadth = order.columns_first ? tiling.column_tiles : row_tiles;
+  const std::int64_t length = order.columns_first ? row_tiles : tiling.column_tiles;
+  if (all_bytes <= budget && !problem.groups.present) {
+    order.across = breadth;
+    order.along = length;
+    return order;
+  }
+  // If little fits, the tiles that run at once share most when they form a square.
+  const std::int64_t running = std::max(tiling.cores / tiling.cluster, 1);
+  const auto side = static_cast<double>(order.columns_first ? tiling.tile_columns * tiling.cluster
+                                                            : tiling.tile_rows);
+  const auto most = static_cast<std::int64_t>(
+      std::max(budget / (side * line_bytes), std::round(std::sqrt(static_cast<double>(running)))));
+  order.across = ceil_div(breadth, ceil_div(breadth, most));
+  order.along = std::min(ceil_div(running, order.across), length);
+  order.serpentine = techniques.serpentine && order.across < breadth;
+  return order;
+}
+
+Schedule schedule_of(const MatmulProblem& problem, const MatmulTiling& tiling,
+                     Schedule::Dealing dealing) {
+  if (tiling.cores == 0) return {};
+  const std::int64_t rows = row_tiles_in(tiling, typical_rows(problem));
+  const std::int64_t columns = tiling.column_tiles;
+  const std::int64_t layers = problem.batches * (tiling.shares_slices() ? tiling.slices : 1);
+  std::string rows_are = "tiles along M";
+  if (problem.batches > 1) rows_are += problem.groups.present ? ", for equal groups" : ", by batch";
+  if (tiling.shares_slices()) rows_are += ", by slice of K";
+  return {.rows_are = rows_are,
+          .columns_are = "tiles along N",
+          .rows = layers * rows,
+          .columns = columns,
+          .workers = tiling.cores / tiling.cluster,
+          .dealing = dealing,
+          .place = [=, order = tiling.order](std::int64_t tile) {
+            const std::int64_t inside = tile % (rows * columns);
+            const TileIndex at = tile_at(order, rows, columns, inside);
+            return tile - inside + at.row * columns + at.column;
+          }};
 }
 
 MatmulTiling plan_matmul(const MatmulProblem& problem, const Platform& platform) {
@@ -205,6 +227,9 @@ Plan describe(const MatmulProblem& problem, const MatmulTiling& tiling, const Pl
                        {"slices", tiling.slices},
                        {"slice_length", tiling.slice_length},
                        {"resident", flag(tiling.resident)}}};
+  plan.schedule = schedule_of(
+      problem, tiling,
+      on_cpu || tiling.gpu.deals_tiles ? Schedule::Dealing::kOnDemand : Schedule::Dealing::kInTurn);
   if (!on_cpu) {
     plan.tiling.insert(plan.tiling.end(), {{"stages", tiling.stages}, {"cluster", tiling.cluster}});
   }

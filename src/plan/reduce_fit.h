@@ -1,6 +1,8 @@
 // The half of the reduction planner that depends on the kind of processor.
 #pragma once
 
+#include <utility>
+
 #include "plan/reduce_tiling.h"
 
 namespace tilewright {
@@ -9,6 +11,12 @@ namespace tilewright {
 inline constexpr int kShortRow = kWarpThreads * kThreadValues;
 
 int summary_bytes(Statistic statistic);
+
+FiberLayout choose_layout(const ReduceProblem& problem);
+/// The strategy that a tiling's layout, segments and cluster come to, and the reason for it.
+std::pair<ReduceStrategy, std::string_view> name_strategy(const ReduceProblem& problem,
+                                                          const ReduceTiling& tiling);
+std::string_view name_of(ReduceStrategy strategy, FiberLayout layout);
 
 /// Given the layout, chooses the tile: its fibers, band and segment, and on a GPU its teams.
 void shape_cpu_tile(const ReduceProblem& problem, const Platform& platform, ReduceTiling& tiling);

@@ -6,6 +6,7 @@
 
 #include "numeric/statistics.h"
 #include "plan/reduce_fit.h"
+#include "plan/schedule.h"
 
 namespace tilewright {
 namespace {
@@ -15,6 +16,12 @@ constexpr std::array<std::array<std::string_view, 6>, 2> kStrategyNames = {
     {{"stream", "short_rows", "row_per_core", "split_row", "group_reduce", "two_pass"},
      {"column_stream", "", "columns_per_core", "split_columns", "column_group_reduce",
       "column_two_pass"}}};
+
+}  // namespace
+
+std::string_view name_of(ReduceStrategy strategy, FiberLayout layout) {
+  return kStrategyNames.at(static_cast<std::size_t>(layout)).at(static_cast<std::size_t>(strategy));
+}
 
 FiberLayout choose_layout(const ReduceProblem& problem) {
   if (problem.weighs_positions()) return FiberLayout::kRows;
@@ -53,8 +60,6 @@ std::pair<ReduceStrategy, std::string_view> name_strategy(const ReduceProblem& p
                : "a tile of columns fits on one core, so it is read once"};
 }
 
-}  // namespace
-
 int summary_bytes(Statistic statistic) {
   return scalar::with_summary_type(statistic, [](auto empty) { return int{sizeof empty}; });
 }
@@ -81,8 +86,7 @@ ReduceTiling plan_reduction(const ReduceProblem& problem, const Platform& platfo
 Plan describe(const ReduceProblem& problem, const ReduceTiling& tiling, const Platform& platform) {
   Plan plan;
   plan.target = platform.name;
-  plan.strategy = kStrategyNames.at(static_cast<std::size_t>(tiling.layout))
-                      .at(static_cast<std::size_t>(tiling.strategy));
+  plan.strategy = name_of(tiling.strategy, tiling.layout);
   plan.reason = tiling.reason;
   const std::int64_t inner = tiling.layout == FiberLayout::kColumns ? problem.kept.run() : 1;
   plan.shape = {problem.kept.size / inner, problem.reduced.size, inner};
@@ -93,6 +97,13 @@ Plan describe(const ReduceProblem& problem, const ReduceTiling& tiling, const Pl
                  {"segment", tiling.segment},
                  {"segments", tiling.segments},
                  {"tiles", tiling.tiles()}};
+  plan.schedule = {.rows_are = "tiles of fibers",
+                   .columns_are = "segments",
+                   .rows = tiling.fiber_tiles,
+                   .columns = tiling.segments,
+                   .workers = plan.cores};
+  if (tiling.layout == FiberLayout::kColumns && tiling.gpu.cluster == 1)
+    plan.schedule.place = down_the_columns(plan.schedule);
   if (platform.kind == Device::Kind::kCpu) {
     // CPUs have no exponential instruction, so there the strict code is the fast code too.
     plan.buffers = {{"l1", tiling.near_bytes}, {"l2", tiling.on_chip_bytes}};

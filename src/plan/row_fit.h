@@ -17,6 +17,10 @@ struct RowLimits {
   std::int64_t max_splits = 1;
 };
 
+/// Sets the strategy, the splits and the reason.
+RowTiling choose_strategy(const RowWork& work, const Platform& platform, const RowLimits& limits);
+std::string_view name_of(RowStrategy strategy);
+
 RowLimits cpu_limits(const RowWork& work, const Platform& platform);
 RowLimits gpu_limits(const RowWork& work, const Platform& platform);
 

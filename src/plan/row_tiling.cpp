@@ -13,13 +13,18 @@ namespace {
 constexpr auto kStrategyNames = std::to_array<std::string_view>(
     {"stream", "short_rows", "row_per_core", "split_row", "two_pass"});
 
-RowTiling choose_strategy(const RowWork& work, const Platform& platform) {
+}  // namespace
+
+std::string_view name_of(RowStrategy strategy) {
+  return kStrategyNames.at(static_cast<std::size_t>(strategy));
+}
+
+RowTiling choose_strategy(const RowWork& work, const Platform& platform, const RowLimits& limits) {
   const auto tiling = [](RowStrategy strategy, std::int64_t splits, std::string_view reason) {
     return RowTiling{
         .strategy = strategy, .splits = splits, .gpu = {}, .cpu = {}, .reason = reason};
   };
   const bool on_cpu = platform.kind == Device::Kind::kCpu;
-  const RowLimits limits = (on_cpu ? cpu_limits : gpu_limits)(work, platform);
   const RowShape& shape = work.shape;
   if (!work.reduces) {
     return tiling(RowStrategy::kStream, 1, "no value depends on the rest of its row");
@@ -48,8 +53,6 @@ RowTiling choose_strategy(const RowWork& work, const Platform& platform) {
   return tiling(RowStrategy::kRowPerCore, 1, "a row fits on one core, so it is read once");
 }
 
-}  // namespace
-
 void cut_span(std::int64_t span, std::int64_t splits, std::int64_t alignment, RowTiling& tiling) {
   tiling.segment = std::min(span, round_up(ceil_div(span, splits), alignment));
   tiling.splits = span == 0 ? 1 : ceil_div(span, tiling.segment);
@@ -58,16 +61,18 @@ void cut_span(std::int64_t span, std::int64_t splits, std::int64_t alignment, Ro
 RowTiling plan_rows(const RowWork& work, const Platform& platform) {
   const std::int64_t spans = work.shape.rows * work.shape.spans;
   if (spans == 0) return {.gpu = {}, .cpu = {}, .reason = "there is nothing to do"};
-  RowTiling tiling = choose_strategy(work, platform);
+  const bool on_cpu = platform.kind == Device::Kind::kCpu;
+  RowTiling tiling =
+      choose_strategy(work, platform, (on_cpu ? cpu_limits : gpu_limits)(work, platform));
   if (tiling.strategy == RowStrategy::kTwoPass) tiling.workspace = 4 * spans;
-  (platform.kind == Device::Kind::kCpu ? fit_cpu : fit_gpu)(work, platform, tiling);
+  (on_cpu ? fit_cpu : fit_gpu)(work, platform, tiling);
   return tiling;
 }
 
 Plan describe(const RowShape& shape, const RowTiling& tiling, const Platform& platform) {
   Plan plan;
   plan.target = platform.name;
-  plan.strategy = kStrategyNames.at(static_cast<std::size_t>(tiling.strategy));
+  plan.strategy = name_of(tiling.strategy);
   plan.reason = tiling.reason;
   plan.shape = {shape.rows, shape.columns};
   plan.cores = tiling.cores;
@@ -75,14 +80,20 @@ Plan describe(const RowShape& shape, const RowTiling& tiling, const Platform& pl
   plan.tiling = {{"spans_per_row", shape.spans},
                  {"segments_per_span", tiling.splits},
                  {"segment_columns", tiling.segment}};
+  plan.schedule = {
+      .rows_are = "tiles of rows", .columns_are = "parts of a row", .workers = plan.cores};
   if (platform.kind == Device::Kind::kCpu) {
     const CpuTiles& cpu = tiling.cpu;
+    plan.schedule.rows = cpu.tiles / cpu.column_tiles;
+    plan.schedule.columns = cpu.column_tiles;
     plan.buffers = {{"l1", tiling.near_bytes}, {"l2", tiling.on_chip_bytes}};
     plan.tiling.insert(plan.tiling.end(), {{"rows_per_tile", cpu.rows_per_tile},
                                            {"spans_per_tile", cpu.spans_per_tile},
                                            {"tiles", cpu.tiles}});
   } else {
     const GpuGrid& gpu = tiling.gpu;
+    plan.schedule.rows = plan.cores == 0 ? 0 : gpu.row_blocks;
+    plan.schedule.columns = gpu.column_blocks;
     plan.buffers = {{"registers", tiling.near_bytes}, {"shared", tiling.on_chip_bytes}};
     plan.tiling.insert(plan.tiling.end(), {{"threads_per_segment", gpu.team_threads},
                                            {"segments_per_block", gpu.segments_per_block},

@@ -86,7 +86,8 @@ def test_tensors_borrow_pytorchs_threads_except_after_a_fork():
 import os, pathlib, torch, tilewright as tw
 
 def helpers():
-    return sum("tilewright" in p.read_text() for p in pathlib.Path("/proc/self/task").glob("*/comm"))
+    names = pathlib.Path("/proc/self/task").glob("*/comm")
+    return sum("tilewright" in name.read_text() for name in names)
 
 def right(x):
     return (tw.exp(x).numpy() == 1).all()

@@ -14,17 +14,13 @@ from tilewright import _elementwise, _layout, _math, _reference
 from tilewright._arrays import Array
 from tilewright._bench.products import spread
 from tilewright._plan import OPERATORS
+from tilewright._reference.elementwise import DOMAINS
 
 _FAMILIES = {family.__name__ for family in (_layout, _elementwise, _math)}
 OPS = [name for name, function in OPERATORS.items() if function.__module__ in _FAMILIES]
 _CHECKED_ELEMENTS = 200_000
 _RANDOM_BYTES = {"cpu": 25_000_000, "cuda": 200_000_000}
 # Where a function has no real value for much of -4 to 4.
-_DOMAINS = {
-    **dict.fromkeys(["log", "log10", "log1p", "sqrt", "rsqrt", "pow", "gamma", "lgamma"], (0.1, 8)),
-    **dict.fromkeys(["asin", "acos", "atanh", "erfinv"], (-0.99, 0.99)),
-    "acosh": (1, 8),
-}
 
 
 @functools.lru_cache(maxsize=1)
@@ -105,7 +101,7 @@ class Mapping:
     def tensors(self) -> dict[str, Array]:
         """Return random arguments in the function's domain. Some of `take`'s indices miss."""
         random = np.random.default_rng(0)
-        low, high = _DOMAINS.get(self.op, (-4, 4))
+        low, high = DOMAINS.get(self.op, (-4, 4))
         tensors: dict[str, Array] = {}
         for name, spec in self.specs().items():
             if name == "index":

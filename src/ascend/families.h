@@ -1,0 +1,60 @@
+// Reads an Ascend plan, which may be a user's, as its family's tiling.
+#pragma once
+
+#include <fmt/format.h>
+
+#include "plan/ascend/copies.h"
+#include "plan/ascend/cube.h"
+#include "plan/ascend/fibers.h"
+#include "plan/ascend/rows.h"
+#include "tilewright/error.h"
+
+namespace tilewright::ascend {
+
+/// Throws ArgumentError unless the plan's target is an Ascend chip.
+inline Platform platform_for(const Plan& plan) {
+  if (const auto platform = find_platform(plan.target)) return *platform;
+  throw ArgumentError(
+      fmt::format("target must be one of {}, got \"{}\"", platform_names(), plan.target));
+}
+
+/// Throws ArgumentError at a number outside the tiling that no plan can have.
+inline void check_ranges(const Plan& plan) {
+  const auto require = [](std::string_view name, std::int64_t value, std::int64_t least) {
+    if (value < least || value > kLargestField)
+      throw ArgumentError(fmt::format("{} must be from {} to 2^53, got {}", name, least, value));
+  };
+  require("cores", plan.cores, 0);
+  require("workspace", plan.workspace, 0);
+  for (const Allocation& allocation : plan.allocations) {
+    if (std::ranges::find(kMemories, allocation.memory) == kMemories.end()) {
+      throw ArgumentError(
+          fmt::format("the memory of {} must be UB, L1, L0A, L0B, L0C or BT, got {}",
+                      allocation.name, allocation.memory));
+    }
+    require("the bytes of " + allocation.name, allocation.bytes, 0);
+    require("the alignment of " + allocation.name, allocation.alignment, 1);
+    require("the copies of " + allocation.name, allocation.copies, 1);
+  }
+}
+
+/// Calls `visit` with the tiling. Each family has a field that the others lack.
+template <class Visit>
+void with_tiling(const Plan& plan, const Visit& visit) {
+  if (find_field(plan, "nTotalCnt")) return visit(read_tiling<CubeTiles>(plan));
+  if (find_field(plan, "spans_per_row")) return visit(read_tiling<RowTiles>(plan));
+  if (find_field(plan, "fibers")) return visit(read_tiling<FiberTiles>(plan));
+  if (find_field(plan, "rank")) return visit(read_tiling<CopyTiles>(plan));
+  throw ArgumentError(
+      "the tiling has none of nTotalCnt, spans_per_row, fibers and rank, so it is of no family");
+}
+
+/// The tiling that a kernel follows, with its derived fields worked out afresh.
+template <class Tiling>
+Tiling tiling_to_run(const Plan& plan, const Platform& platform) {
+  auto tiling = read_tiling<Tiling>(plan);
+  tiling.derive(platform);
+  return tiling;
+}
+
+}  // namespace tilewright::ascend

@@ -1,0 +1,90 @@
+#include "plan/ascend/fields.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "tilewright/error.h"
+
+namespace tilewright::ascend {
+
+Fields with_split(Fields fields, Split& split, std::string_view tiles) {
+  fields.insert(fields.end(), {derived("tiles", split.tiles, tiles),
+                               chosen("tiles_per_core", split.tiles_per_core, 0),
+                               chosen("full_cores", split.full_cores, 0),
+                               chosen("tail_core_tiles", split.tail_core_tiles, 0)});
+  return fields;
+}
+
+void Needs::add(Need need) {
+  need.bytes = round_up(need.bytes, need.alignment);
+  if (need.bytes > 0) list_.push_back(need);
+}
+
+bool Needs::fit(const Platform& platform) const {
+  std::int64_t total = 0;
+  for (const Need& need : list_) total += need.bytes * need.copies;
+  return total <= platform.on_chip_bytes;
+}
+
+std::optional<std::int64_t> find_field(const Plan& plan, std::string_view name) {
+  for (const auto& [key, value] : plan.tiling) {
+    if (key == name) return value;
+  }
+  for (const auto& [key, value] : plan.tiling_data) {
+    if (key != name) continue;
+    if (value != std::trunc(value) || std::abs(value) > kLargestField)
+      throw ArgumentError(fmt::format("{} must be an integer under 2^53, got {}", name, value));
+    return static_cast<std::int64_t>(value);
+  }
+  return std::nullopt;
+}
+
+void read_fields(const Plan& plan, const Fields& fields) {
+  for (const Field& field : fields) {
+    const std::optional<std::int64_t> value = find_field(plan, field.name);
+    if (!value) throw ArgumentError(fmt::format("the tiling has no {}", field.name));
+    if (*value < field.least || *value > kLargestField) {
+      throw ArgumentError(
+          fmt::format("{} must be from {} to 2^53, got {}", field.name, field.least, *value));
+    }
+    *field.value = *value;
+  }
+}
+
+Plan assemble(const Platform& platform, const Fields& fields, const Needs& needs,
+              const TilingData& data) {
+  Plan plan;
+  plan.target = platform.name;
+  plan.tiling_data_name = data.name;
+  plan.tiling_data.reserve(data.fields.size());
+  for (const auto& [name, value] : data.fields)
+    plan.tiling_data.emplace_back(name, static_cast<double>(value));
+  plan.tiling.reserve(fields.size());
+  for (const Field& field : fields) {
+    const auto has_name = [&](const auto& entry) { return entry.first == field.name; };
+    if (std::ranges::none_of(data.fields, has_name))
+      plan.tiling.emplace_back(field.name, *field.value);
+  }
+  for (const std::string_view memory : kMemories) {
+    std::int64_t total = 0;
+    for (const Need& need : needs.list()) {
+      if (need.memory != memory) continue;
+      total += need.bytes * need.copies;
+      plan.allocations.push_back({.name = std::string(need.name),
+                                  .memory = std::string(memory),
+                                  .bytes = need.bytes,
+                                  .alignment = need.alignment,
+                                  .copies = need.copies});
+    }
+    if (total > 0) plan.buffers.emplace_back(memory, total);
+  }
+  return plan;
+}
+
+void refuse(std::string_view op, const Platform& platform, std::string_view why) {
+  throw ArgumentError(fmt::format("{}: there is no plan for {}: {}", op, platform.name, why));
+}
+
+}  // namespace tilewright::ascend
