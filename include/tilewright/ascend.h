@@ -27,7 +27,7 @@ struct Violation {
 std::vector<Violation> check(const Plan& plan);
 
 /// Reads what `to_json` wrote for an Ascend plan. Comments are allowed. Throws ArgumentError.
-Plan plan_from_json(std::string_view text);
+Plan plan_from_json(std::string_view json);
 
 /// A product's TCubeTiling as little-endian int32. Throws ArgumentError if the plan has none.
 std::vector<std::byte> cube_tiling_bytes(const Plan& plan);

@@ -75,7 +75,7 @@ def _as_plan(plan: AnyPlan) -> Plan:
     if isinstance(plan, Plan):
         return plan
     if isinstance(plan, Mapping):
-        return _core.plan_from_json(json.dumps(dict(plan)))
+        return _core.plan_from_json(json.dumps(dict(plan), default=float))
     if isinstance(plan, str):
         return _core.plan_from_json(plan)
     raise TypeError(f"plan must be a Plan, a dict or JSON text, got {type(plan).__name__}")

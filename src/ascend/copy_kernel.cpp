@@ -80,7 +80,7 @@ class CopyKernel {
       core_.store(x, out);
       return;
     }
-    Buffer& y = core_["y"].next();
+    const Buffer& y = core_["y"].next();
     (this->*(tiles_.is(CopyMethod::kGather) ? &CopyKernel::gather : &CopyKernel::transpose_blocks))(
         extents, loaded, stored);
     core_.store(y, out);

@@ -92,6 +92,14 @@ void check_l2(const CubeTiles& tiles, Verdict& verdict) {
   verdict.require(bytes <= half || l2_tiles > 1 || !could_cut, "l2_tiles",
                   "there is one L2 tile, but A, B and C have {} bytes, over half of L2, {}", bytes,
                   half);
+  const auto span_of = [](const CubeSide& side) { return std::min(side.l2_tile, side.tiles); };
+  const std::int64_t held =
+      times({times({span_of(tiles.a), tiles.a.single}) + times({span_of(tiles.b), tiles.b.single}),
+             depth, tiles.element_bytes});
+  const bool could_shrink =
+      times({span_of(tiles.a), span_of(tiles.b)}) > 2 * verdict.platform.ascend.cube_cores;
+  verdict.require(held <= 2 * half || bytes <= half || !could_shrink, "l2_tiles",
+                  "an L2 tile's A and B have {} bytes, but L2 has {}", held, 2 * half);
 }
 
 void check_structure(const CubeTiles& tiles, Verdict& verdict) {
@@ -105,7 +113,9 @@ void check_structure(const CubeTiles& tiles, Verdict& verdict) {
     const std::optional<std::int64_t> value = find_field(plan, name);
     verdict.require(value.has_value(), "tiling_data",
                     "TCubeTiling has no {}, one of CANN 9's 50 fields", name);
-    verdict.require_at_most("tiling_data", name, std::abs(value.value_or(0)),
+    verdict.require(value.value_or(0) >= 0, "tiling_data", "{} is {}, which is negative", name,
+                    value.value_or(0));
+    verdict.require_at_most("tiling_data", name, value.value_or(0),
                             std::numeric_limits<std::int32_t>::max());
   }
   const auto stated = [&](std::string_view name, std::int64_t otherwise) {
@@ -118,11 +128,31 @@ void check_structure(const CubeTiles& tiles, Verdict& verdict) {
   const std::int64_t has_bias = tiles.uses_bias_table() ? 1 : 0;
   verdict.require(stated("isBias", has_bias) == has_bias, "tiling_data", "isBias must be {}",
                   has_bias);
-  verdict.require_at_most("l1_capacity", "shareL1Size", stated("shareL1Size", 0),
-                          capacity_of("L1", verdict.platform));
-  verdict.require_at_most("l0c_capacity", "shareL0CSize", stated("shareL0CSize", 0),
-                          capacity_of("L0C", verdict.platform));
-  verdict.require_at_most("capacity", "shareUbSize", stated("shareUbSize", 0),
+  for (const auto& [name, memory] :
+       {std::pair("shareL1Size", "L1"), std::pair("shareL0CSize", "L0C"),
+        std::pair("shareUbSize", "UB")}) {
+    verdict.require_at_most("capacity", name, stated(name, 0),
+                            capacity_of(memory, verdict.platform));
+  }
+  // 0 leaves these to the kernel.
+  const TilingData own = tiles.tiling_data(verdict.platform);
+  for (const auto& [name, least] : own.fields) {
+    if (name != "shareL1Size" && name != "shareL0CSize") continue;
+    verdict.require(stated(name, 0) == 0 || stated(name, 0) >= least, "tiling_data",
+                    "{} is {}, but the tiling takes {}", name, stated(name, 0), least);
+  }
+  verdict.require(stated("BatchNum", 0) == 0 || stated("BatchNum", 0) == tiles.batches,
+                  "tiling_data", "BatchNum is {}, but cBatch is {}", stated("BatchNum", 0),
+                  tiles.batches);
+  for (const char* name : {"iterateOrder", "shareMode"})
+    verdict.require_at_most("tiling_data", name, stated(name, 0), 1);
+  for (const char* name : {"batchM", "batchN", "singleBatchM", "singleBatchN"})
+    verdict.require(stated(name, 1) != 0, "tiling_data", "{} is 0, but counts at least one matrix",
+                    name);
+  const std::int64_t cached =
+      times({std::abs(stated("depthAL1CacheUB", 0)), tiles.block_bytes(tiles.a)}) +
+      times({std::abs(stated("depthBL1CacheUB", 0)), tiles.block_bytes(tiles.b)});
+  verdict.require_at_most("capacity", "what depthAL1CacheUB and depthBL1CacheUB keep in UB", cached,
                           capacity_of("UB", verdict.platform));
 }
 

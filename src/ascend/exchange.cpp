@@ -71,6 +71,8 @@ void read_tiling_data(const Json& root, Plan& plan) {
     plan.tiling_data_name = name;
     for (const auto& [key, value] : structure.items()) {
       if (!value.is_number()) wrong(fmt::format("{}.{}", name, key), "a number", value);
+      if (ascend::find_field(plan, key))
+        throw ArgumentError(fmt::format("{} is both in tiling and in {}", key, name));
       plan.tiling_data.emplace_back(key, value.get<double>());
     }
   }

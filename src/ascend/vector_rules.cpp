@@ -100,6 +100,9 @@ void check_rules(const FiberTiles& tiles, Verdict& verdict) {
         group);
   }
   if (!tiles.is(Statistic::kExtreme)) return;
+  verdict.require(tiles.can_select(verdict.platform), "select",
+                  "Select takes only floats, which can't hold integers of {} bytes",
+                  tiles.input_bytes);
   verdict.require_multiple("compare", "compare_count, in bytes,", 4 * tiles.compare_count,
                            kVectorBytes);
   verdict.require(tiles.compare_count >= tiles.line_length(), "compare",

@@ -1,4 +1,5 @@
 add_executable(tilewright_tests
+  ascend_test.cpp
   copy_plan_test.cpp
   core_test.cpp
   matmul_plan_test.cpp

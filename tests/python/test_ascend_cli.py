@@ -55,6 +55,7 @@ def test_a_tiling_as_users_save_it(cli, text, tmp_path, encoding):
         (lambda text: text.replace('"baseM": ', '"baseM": -'), "baseM must be from 1"),
         (lambda text: text.replace('"lda": 512', '"lda": "512"'), "tiling.lda must be an integer"),
         (lambda text: text.replace('"L0C",', '"L3",'), "the memory of c0 must be"),
+        (lambda text: text.replace('"lda"', '"baseM": 16, "lda"'), "baseM is both in tiling"),
         (lambda text: text.replace("ascend910b", "h100"), 'target must be one of "ascend910b"'),
         (lambda text: text.replace('version": 1', 'version": 2'), "format_version is 2"),
     ],

@@ -131,7 +131,17 @@ def tile(m, n, **others):
         (SQUARE, {"mBaseTail": 1}, "mBaseTail", "the rows of the last tile"),
         (SQUARE, {"isHf32": 1}, "hf32", "elements have 2 bytes"),
         (SQUARE, {"mTileBlock": 1}, "l2_tiles", "fit in half of L2"),
+        (SQUARE, {"iterateOrder": 7}, "tiling_data", "iterateOrder is 7"),
+        (SQUARE, {"transLength": -5}, "tiling_data", "is -5, which is negative"),
+        (SQUARE, {"shareL1Size": 32}, "tiling_data", "shareL1Size is 32, but the tiling takes"),
+        (
+            Call("matmul", [tw.Spec((16384, 16384), "float16")] * 2, {}),
+            {"mTileBlock": 40, "nTileBlock": 60},
+            "l2_tiles",
+            "an L2 tile's A and B have",
+        ),
         # The limits.
+        (ARGMAX, {"integers": 1}, "select", "integers of 4 bytes"),
         (SQUARE, tile(256, 16, baseK=128), "l0a_capacity", "256 * 128 * 2 * 2 = 131072"),
         (SQUARE, tile(16, 256, baseK=128), "l0b_capacity", "L0B has 65536"),
         (SQUARE, {"depthA1": 1000}, "l1_capacity", "but L1 has 524288"),

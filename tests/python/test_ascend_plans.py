@@ -55,6 +55,9 @@ def test_large_problems_keep_the_vector_cores_busy(target, family):
 @pytest.mark.parametrize("target", ["ascend910b4", *ARCHITECTURES])
 def test_large_products_keep_the_cube_cores_busy(target):
     plans = [random_call("product", seed, 1e10, 1e12).plan(target) for seed in range(300)]
+    for batches in range(1, 50):  # Too few tiles for the cores, or a few too many.
+        a, b = Spec((batches, 32, 2**24), "float16"), Spec((batches, 2**24, 32), "float16")
+        plans.append(tw.plan("matmul", a, b, target=target))
     large = [one for one in plans if one.op != "grouped_matmul" and math.prod(one.shape) >= 1e10]
     assert len(large) > 100
     for plan in large:

@@ -129,12 +129,23 @@ def test_every_form_of_calibration_is_the_same():
     text = "Some words to calibrate on."
     ids = torch.tensor(tokenizer(text)["input_ids"])
     mapping = {"input_ids": ids[None], "attention_mask": torch.ones_like(ids)[None]}
+    lists = {name: value[0].tolist() for name, value in mapping.items()}
     results = []
-    for calibration in (text, ["", text], ids, iter([ids[None]]), mapping, [mapping]):
+    for calibration in (text, ["", text], ids, iter([ids[None]]), mapping, [mapping], lists):
         model = tiny()
         assert quantize_model(model, calibration, tokenizer=tokenizer).calibration_tokens == 27
         results.append(logits(model))
     assert all(torch.equal(results[0], other) for other in results)
+
+
+def test_padding_does_not_count():
+    ids, plain, padded = TOKENS[:1], tiny(), tiny()
+    batch = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    batch = {name: nn.functional.pad(value, (0, 200)) for name, value in batch.items()}
+    quantize_model(plain, ids)
+    assert quantize_model(padded, batch).calibration_tokens == 40
+    scales = [model.model.layers[1].mlp.down.smooth_scale for model in (plain, padded)]
+    torch.testing.assert_close(*scales, rtol=1e-4, atol=0)
 
 
 def test_a_block_with_another_formula_is_left_alone():
@@ -142,7 +153,9 @@ def test_a_block_with_another_formula_is_left_alone():
     block = model.model.layers[0].mlp
     block.act_fn = nn.Sequential(nn.Hardtanh(-1e9, 30), nn.SiLU())
     model.model.layers[1].self_attn.o_proj = nn.Sequential(nn.Linear(64, 64))
+    model.model.norm.register_forward_hook(lambda *_: None)
     report = quantize_model(model)
+    assert report.left["model.norm"] == "it has hooks, which would be lost"
     assert model.model.layers[0].mlp is block
     assert "doesn't compute" in report.left["model.layers.0.mlp"]
     assert report.left["model.layers.1.self_attn.o_proj"] == "it is a Sequential, not a Linear"
@@ -181,6 +194,7 @@ def converted(**changes):
         (converted, {}, "this LlamaForCausalLM is already converted"),
         (tiny, {"skip": "mpl"}, "skip has 'mpl', which matches no module"),
         (tiny, {"calibration": "Text"}, "calibration on text needs a tokenizer"),
+        (tiny, {"calibration": {"input_ids": [[1], [2, 3]]}}, "padded to one length"),
         (tiny, {"calibration": []}, "calibration has no tokens"),
         (tiny, {"calibration": [TOKENS, 3]}, "calibration must hold texts"),
         (tiny, {"calibration": TOKENS + 50}, "token ids from 0 to 99"),
@@ -236,6 +250,7 @@ def test_format_version_1_loads():
     [
         ("mlp.down.format_version", torch.tensor(2), "is 2, but this release of Tilewright reads"),
         ("mlp.down.scale", torch.ones(64).half(), "must be torch.float32, got torch.float16"),
+        ("mlp.gate_proj.weight", torch.ones(176, 64), "is from a model that was not converted"),
         ("self_attn.q_proj.weight", torch.ones(64, 64), "is from a model that was not converted"),
     ],
 )

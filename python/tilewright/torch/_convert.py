@@ -77,6 +77,14 @@ def _why_no_candidate(name: str, module: nn.Module) -> str:
     return f"this {type(module).__name__} is no SwiGLU block, attention projection or RMS norm"
 
 
+def _why_keep(module: nn.Module, skipped: set[nn.Module]) -> str | None:
+    if not skipped.isdisjoint(module.modules()):
+        return _SKIPPED
+    if any(inner._forward_hooks or inner._forward_pre_hooks for inner in module.modules()):
+        return "it has hooks, which would be lost"
+    return None
+
+
 def _survey(
     name: str, module: nn.Module, skipped: set[nn.Module], lm_head: bool
 ) -> Iterator[tuple[str, Part | str]]:
@@ -87,7 +95,7 @@ def _survey(
         yield name, str(reason)
         return
     if part is not None:
-        yield name, part if skipped.isdisjoint(module.modules()) else _SKIPPED
+        yield name, _why_keep(module, skipped) or part
         return
     if list(module.parameters(recurse=False)):
         yield name, _why_no_candidate(name, module)

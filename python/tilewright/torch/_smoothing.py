@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -53,9 +54,9 @@ def _batches(
                 raise ArgumentError("quantize_model: calibration on text needs a tokenizer")
             tokens = tokenizer(sample)["input_ids"]
             for first in range(0, len(tokens), _WINDOW):
-                yield {"input_ids": torch.tensor([tokens[first : first + _WINDOW]])}
+                yield {"input_ids": tokens[first : first + _WINDOW]}
         elif isinstance(sample, Tensor):
-            yield {"input_ids": sample[None] if sample.ndim == 1 else sample}
+            yield {"input_ids": sample}
         elif isinstance(sample, Mapping):
             yield sample
         else:
@@ -63,6 +64,18 @@ def _batches(
                 "quantize_model: calibration must hold texts, tensors of token ids or mappings of "
                 f"the model's arguments, got {type(sample).__name__}"
             )
+
+
+def _placed(name: str, value: Any, device: torch.device) -> Any:
+    """Return a model's argument as a batch on its device, if it is a tensor or a list."""
+    if not isinstance(value, Tensor | np.ndarray | list):
+        return value
+    try:
+        return torch.atleast_2d(torch.as_tensor(value, device=device))  # type: ignore[no-untyped-call]
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(
+            f"quantize_model: calibration's {name} must be numbers, padded to one length: {error}"
+        ) from error
 
 
 def _check_ids(model: nn.Module, ids: Tensor) -> None:
@@ -81,6 +94,8 @@ class Calibration:
 
     def __init__(self) -> None:
         self.tokens = 0
+        self._real = torch.empty(0)
+        """Which tokens of the running batch aren't padding."""
         self._fourth_powers: dict[nn.Module, Tensor] = {}
 
     def observe(
@@ -96,25 +111,25 @@ class Calibration:
             for layer in layers:
                 hooks.enter_context(layer.register_forward_pre_hook(self._note))
             for batch in _batches(samples, tokenizer):
-                placed = {
-                    name: value.to(device) if isinstance(value, Tensor) else value
-                    for name, value in batch.items()
-                }
-                ids = placed.pop("input_ids", None)
+                placed = {name: _placed(name, value, device) for name, value in batch.items()}
+                ids, mask = placed.pop("input_ids", None), placed.get("attention_mask")
                 if ids is None:
                     raise ArgumentError("quantize_model: a calibration mapping needs input_ids")
-                ids = torch.as_tensor(ids, device=device)
-                if ids.numel() > 0:
+                is_padded = mask is not None and mask.shape == ids.shape
+                self._real = (placed["attention_mask"] if is_padded else torch.ones_like(ids)) != 0
+                if self._real.any():
                     _check_ids(model, ids)
                     model(ids, **placed)
-                    self.tokens += ids.numel()
+                    self.tokens += int(self._real.sum())
         if self.tokens == 0:
             raise ArgumentError("quantize_model: calibration has no tokens")
         if not all(sums.isfinite().all() for sums in self._fourth_powers.values()):
             raise ArgumentError("quantize_model: the model gave NaN or infinity in calibration")
 
     def _note(self, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        self._fourth_powers[layer] = self._fourth_powers.get(layer, 0) + _fourth_powers(inputs[0])
+        x = inputs[0]
+        rows = x[self._real.to(x.device)] if x.shape[:-1] == self._real.shape else x
+        self._fourth_powers[layer] = self._fourth_powers.get(layer, 0) + _fourth_powers(rows)
 
     def smooth_scale(self, layer: nn.Linear, weight: Tensor) -> Tensor | None:
         """Return the scale that makes each channel as large in the input as in the weight."""

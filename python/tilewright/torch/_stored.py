@@ -35,9 +35,11 @@ def _check(module: nn.Module, state: Mapping[str, Tensor], prefix: str, *_: Any)
                 f"{prefix}{name} is {version.tolist()}, but this release of Tilewright reads "
                 f"version {FORMAT_VERSION}"
             )
-        if f"{layer}weight" in state:
+        block = layer.removesuffix("gate_up.")
+        floats = (f"{layer}weight", f"{block}gate_proj.weight", f"{block}gate_up_proj.weight")
+        if found := next((key for key in floats if key in state), None):
             raise ArgumentError(
-                f"{layer}weight is from a model that was not converted: load it before "
+                f"{found} is from a model that was not converted: load it before "
                 "quantize_model, or pass the `skip` and `lm_head` of the saved model"
             )
         for field, dtype in _DTYPES.items():

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <limits>
+#include <utility>
 
 #include "plan/ascend/cube.h"
 #include "plan/matmul_fit.h"
@@ -23,6 +24,7 @@ constexpr std::int64_t kCoarseStep = 32;
 // cores have no tile at all.
 constexpr double kLeastBusy = 0.9;
 constexpr double kIdlePenalty = 1.3;
+constexpr int kSharedRounds = 8;
 // Longer loads into L1 only delay a tile's first Mmad.
 constexpr std::int64_t kMostStepsK = 8;
 constexpr std::int64_t kMostEpilogueRows = 32;
@@ -126,6 +128,9 @@ double estimated_clocks(const MatmulProblem& problem, const MatmulTiling& tiling
 
 // Tries tiles along both axes, each also with K shared among the cores that it leaves idle.
 MatmulTiling choose_tile(const MatmulProblem& problem, const Platform& cubes) {
+  // If the tiles don't divide the cores, several rounds of shorter slices even them out.
+  Platform in_rounds = cubes;
+  in_rounds.cores *= kSharedRounds;
   MatmulTiling best;
   double least = std::numeric_limits<double>::infinity();
   const auto rank = [&](const MatmulTiling& candidate) {
@@ -141,7 +146,10 @@ MatmulTiling choose_tile(const MatmulProblem& problem, const Platform& cubes) {
         MatmulTiling candidate{.tile_rows = rows, .tile_columns = columns};
         keep_k_together(problem, candidate);
         rank(candidate);
-        if (share_k(problem, cubes, candidate)) rank(candidate);
+        if (candidate.tiles >= 2 * cubes.cores) continue;
+        for (const Platform* sharers : {&cubes, &std::as_const(in_rounds)}) {
+          if (MatmulTiling shared = candidate; share_k(problem, *sharers, shared)) rank(shared);
+        }
       }
     }
   };

@@ -18,6 +18,7 @@ Fields FiberTiles::fields() {
       given("normalizes", normalizes),
       given("given_statistics", given_statistics),
       given("input_bytes", input_bytes, 1),
+      given("integers", integers),
       given("output_bytes", output_bytes, 1),
       given("has_residual", residual),
       given("quantizes", quantizes),
@@ -131,7 +132,7 @@ TilingData FiberTiles::tiling_data(const Platform& platform) const {
                        {"reduce_mask", std::min(segment, kVectorBytes / 4)}}};
   }
   if (is(Statistic::kExtreme)) {
-    const int mode = segments == 1 ? 1 : (groups == 1 ? 2 : 3);
+    const int mode = 1 + (segments > 1 ? 1 : 0) + (groups > 1 ? 1 : 0);
     return {.name = "ArgMaxTilingData",
             .fields = {{"aSize", outer},
                        {"rSize", length},

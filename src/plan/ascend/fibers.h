@@ -26,6 +26,7 @@ struct FiberTiles {
   std::int64_t normalizes = 0;
   std::int64_t given_statistics = 0;
   std::int64_t input_bytes = 1;
+  std::int64_t integers = 0;
   std::int64_t output_bytes = 1;
   std::int64_t residual = 0;
   std::int64_t quantizes = 0;
@@ -63,6 +64,11 @@ struct FiberTiles {
   }
   [[nodiscard]] bool has_two_passes() const {
     return normalizes != 0 && given_statistics == 0 && segment < length;
+  }
+
+  /// On 2201, Select takes only floats, which don't hold wider integers exactly.
+  [[nodiscard]] bool can_select(const Platform& platform) const {
+    return !is(Statistic::kExtreme) || is_new(platform) || integers == 0 || input_bytes <= 2;
   }
 
   /// In UB a tile is *lines*: a fiber's segment, or one position of all its columns. Each run of a

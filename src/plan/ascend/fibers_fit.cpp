@@ -24,10 +24,6 @@ void check_supported(std::string_view op, const ReduceProblem& problem, FiberLay
       refuse(op, platform, "the tensors must all be contiguous along their innermost axis");
     }
   }
-  if (problem.statistic == Statistic::kExtreme && !is_new(platform) &&
-      is_integer(problem.dtype(Role::kX)) && problem.bytes(Role::kX) > 2) {
-    refuse(op, platform, "its Select takes only floats, which can't hold integers of over 16 bits");
-  }
 }
 
 FiberTiles describe_problem(const ReduceProblem& problem, FiberLayout layout) {
@@ -45,6 +41,7 @@ FiberTiles describe_problem(const ReduceProblem& problem, FiberLayout layout) {
           .normalizes = flag(problem.normalizes),
           .given_statistics = flag(problem.has(Role::kVariance)),
           .input_bytes = problem.bytes(Role::kX),
+          .integers = flag(is_integer(problem.dtype(Role::kX))),
           .output_bytes = problem.bytes(problem.has(Role::kY) ? Role::kY : Role::kIndex),
           .residual = flag(problem.has(Role::kResidual)),
           .quantizes = flag(problem.has(Role::kScale)),
@@ -126,6 +123,8 @@ Plan plan_for(std::string_view op, const ReduceProblem& problem, const Platform&
   shared.layout = choose_layout(problem);
   check_supported(op, problem, shared.layout, platform);
   FiberTiles tiles = describe_problem(problem, shared.layout);
+  if (!tiles.can_select(platform))
+    refuse(op, platform, "its Select takes only floats, which can't hold integers of over 16 bits");
   Fitter fitter(tiles, platform);
   fitter.shape();
   fitter.group();
