@@ -4,6 +4,7 @@ ENV := $(CURDIR)/.conda
 BUILD := $(CURDIR)/build/release
 CASES ?=
 export PATH := $(ENV)/bin:$(PATH)
+export PIP_ROOT_USER_ACTION := ignore
 
 CXX_FILES = $(shell find include src python tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
@@ -39,7 +40,7 @@ format: $(ENV)/.created
 install: $(ENV)/.created
 	@echo "Building. The first time takes a few minutes."
 	@CMAKE_PREFIX_PATH=$(ENV) python -m pip install . --quiet --no-build-isolation --no-deps --force-reinstall \
-		--root-user-action=ignore -Cbuild-dir=$(BUILD) -Ccmake.define.TILEWRIGHT_TESTS=ON
+		-Cbuild-dir=$(BUILD) -Ccmake.define.TILEWRIGHT_TESTS=ON
 
 $(ENV)/.created: environment.yml
 	@tool=$$(command -v micromamba || command -v mamba || command -v conda) || { \
