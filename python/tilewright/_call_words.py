@@ -4,9 +4,13 @@ import contextlib
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 import tilewright as tw
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _WORDS = {"true": True, "false": False, "none": None}
 

@@ -15,8 +15,9 @@ import tilewright as tw
 from tilewright import _demo
 from tilewright._audit.command import audit
 from tilewright._bench import devices, mappings, report, workloads
+from tilewright._call_words import AsJson
 from tilewright._golden.commands import golden, verify
-from tilewright._plan_commands import AsJson, check, plan
+from tilewright._plan_commands import check, plan
 
 app = typer.Typer(
     help="Operators for quantized LLM inference, with the same bits on CPU and GPU.",

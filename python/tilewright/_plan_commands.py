@@ -9,10 +9,8 @@ import typer
 
 import tilewright as tw
 from tilewright._ascend import UNTRIED
-from tilewright._call_words import parse_arguments
+from tilewright._call_words import AsJson, parse_arguments
 from tilewright._plan import find_operator
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def _write(path: Path, data: bytes) -> None:

@@ -10,6 +10,7 @@ import typer
 
 import tilewright as tw
 from tilewright._audit.findings import Report
+from tilewright._call_words import AsJson
 
 
 def audit(
@@ -24,7 +25,7 @@ def audit(
             help="The tier claimed for the Ascend C and CUDA. Fail if a file doesn't keep it.",
         ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Find the precision tier of Ascend C and CUDA source, and slow patterns in Triton."""
     # Here, so that other commands don't load tree-sitter.

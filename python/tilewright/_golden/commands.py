@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 import tilewright as tw
+from tilewright._call_words import AsJson
 from tilewright._golden import files, inputs, manifest, plot, report
 from tilewright._golden.calls import Call
 from tilewright._golden.cases import read_cases
@@ -199,7 +200,7 @@ def verify(
     picture: Annotated[
         Path | None, typer.Option("--plot", metavar="FILE", help="Draw to a .png, .svg or .pdf.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Judge a kernel's outputs. Exit with 0 if they pass, 1 if not, and 2 for unusable input."""
     if atol is not None and not atol >= 0:

@@ -32,9 +32,7 @@ _WEIGHT_FLOOR = 2**-10
 
 
 def _fourth_powers(rows: Tensor) -> Tensor:
-    unit = functional.normalize(
-        rows.float().flatten(0, -2) if rows.ndim > 1 else rows[None].float()
-    )
+    unit = functional.normalize(rows.reshape(-1, rows.shape[-1]).float())
     return unit.square_().square_().sum(0)
 
 
