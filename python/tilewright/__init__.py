@@ -4,7 +4,7 @@ Arguments are NumPy arrays or PyTorch tensors. Results are of the first argument
 device, and every operator takes ``out=``.
 """
 
-from tilewright._ascend import ReplayReport, Violation, check, replay
+from tilewright._ascend import ReplayReport, Violation, check_plan, replay
 from tilewright._compare import compare
 from tilewright._core import (
     ArgumentError,
@@ -133,7 +133,7 @@ __all__ = [
     "batch_to_space",
     "cast",
     "ceil",
-    "check",
+    "check_plan",
     "clip",
     "compare",
     "copysign",

@@ -12,8 +12,6 @@ from tilewright._plan import find_operator
 type AnyPlan = Plan | Mapping[str, Any] | str
 """A plan, what its `to_dict` gives, or that as JSON."""
 
-UNTRIED = "Ascend plans are checked against documented limits, and have never run on a device."
-
 
 @dataclass(frozen=True)
 class Violation:
@@ -67,7 +65,7 @@ class ReplayReport:
             f"mean {self.mean_burst:,.0f}\n"
             f"  peaks      {peaks}\n"
             f"  cores      {busy} of {len(self.core_bytes)}, with a balance of {self.balance:.0%}\n"
-            f"  note       {UNTRIED}"
+            f"  note       {plan.to_dict()['note']}"
         )
 
 
@@ -81,7 +79,7 @@ def _as_plan(plan: AnyPlan) -> Plan:
     raise TypeError(f"plan must be a Plan, a dict or JSON text, got {type(plan).__name__}")
 
 
-def check(plan: AnyPlan) -> list[Violation]:
+def check_plan(plan: AnyPlan) -> list[Violation]:
     """Return the rules that an Ascend plan breaks, which is none if it is sound.
 
     Args:
@@ -109,7 +107,7 @@ def replay(
         op: An operator, or its name.
         *args: Its arguments, on the CPU.
         target: An Ascend chip, such as "ascend910b" or "ascend950".
-        plan: Your own tiling for the call, as `check` takes it. By default, the planner's.
+        plan: Your own tiling for the call, as `check_plan` takes it. By default, the planner's.
         **options: The operator's options.
 
     Returns:

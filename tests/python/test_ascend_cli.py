@@ -1,37 +1,27 @@
 """`tilewright check`, and the files that `tilewright plan` writes."""
 
 import json
-import sys
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from cli_support import cli, refusal, succeed
 from matplotlib.image import imread
 
 import tilewright as tw
-from tilewright import _cli, _core, _plot
+from tilewright import _core
+from tilewright._cli import plan_picture
 
 PRODUCT = ["matmul", "float16:1024x512", "float16:512x1024"]
 
 
 @pytest.fixture
-def cli(capsys, monkeypatch):
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["tilewright", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            _cli.main()
-        return ended.value.code, "".join(capsys.readouterr())
-
-    return run
-
-
-@pytest.fixture
-def text(cli):
-    return cli("plan", *PRODUCT, "--target", "ascend910b", "--json")[1]
+def text():
+    return succeed("plan", PRODUCT, "--target ascend910b --json")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
-def test_a_tiling_as_users_save_it(cli, text, tmp_path, encoding):
+def test_a_tiling_as_users_save_it(text, tmp_path, encoding):
     clean, saved = tmp_path / "a" / "tiling.json", tmp_path / "tiling.json"
     clean.parent.mkdir()
     for source, status in ((text, 0), (text.replace('"Kb": 512', '"Kb": 500'), 1)):
@@ -39,10 +29,10 @@ def test_a_tiling_as_users_save_it(cli, text, tmp_path, encoding):
         messy = "\n\n// 切分方案\n" + source.replace('"cores"', '/* 核数 */\n\n"cores"')
         saved.write_text(messy, encoding, newline="\r\n")
         assert cli("check", saved, "--json") == cli("check", clean, "--json")
-        assert cli("check", saved)[0] == status
-    assert f"{saved}: k: Ka is 512, but Kb is 500\n" in cli("check", saved)[1]
-    assert "never run on a device" in cli("check", saved)[1]
-    assert json.loads(cli("check", saved, "--json")[1])["violations"][0]["rule"] == "k"
+        assert cli("check", saved).status == status
+    assert f"{saved}: k: Ka is 512, but Kb is 500\n" in cli("check", saved).out
+    assert "never run on a device" in cli("check", saved).out
+    assert json.loads(cli("check", saved, "--json").out)["violations"][0]["rule"] == "k"
 
 
 @pytest.mark.parametrize(
@@ -60,12 +50,10 @@ def test_a_tiling_as_users_save_it(cli, text, tmp_path, encoding):
         (lambda text: text.replace('version": 1', 'version": 2'), "format_version is 2"),
     ],
 )
-def test_an_unusable_tiling(cli, text, tmp_path, spoil, message):
+def test_an_unusable_tiling(text, tmp_path, spoil, message):
     path = tmp_path / "tiling.json"
     path.write_text(spoil(text))
-    status, printed = cli("check", path)
-    assert status == 2
-    assert printed.startswith(f"error: {path}: {message}")
+    assert refusal("check", path).startswith(f"{path}: {message}")
 
 
 def test_format_version_1_is_read():
@@ -91,12 +79,12 @@ def test_format_version_1_is_read():
             for name, size, copies in (("x", 512, 2), ("y", 128, 2), ("values", 512, 1))
         ],
     }
-    assert tw.check(plan) == []
+    assert tw.check_plan(plan) == []
 
 
-def test_the_cube_tiling_as_a_file(cli, tmp_path):
+def test_the_cube_tiling_as_a_file(tmp_path):
     path = tmp_path / "tiling.bin"
-    assert cli("plan", *PRODUCT, "--target", "ascend910b", "--cube-tiling", path)[0] == 0
+    succeed("plan", PRODUCT, "--target ascend910b --cube-tiling", path)
     assert np.fromfile(path, "<i4")[:5].tolist() == [24, 1024, 1024, 512, 512]
     assert path.stat().st_size == 200
 
@@ -104,16 +92,16 @@ def test_the_cube_tiling_as_a_file(cli, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--plot", "plan.jpg"], "--plot must name an .svg or .png file"),
-        (["--plot", "missing/plan.png"], "can't write missing/plan.png"),
+        (["--plot", "plan.jpg"], "plan.jpg: a plot must end in one of .png, .svg, .pdf"),
+        (["--plot", "missing/plan.png"], "missing/plan.png: there is no folder missing"),
+        (["--target", "ascend910b", "--cube-tiling", "."], ".: can't be written"),
         (["--plot", "plan.png", "--cube-tiling", "tiling.bin"], "matmul on cpu has no TCubeTiling"),
     ],
 )
-def test_files_that_cant_be_written(cli, tmp_path, monkeypatch, words, message):
+def test_files_that_cant_be_written(tmp_path, monkeypatch, words, message):
     monkeypatch.chdir(tmp_path)
-    status, printed = cli("plan", *PRODUCT, *words)
-    assert (status, list(tmp_path.iterdir())) == (2, [])
-    assert message in printed
+    assert message in refusal("plan", PRODUCT, words)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -125,9 +113,9 @@ def test_files_that_cant_be_written(cli, tmp_path, monkeypatch, words, message):
         ("cpu", ["exp", "float32:3000x3000"]),
     ],
 )
-def test_pictures(cli, tmp_path, target, words):
+def test_pictures(tmp_path, target, words):
     path = tmp_path / ("plan.PNG" if target == "cpu" else "plan.svg")
-    assert cli("plan", *words, "--target", target, "--plot", path)[0] == 0
+    succeed("plan", words, "--target", target, "--plot", path)
     if target == "cpu":
         assert imread(path).std() > 0.1
     else:
@@ -148,7 +136,7 @@ def test_pictures(cli, tmp_path, target, words):
 )
 def test_a_picture_has_each_tile_once(target, op, shapes, options):
     plan = tw.plan(op, *(tw.Spec(shape, "float16") for shape in shapes), target=target, **options)
-    grid = _plot._lay_out(plan, _core.schedule_of(plan))
+    grid = plan_picture._lay_out(plan, _core.schedule_of(plan))
     count = len(grid.cores)
     assert count == plan.tiling.get("tiles", count)
     assert len(set(zip(grid.rows, grid.columns, strict=True))) == count

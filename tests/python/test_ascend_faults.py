@@ -28,7 +28,7 @@ TO_SPACE = Call("transpose", [ones(2, 2, 1, 2, 2, 8), (2, 3, 0, 4, 1, 5)], {})
 def edited(call, target="ascend910b", **changes):
     """The call's plan with other numbers. A buffer's name takes its changes, or None to drop it."""
     plan = call.plan(target).to_dict()
-    assert tw.check(plan) == []
+    assert tw.check_plan(plan) == []
     for name, value in changes.items():
         buffers = [each for each in plan["allocations"] if each["name"] == name]
         if value is None:
@@ -44,7 +44,7 @@ def edited(call, target="ascend910b", **changes):
 
 
 def broken(plan):
-    return {violation.rule: violation.message for violation in reversed(tw.check(plan))}
+    return {violation.rule: violation.message for violation in reversed(tw.check_plan(plan))}
 
 
 def replay(call, plan):
@@ -261,7 +261,7 @@ def test_a_sound_tiling_of_ones_own_passes_and_replays():
     call = Call("dynamic_quant", [np.random.default_rng(0).random((100, 512), np.float32)], {})
     split = {"cores": 30, "tiles_per_core": 4, "full_cores": 10, "tail_core_tiles": 3}
     plan = edited(call, rows_per_tile=1, row_tiles=100, tail_rows=1, tiles=100, **split)
-    assert tw.check(plan) == []
+    assert tw.check_plan(plan) == []
     assert_same_bits(replay(call, plan), tw.dynamic_quant(*call.args))
 
 
@@ -287,7 +287,7 @@ def test_whatever_the_checker_passes_replays(family):
             )
         )
         try:
-            is_sound = not tw.check(plan)
+            is_sound = not tw.check_plan(plan)
             results = replay(call, plan)
         except tw.ArgumentError:
             continue

@@ -38,7 +38,7 @@ def test_random_plans_pass_the_checker(target, family):
             family, [CHIPS.index(target), seed], 1, 1e13 if family == "product" else 4e9
         )
         plan = call.plan(target)
-        assert tw.check(plan.to_dict()) == [], (call, plan)
+        assert tw.check_plan(plan.to_dict()) == [], (call, plan)
         assert plan.cores <= (cubes if family == "product" else 2 * cubes)
         assert all(size <= 1024 * room[memory] for memory, size in plan.buffers.items())
 

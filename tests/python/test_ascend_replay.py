@@ -12,7 +12,7 @@ from tilewright import _reference
 
 def replay_and_judge(target, op, *args, **options):
     results, report = tw.replay(op, *args, target=target, **options)
-    assert tw.check(report.plan) == []
+    assert tw.check_plan(report.plan) == []
     if "matmul" in op and args[0].dtype != np.int8:
         assert all(_reference.judge(op, results, *args, **options)), report.plan
     else:

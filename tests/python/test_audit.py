@@ -1,15 +1,10 @@
 """The audit command, and the tiers of Ascend C and CUDA. A line to be found ends in `// <-`."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
-
-import tilewright as tw
-from tilewright._cli import app
+from cli_support import cli, refusal, succeed
 
 ROOT = Path(__file__).parents[2]
 
@@ -96,21 +91,9 @@ def fill(out, value, n):  # 填充
 """
 
 
-def audit(*words):
-    return CliRunner().invoke(app, ["audit", *map(str, words)])
-
-
 def report(path):
-    result = audit(path, "--json")
-    assert result.exit_code == 0, result.exception
-    (file,) = json.loads(result.stdout)["files"]
+    (file,) = json.loads(succeed("audit", path, "--json"))["files"]
     return file
-
-
-def refusal(*words):
-    error = audit(*words).exception
-    assert isinstance(error, tw.ArgumentError)
-    return str(error)
 
 
 @pytest.fixture
@@ -173,13 +156,13 @@ def test_a_header_without_a_language_needs_a_vector_call(write):
 
 def test_library_calls_are_named_but_not_judged(write):
     path = write("__global__ void f(float* y) { atomicAdd(y, expf(*y)); }", "a.cu")
-    result = audit(path, "--tier", 1)
-    assert result.exit_code == 0
-    assert f"{path}: CUDA, tier 1 (not judged: atomicAdd, expf)" in result.stdout
+    result = cli("audit", path, "--tier", 1)
+    assert result.status == 0
+    assert f"{path}: CUDA, tier 1 (not judged: atomicAdd, expf)" in result.out
 
 
 def test_our_own_kernels_are_approximate_only_in_fast_math():
-    files = json.loads(audit(ROOT / "src" / "cuda", "--json").stdout)["files"]
+    files = json.loads(cli("audit", ROOT / "src" / "cuda", "--json").out)["files"]
     assert len(files) > 50
     assert [Path(file["file"]).name for file in files if file["tier"] == 2] == ["fast_math.cuh"]
 
@@ -227,12 +210,12 @@ def test_accepts_what_macros_make_valid(write, text):
 )
 def test_refuses(write, name, text, message):
     path = write(text, name)
-    assert refusal(path).startswith(f"{path}{message}")
+    assert refusal("audit", path).startswith(f"{path}{message}")
 
 
 def test_refuses_a_path_without_source(tmp_path):
-    assert "no kernel source" in refusal(tmp_path)
-    assert refusal(tmp_path / "a.cu") == f"{tmp_path / 'a.cu'}: no such file or folder"
+    assert "no kernel source" in refusal("audit", tmp_path)
+    assert refusal("audit", tmp_path / "a.cu") == f"{tmp_path / 'a.cu'}: no such file or folder"
 
 
 @pytest.mark.parametrize(("name", "text"), [("a.h", ASCEND), ("a.py", KERNEL)], ids=["h", "py"])
@@ -257,16 +240,16 @@ def test_reads_files_as_editors_save_them(write, name, text, encoding, newline):
     ids=["unclaimed", "broken", "modest", "kept"],
 )
 def test_tier_claims(write, text, words, code, verdict):
-    result = audit(write(text), *words)
-    assert (result.exit_code, result.stdout.endswith(verdict)) == (code, True)
-    assert json.loads(audit(write(text), *words, "--json").stdout)["passed"] == (code == 0)
+    result = cli("audit", write(text), *words)
+    assert (result.status, result.out.endswith(verdict)) == (code, True)
+    assert json.loads(cli("audit", write(text), *words, "--json").out)["passed"] == (code == 0)
 
 
 def test_triton_findings_are_advice(write):
     path = write(KERNEL, "a.py")
-    result = audit(path, "--tier", 1)
-    assert result.exit_code == 0
-    finding, remedy, summary = result.stdout.splitlines()
+    result = cli("audit", path, "--tier", 1)
+    assert result.status == 0
+    finding, remedy, summary = result.out.splitlines()
     assert finding.startswith(f"{path}:5: invariant-load: the load from value")
     assert remedy.startswith("    remedy: load it once, above line 4")
     assert "No tier was checked" in summary
@@ -277,14 +260,10 @@ def test_a_folder_is_audited_to_the_end(write, tmp_path):
     good = [write(EXACT, "b/c.h"), write(KERNEL, "d.py")]
     write("{", ".git/e.cu")
     write("{", "notes.txt")
-    result = audit(tmp_path, good[0], "--json")
-    printed = json.loads(result.stdout)
+    result = cli("audit", tmp_path, good[0], "--json")
+    printed = json.loads(result.out)
     assert [file["file"] for file in printed["files"]] == list(map(str, good))
-    assert printed["errors"] == [str(result.exception)]
-    assert str(result.exception).startswith(f"{broken}:1:")
+    (error,) = printed["errors"]
+    assert (result.status, result.err) == (2, f"error: {error}\n")
+    assert error.startswith(f"{broken}:1:")
     assert not printed["passed"]
-
-
-def test_other_commands_do_not_load_tree_sitter():
-    code = "import sys, tilewright._cli; sys.exit('tree_sitter' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -80,9 +80,9 @@ def test_families(device, family, changes, calibration):
         assert type(model.get_submodule(name)).__name__ == kind
     # Gemma's norms multiply by 1 + weight.
     assert isinstance(model.model.norm, RMSNorm) == (family != "gemma")
-    assert ("doesn't compute" in report.left.get("model.norm", "")) == (family == "gemma")
+    assert ("doesn't compute" in report.left_alone.get("model.norm", "")) == (family == "gemma")
     activation = "gelu_tanh" if family == "gemma" else changes.get("hidden_act", "silu")
-    assert model.model.layers[1].mlp.formula["activation"] == activation
+    assert model.model.layers[1].mlp.swiglu_options["activation"] == activation
 
 
 def test_the_report():
@@ -90,7 +90,7 @@ def test_the_report():
     report = quantize_model(model, TOKENS, skip=["*.1.self_attn", "*.0.mlp.down_proj"])
     assert isinstance(model.model.layers[1].mlp, QuantMLP)
     assert not isinstance(model.model.layers[1].self_attn.k_proj, QuantLinear)
-    assert report.left["model.layers.0.mlp"] == "skip names it"
+    assert report.left_alone["model.layers.0.mlp"] == "skip names it"
     for line in (
         "Converted, smoothed on 80 tokens:",
         "  model.layers.*.input_layernorm (2): RMSNorm",
@@ -104,7 +104,7 @@ def test_the_report():
 def test_a_tied_head_is_converted_on_request():
     model = tiny(tie_word_embeddings=True).eval()
     expected, table = logits(model), model.model.embed_tokens.weight.clone()
-    assert list(quantize_model(model, TOKENS, lm_head=True).left) == ["model.embed_tokens"]
+    assert list(quantize_model(model, TOKENS, lm_head=True).left_alone) == ["model.embed_tokens"]
     assert isinstance(model.lm_head, QuantLinear)
     assert torch.equal(model.model.embed_tokens.weight, table)
     assert error(model, expected) < 0.06
@@ -155,10 +155,12 @@ def test_a_block_with_another_formula_is_left_alone():
     model.model.layers[1].self_attn.o_proj = nn.Sequential(nn.Linear(64, 64))
     model.model.norm.register_forward_hook(lambda *_: None)
     report = quantize_model(model)
-    assert report.left["model.norm"] == "it has hooks, which would be lost"
+    assert report.left_alone["model.norm"] == "it has hooks, which would be lost"
     assert model.model.layers[0].mlp is block
-    assert "doesn't compute" in report.left["model.layers.0.mlp"]
-    assert report.left["model.layers.1.self_attn.o_proj"] == "it is a Sequential, not a Linear"
+    assert "doesn't compute" in report.left_alone["model.layers.0.mlp"]
+    assert (
+        report.left_alone["model.layers.1.self_attn.o_proj"] == "it is a Sequential, not a Linear"
+    )
 
 
 def test_a_shared_layer_stays_shared():

@@ -1,23 +1,22 @@
-import contextlib
-import io
+"""`tilewright golden`: its calls, its case lists and its folder."""
+
 import json
 import signal
 import subprocess
 import sys
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import pytest
+from cli_support import assert_refused, cli, succeed, succeed_alone
+from golden_support import FUSED, load, run_kernel
 from safetensors.numpy import load_file
 
 import tilewright as tw
-from tilewright import _cli, _reference
 from tilewright._golden import ascend, expectation, manifest
 from tilewright._golden.calls import Call
 from tilewright._plan import OPERATORS
 
-FUSED = "dequant_swiglu_quant int32:37x200 weight_scale=float32:200 activation_scale=float32:37"
 MLP = "int8:3x96x64 float32:3x96 int8:3x64x48 float32:3x64 group_sizes=int32:3"
 PAIR, NORMED = "float32:9x40 float32:40", "float16:9x40 float16:9x40 float16:40"
 CALLS = [
@@ -68,53 +67,6 @@ CALLS = [
     f"quant_mlp int8:20x64 {MLP} x_scale=float32:20",
 ]
 CALLS += [f"{op} float32:9x40" for op in sorted(OPERATORS.keys() - {c.split()[0] for c in CALLS})]
-
-
-def cli(words, *paths):
-    """Runs the command line in this process."""
-    out, err, argv = io.StringIO(), io.StringIO(), ["tilewright", *words.split(), *map(str, paths)]
-    with (
-        mock.patch.object(sys, "argv", argv),
-        contextlib.redirect_stdout(out),
-        contextlib.redirect_stderr(err),
-        pytest.raises(SystemExit) as stopped,
-    ):
-        _cli.main()
-    return SimpleNamespace(status=stopped.value.code, out=out.getvalue(), err=err.getvalue())
-
-
-def succeed(words, *paths):
-    result = cli(words, *paths)
-    assert result.status == 0, result.out + result.err
-    return result.out
-
-
-def assert_refused(words, *messages):
-    result = cli(words)
-    assert result.status == 2, result.out
-    for message in messages:
-        assert message in result.err
-
-
-def load(folder):
-    """Returns a manifest, its inputs and its expected values, as a user would read them."""
-    fields = json.loads((folder / "manifest.json").read_text())
-
-    def read(entries):
-        return {name: np.load(folder / one["file"]).view(one["dtype"]) for name, one in entries}
-
-    expected = ((name, one["expected"]) for name, one in fields["outputs"].items())
-    return fields, read(fields["inputs"].items()), read(expected)
-
-
-def run_kernel(golden, folder):
-    """Plays the author's part with the library's own kernel."""
-    fields, inputs, expected = load(golden)
-    results = _reference.as_tuple(getattr(tw, fields["op"])(**inputs, **fields["options"]))
-    folder.mkdir(parents=True)
-    for name, result in zip(expected, results, strict=False):  # A static scale is no output.
-        np.save(folder / name, result)
-        assert fields["outputs"][name]["dtype"] == result.dtype.name
 
 
 def contents(folder):
@@ -438,14 +390,6 @@ def test_termination_leaves_nothing(here):
     assert [path.name for path in here.iterdir()] == ["Sum.json"]
 
 
-def test_commands_need_no_pytorch_and_import_late():
-    script = f"""
-import sys
-sys.modules["torch"] = None
-from tilewright._cli import app
-assert not {{"matplotlib", "safetensors"}} & sys.modules.keys()
-app("golden {FUSED} smooth_scale=bfloat16:100 --format safetensors".split(), standalone_mode=False)
-app("verify golden golden".split())
-"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (result.returncode, result.stdout[-19:]) == (0, "2 passed, 0 failed\n"), result.stderr
+def test_the_commands_need_no_pytorch():
+    succeed_alone(f"golden {FUSED} smooth_scale=bfloat16:100 --format safetensors")
+    assert succeed_alone("verify golden golden").endswith("2 passed, 0 failed\n")

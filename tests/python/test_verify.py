@@ -1,3 +1,5 @@
+"""`tilewright verify`: its verdicts, the files that it reads, and those that it refuses."""
+
 import itertools
 import json
 import pickle
@@ -9,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cli_support import assert_refused, cli, succeed
+from golden_support import FUSED, run_kernel
 from matplotlib.image import imread
 from safetensors.numpy import save_file
-from test_golden import FUSED, assert_refused, cli, run_kernel, succeed
 
 import tilewright as tw
 from tilewright._golden import reorder, verdict

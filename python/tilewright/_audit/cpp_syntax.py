@@ -6,7 +6,7 @@ tree-sitter's errors alone are no guide, as it finds them in most vendor code.
 import bisect
 import re
 
-from tilewright._audit.cpp_tokens import OPENERS, Source, Token, is_qualifier, may_be_macro
+from tilewright._audit.cpp_tokens import OPENER_OF, Source, Token, is_qualifier, may_be_macro
 from tilewright._audit.cpp_tree import Tree
 from tilewright._audit.findings import syntax_error
 
@@ -61,11 +61,11 @@ def _check_semicolons(source: Source, tree: Tree) -> None:
 
 def _names_operator(before: Token) -> bool:
     """Allow for `using Base::operator=;` and `operator+=;`."""
-    return before.text == "operator" or (before.kind == "mark" and before.text not in OPENERS)
+    return before.text == "operator" or (before.kind == "mark" and before.text not in OPENER_OF)
 
 
 def _check_brackets(source: Source) -> None:
-    brackets = {*OPENERS, *OPENERS.values()}
+    brackets = {*OPENER_OF, *OPENER_OF.values()}
     expansions = {
         macro.name: [token.text for token in macro.body if token.text in brackets]
         for macro in reversed(source.macros)
@@ -100,9 +100,9 @@ def _distinct(stacks: _Stacks) -> _Stacks:
 
 
 def _push(stacks: _Stacks, bracket: Token) -> _Stacks:
-    if bracket.text not in OPENERS:
+    if bracket.text not in OPENER_OF:
         return [(*stack, bracket) for stack in stacks]
-    closed = [stack[:-1] for stack in stacks if stack and stack[-1].text == OPENERS[bracket.text]]
+    closed = [stack[:-1] for stack in stacks if stack and stack[-1].text == OPENER_OF[bracket.text]]
     if closed:
         return closed
     if not stacks[0]:

@@ -22,7 +22,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-OPENERS = {")": "(", "]": "[", "}": "{"}
+OPENER_OF = {")": "(", "]": "[", "}": "{"}
 
 
 class Token(NamedTuple):
@@ -147,7 +147,7 @@ def arguments(tokens: list[Token], opener: int) -> list[list[Token]]:
     depth = 0
     for index in range(opener + 1, len(tokens)):
         token = tokens[index]
-        depth += (token.text in OPENERS.values()) - (token.text in OPENERS)
+        depth += (token.text in OPENER_OF.values()) - (token.text in OPENER_OF)
         if depth < 0:
             break
         if depth == 0 and token.text == ",":

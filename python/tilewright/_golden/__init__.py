@@ -1,1 +1,1 @@
-"""The `golden` and `verify` commands. docs/golden.md describes them and their folder."""
+"""The work behind `golden` and `verify`. docs/golden.md describes them and their folder."""

@@ -8,8 +8,6 @@ import numpy as np
 
 import tilewright as tw
 from tilewright._arrays import Array
-from tilewright._call_words import parse_arguments
-from tilewright._plan import find_operator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,16 +16,6 @@ class Call:
 
     op: str
     arguments: dict[str, Any]
-
-    @classmethod
-    def from_words(cls, op: str, words: list[str]) -> "Call":
-        """Read a call as `tilewright plan` does, except that `group_sizes` may list the counts."""
-        arguments = parse_arguments(find_operator(op), words)
-        if isinstance(counts := arguments.get("group_sizes"), int | tuple):
-            arguments["group_sizes"] = np.array(counts, ndmin=1)
-        call = cls(op, arguments)
-        call.validate()
-        return call
 
     @property
     def tensors(self) -> dict[str, Array]:

@@ -2,17 +2,14 @@
 
 import io
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import tilewright as tw
 from tilewright._arrays import Array
 from tilewright._golden.verdict import Chunk, Rule, Verdict
 from tilewright._reference.floats import wide
 
-SUFFIXES = (".png", ".svg", ".pdf")
 _MOST_TENSORS = 4
 _CELLS_DOWN, _CELLS_ACROSS = 96, 160  # Each is several pixels, so that one wrong element shows.
 _STEP_EDGES = [0, 1, 2, 4, 16, 256, 4096]
@@ -25,14 +22,6 @@ _GRADES = {
     "over the limit": "#e6550d",
     "NaN or infinity mismatched": "#000000",
 }
-
-
-def check_path(path: Path) -> None:
-    """Raise now, and not after a long comparison."""
-    if path.suffix.lower() not in SUFFIXES:
-        raise tw.ArgumentError(f"{path}: a plot must end in one of {', '.join(SUFFIXES)}")
-    if not path.parent.is_dir():
-        raise tw.ArgumentError(f"{path}: there is no folder {path.parent}")
 
 
 def _ordinal(values: Array) -> Array:
@@ -92,7 +81,7 @@ class ErrorMap:
         self.counts += np.bincount(bins, minlength=len(self.counts))
 
 
-def _draw(where: Any, sizes: Any, errors: ErrorMap, verdict: Verdict) -> None:
+def _draw_tensor(where: Any, sizes: Any, errors: ErrorMap, verdict: Verdict) -> None:
     from matplotlib.colors import ListedColormap
 
     where.imshow(
@@ -130,8 +119,8 @@ def _draw(where: Any, sizes: Any, errors: ErrorMap, verdict: Verdict) -> None:
     sizes.spines[["top", "right"]].set_visible(False)
 
 
-def save(path: Path, tensors: list[tuple[ErrorMap, Verdict]]) -> None:
-    """Draw the few worst tensors."""
+def draw(tensors: list[tuple[ErrorMap, Verdict]], file_format: str) -> bytes:
+    """Return a picture of the few worst tensors, in a format such as "png"."""
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
@@ -139,14 +128,11 @@ def save(path: Path, tensors: list[tuple[ErrorMap, Verdict]]) -> None:
     figure = Figure(figsize=(12, 0.6 + 3.4 * len(shown)), dpi=110, layout="constrained")
     grid = figure.subplots(len(shown), 2, squeeze=False, width_ratios=(3, 2))
     for (where, sizes), (errors, verdict) in zip(grid, shown, strict=True):
-        _draw(where, sizes, errors, verdict)
+        _draw_tensor(where, sizes, errors, verdict)
     if len(shown) < len(tensors):
         figure.suptitle(f"The worst {len(shown)} of {len(tensors)} tensors")
     handles = [Patch(fc=colour, ec="#999999", label=grade) for grade, colour in _GRADES.items()]
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
     image = io.BytesIO()
-    figure.savefig(image, format=path.suffix[1:].lower())
-    try:
-        path.write_bytes(image.getvalue())
-    except OSError as error:
-        raise tw.ArgumentError(f"{path}: can't be written: {error.strerror}") from error
+    figure.savefig(image, format=file_format)
+    return image.getvalue()

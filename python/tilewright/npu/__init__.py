@@ -4,7 +4,7 @@
 implemented raises `tilewright.ArgumentError`, which names it.
 """
 
-import tilewright.torch  # noqa: F401  # Lets torch.compile trace the operators.
+import tilewright.torch as _torch  # noqa: F401  # Lets torch.compile trace the operators.
 from tilewright.npu._grouped import npu_grouped_matmul, npu_grouped_matmul_swiglu_quant
 from tilewright.npu._layout import npu_transpose
 from tilewright.npu._matmul import npu_quant_matmul

@@ -25,7 +25,7 @@ class ConversionReport:
 
     converted: dict[str, str] = field(default_factory=dict)
     """The class that each replaced module now has."""
-    left: dict[str, str] = field(default_factory=dict)
+    left_alone: dict[str, str] = field(default_factory=dict)
     """Why each other module with weights was left alone."""
     calibration_tokens: int = 0
 
@@ -33,8 +33,8 @@ class ConversionReport:
         tokens = self.calibration_tokens
         smoothing = f"smoothed on {tokens:,} tokens" if tokens else "without calibration"
         lines = [f"Converted, {smoothing}:", *_summary(self.converted)]
-        if self.left:
-            lines += ["Left alone:", *_summary(self.left)]
+        if self.left_alone:
+            lines += ["Left alone:", *_summary(self.left_alone)]
         return "\n".join(lines)
 
 
@@ -166,6 +166,6 @@ def quantize_model(
     check_on_load(model.eval().requires_grad_(False))
     return ConversionReport(
         converted={name: type(model.get_submodule(name)).__name__ for name in parts},
-        left={name: reason for name, reason in found.items() if isinstance(reason, str)},
+        left_alone={name: reason for name, reason in found.items() if isinstance(reason, str)},
         calibration_tokens=observed.tokens,
     )

@@ -25,6 +25,9 @@ class QuantLinear(nn.Module):
         bias: float32 [out_features], or None.
     """
 
+    in_features: int
+    out_features: int
+    groups: int | None
     codes: Tensor
     scale: Tensor
     smooth_scale: Tensor
@@ -95,7 +98,7 @@ class QuantLinear(nn.Module):
             raise tw.ArgumentError("QuantLinear: weight must be finite, but holds NaN or infinity")
         return layer
 
-    def quantize_input(self, x: Tensor, group_sizes: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _quantize_input(self, x: Tensor, group_sizes: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the codes and scales that this layer multiplies."""
         if (group_sizes is None) != (self.groups is None):
             raise tw.ArgumentError(
@@ -106,7 +109,7 @@ class QuantLinear(nn.Module):
 
     def forward(self, x: Tensor, group_sizes: Tensor | None = None) -> Tensor:
         """Map [..., in_features] to [..., out_features], in the dtype of `x`."""
-        codes, scale = self.quantize_input(x, group_sizes)
+        codes, scale = self._quantize_input(x, group_sizes)
         options = {"a_scale": scale, "b_scale": self.scale, "bias": self.bias, "out_dtype": x.dtype}
         y: Tensor = (
             tw.quant_matmul(codes, self.codes.mT, **options)
@@ -138,6 +141,10 @@ class QuantMLP(nn.Module):
         gate: As for `tw.swiglu`, like `activation`, `clamp`, `alpha` and `linear_bias`.
     """
 
+    gate_up: QuantLinear
+    down: QuantLinear
+    swiglu_options: dict[str, Any]
+
     def __init__(
         self,
         gate_up: QuantLinear,
@@ -151,7 +158,7 @@ class QuantMLP(nn.Module):
     ) -> None:
         super().__init__()
         self.gate_up, self.down = gate_up, down
-        self.formula: dict[str, Any] = {
+        self.swiglu_options = {
             "gate": gate,
             "activation": activation,
             "clamp": clamp,
@@ -164,12 +171,12 @@ class QuantMLP(nn.Module):
                 "QuantMLP: gate_up must go from H to 2I and down from I to H, with the same "
                 f"groups, got {gate_up} and {down}"
             )
-        tw.plan(tw.swiglu, tw.Spec((2,), "float32"), **self.formula)  # Refuses a bad option.
+        tw.plan(tw.swiglu, tw.Spec((2,), "float32"), **self.swiglu_options)  # Refuses a bad one.
 
     def forward(self, x: Tensor, group_sizes: Tensor | None = None) -> Tensor:
         """Map [..., H] to [..., H], in the dtype of `x`. With groups, `x` has two axes."""
         gate_up, down = self.gate_up, self.down
-        codes, scale = gate_up.quantize_input(x, group_sizes)
+        codes, scale = gate_up._quantize_input(x, group_sizes)
         y: Tensor = tw.quant_mlp(
             codes,
             gate_up.codes,
@@ -182,16 +189,19 @@ class QuantMLP(nn.Module):
             smooth_scale=down.smooth_scale,
             group_sizes=group_sizes,
             out_dtype=x.dtype,
-            **self.formula,
+            **self.swiglu_options,
         )
         return y
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self.formula.items())
+        return ", ".join(f"{name}={value!r}" for name, value in self.swiglu_options.items())
 
 
 class RMSNorm(nn.Module):
     """`tw.rms_norm` over the last axis, with a weight that starts as ones."""
+
+    weight: nn.Parameter
+    eps: float
 
     def __init__(
         self,

@@ -15,7 +15,6 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from tilewright import _core
-from tilewright._ascend import UNTRIED
 from tilewright._core import Plan, Schedule
 
 type Integers = NDArray[np.int64]
@@ -182,7 +181,7 @@ def _draw_memories(axes: Axes, plan: Plan) -> None:
 
 
 def draw(plan: Plan, file_format: str) -> bytes:
-    """Return a picture of a plan, as "svg" or "png"."""
+    """Return a picture of a plan, in a format such as "png"."""
     memories = 0.6 + _ROW_HEIGHT * len(plan.buffers)
     figure = Figure(figsize=(11, 6 + memories), layout="constrained")
     axes = figure.subplot_mosaic(
@@ -192,8 +191,8 @@ def draw(plan: Plan, file_format: str) -> bytes:
     _draw_memories(axes["memory"], plan)
     heading = f"{plan.op} on {plan.target}, as {list(plan.shape)}: {plan.strategy}"
     figure.suptitle(f"{heading}\n{textwrap.fill(plan.reason, 120)}", fontsize=11)
-    if plan.target.startswith("ascend"):
-        figure.supxlabel(UNTRIED, fontsize=9, color="0.35")
+    if note := plan.to_dict().get("note"):
+        figure.supxlabel(note, fontsize=9, color="0.35")
     picture = io.BytesIO()
     figure.savefig(picture, format=file_format, dpi=100)
     return picture.getvalue()

@@ -1,4 +1,4 @@
-"""A W8A8 feed-forward block on built-in weights, on each device present."""
+"""The `demo` command."""
 
 import hashlib
 import math
@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import typer
 from rich.console import Console
 
 import tilewright as tw
 from tilewright import _reference
 from tilewright._arrays import Array
 from tilewright._bench.devices import Device, devices_present
+from tilewright._cli.output import plain_console
 
 # The block of TinyLlama 1.1B, for a prompt of 256 tokens.
 _TOKENS, _HIDDEN, _INNER = 256, 2048, 5632
@@ -101,8 +103,9 @@ def _digest(steps: _Steps) -> str:
     return hashlib.sha256(fused.tobytes() + total.tobytes()).hexdigest()[:16]
 
 
-def run(console: Console) -> bool:
-    """Print the demo, and return whether every device was right and gave the same bits."""
+def demo() -> None:
+    """Run a W8A8 feed-forward block on built-in weights, on each device present."""
+    console = plain_console()
     console.print(
         f"A W8A8 feed-forward block: {_TOKENS} tokens of {_HIDDEN:,} values, "
         f"through {_INNER:,} gated ones."
@@ -118,6 +121,6 @@ def run(console: Console) -> bool:
         passed = passed and steps.passed
     if len(digests) > 1:
         console.print("\nFAILED: the digests differ.")
-    else:
-        console.print("\nEvery CPU and GPU gives this digest.")
-    return passed and len(digests) == 1
+    if len(digests) > 1 or not passed:
+        raise typer.Exit(1)
+    console.print("\nEvery CPU and GPU gives this digest.")

@@ -10,7 +10,7 @@ import typer
 
 import tilewright as tw
 from tilewright._audit.findings import Report
-from tilewright._call_words import AsJson
+from tilewright._cli.output import AsJson
 
 
 def audit(

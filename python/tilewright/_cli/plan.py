@@ -8,24 +8,10 @@ from typing import Annotated
 import typer
 
 import tilewright as tw
-from tilewright._ascend import UNTRIED
-from tilewright._call_words import AsJson, parse_arguments
+from tilewright._cli.call_words import parse_arguments
+from tilewright._cli.output import AsJson, Picture, picture_format, write_file
+from tilewright._core import plan_from_json
 from tilewright._plan import find_operator
-
-
-def _write(path: Path, data: bytes) -> None:
-    try:
-        path.write_bytes(data)
-    except OSError as error:
-        raise tw.ArgumentError(f"can't write {path}: {error.strerror}") from error
-
-
-def _picture(result: tw.Plan, path: Path) -> bytes:
-    if path.suffix.lower() not in (".svg", ".png"):
-        raise tw.ArgumentError(f"--plot must name an .svg or .png file, got {path}")
-    from tilewright._plot import draw  # Importing matplotlib takes a while.
-
-    return draw(result, path.suffix[1:].lower())
 
 
 def plan(
@@ -42,9 +28,7 @@ def plan(
         str,
         typer.Option(help="cpu or cuda, or with no device h100, ascend910b, ascend950 and others."),
     ] = "cpu",
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also draw it, as SVG or PNG.")
-    ] = None,
+    picture: Picture = None,
     cube_tiling: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write its TCubeTiling, as bytes.")
     ] = None,
@@ -57,10 +41,12 @@ def plan(
     except TypeError as error:  # An argument is missing, or of the wrong kind.
         raise tw.ArgumentError(error) from error
     files = {cube_tiling: result.cube_tiling_bytes()} if cube_tiling else {}
-    if plot:
-        files[plot] = _picture(result, plot)
+    if picture:
+        from tilewright._cli.plan_picture import draw  # Importing matplotlib takes a while.
+
+        files[picture] = draw(result, picture_format(picture))
     for path, data in files.items():
-        _write(path, data)
+        write_file(path, data)
     typer.echo(json.dumps(result.to_dict(), indent=2) if as_json else result)
 
 
@@ -74,19 +60,19 @@ def check(
     try:
         data = file.read_bytes()
         # JSON's own rule, which also reads what PowerShell's > writes. Comments may be in any code.
-        violations = tw.check(data.decode(json.detect_encoding(data), "replace"))
+        tiling = plan_from_json(data.decode(json.detect_encoding(data), "replace"))
+        violations = tw.check_plan(tiling)
     except OSError as error:
-        raise tw.ArgumentError(f"can't read {file}: {error.strerror}") from error
+        raise tw.ArgumentError(f"{file}: {error.strerror}") from error
     except tw.ArgumentError as error:
         raise tw.ArgumentError(f"{file}: {error}") from error
+    note = tiling.to_dict()["note"]
     if as_json:
         found = [dataclasses.asdict(violation) for violation in violations]
-        typer.echo(
-            json.dumps({"passed": not found, "violations": found, "note": UNTRIED}, indent=2)
-        )
+        typer.echo(json.dumps({"passed": not found, "violations": found, "note": note}, indent=2))
     else:
         for line in [*map(str, violations)] or ["no rule is broken"]:
             typer.echo(f"{file}: {line}")
-        typer.echo(UNTRIED)
+        typer.echo(note)
     if violations:
         raise typer.Exit(1)

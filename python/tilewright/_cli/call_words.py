@@ -4,13 +4,9 @@ import contextlib
 import inspect
 import re
 from collections.abc import Callable
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import tilewright as tw
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _WORDS = {"true": True, "false": False, "none": None}
 

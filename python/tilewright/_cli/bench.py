@@ -1,31 +1,17 @@
-"""The command line."""
+"""The `bench` command."""
 
 import dataclasses
 import enum
 import fnmatch
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 import tilewright as tw
-from tilewright import _demo
-from tilewright._audit.command import audit
 from tilewright._bench import devices, mappings, report, workloads
-from tilewright._call_words import AsJson
-from tilewright._golden.commands import golden, verify
-from tilewright._plan_commands import check, plan
-
-app = typer.Typer(
-    help="Operators for quantized LLM inference, with the same bits on CPU and GPU.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+from tilewright._cli.output import AsJson, plain_console
 
 
 class DeviceName(enum.StrEnum):
@@ -35,18 +21,6 @@ class DeviceName(enum.StrEnum):
     CUDA = "cuda"
 
 
-def _console() -> Console:
-    return Console(highlight=False, soft_wrap=True)
-
-
-@app.command()
-def demo() -> None:
-    """Run a W8A8 feed-forward block on built-in weights, on each device present."""
-    if not _demo.run(_console()):
-        raise typer.Exit(1)
-
-
-@app.command()
 def bench(
     device: Annotated[
         DeviceName | None, typer.Option(help="By default, a GPU if there is one.")
@@ -90,19 +64,6 @@ def bench(
     if as_json:
         typer.echo(json.dumps(dataclasses.asdict(result), indent=2))
     else:
-        report.show(result, _console())
+        report.show(result, plain_console())
     if not all(row.passed for row in result.results):
         raise typer.Exit(1)
-
-
-for command in (plan, check, golden, verify, audit):
-    app.command()(command)
-
-
-def main() -> None:
-    """Exit with 0 on success, 1 if a result is wrong, and 2 for input that can't be used."""
-    try:
-        app(prog_name="tilewright")
-    except (tw.ArgumentError, tw.DeviceError, MemoryError) as error:
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(2)

@@ -1,0 +1,52 @@
+"""The command line. Its modules read options and print; the work is done elsewhere."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import tilewright as tw
+from tilewright._cli import audit, bench, demo, golden, plan, verify
+
+app = typer.Typer(
+    help="Operators for quantized LLM inference, with the same bits on CPU and GPU.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+for command in (
+    demo.demo,
+    bench.bench,
+    plan.plan,
+    plan.check,
+    golden.golden,
+    verify.verify,
+    audit.audit,
+):
+    app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"tilewright {tw.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Exit with 0 on success, 1 if a result is wrong, and 2 for input that can't be used."""
+    try:
+        app(prog_name="tilewright")
+    except (tw.ArgumentError, tw.DeviceError, MemoryError) as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,122 @@
+"""The `verify` command."""
+
+import enum
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tilewright as tw
+from tilewright._cli.output import AsJson, Picture, picture_format, write_file
+from tilewright._golden import files, manifest, plot, report
+from tilewright._golden.pairing import Hints, find_pairs
+from tilewright._golden.verdict import Rule, judge
+
+# With more tensors than this, only those that fail list their worst elements.
+_FEW_TENSORS = 4
+
+
+class Standard(enum.StrEnum):
+    """The values of --standard."""
+
+    TIGHT = "tight"
+    CANN = "cann"
+
+
+def _dtype(text: str) -> files.DType:
+    if text not in files.DTYPES:
+        raise tw.ArgumentError(f"a dtype must be one of {', '.join(files.DTYPES)}, got {text!r}")
+    return files.DTYPES[text]
+
+
+def _shape(text: str) -> files.Shape:
+    if not re.fullmatch(r"[(\[]?(\d{1,18}(\s*[x,]\s*\d{1,18})*,?)?[)\]]?", text):
+        raise tw.ArgumentError(f"--shape must be sizes such as 128x4096, got {text!r}")
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _by_name[T](words: list[str] | None, parse: Callable[[str], T]) -> dict[str, T]:
+    return {name: parse(text) for name, _, text in (word.rpartition("=") for word in words or [])}
+
+
+def verify(
+    actual: Annotated[
+        Path,
+        typer.Argument(
+            metavar="ACTUAL", help="A .npy, .npz, .safetensors or .bin file, or a folder of them."
+        ),
+    ],
+    expected: Annotated[
+        Path, typer.Argument(metavar="EXPECTED", help="Likewise, or a golden folder.")
+    ],
+    dtype: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]DTYPE", help="Of .bin files, and of bfloat16 or float8 in NumPy's."
+        ),
+    ] = None,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]SHAPE", help="Of .bin files, such as 128x4096."),
+    ] = None,
+    expected_dtype: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]DTYPE", help="Of EXPECTED, if it differs from --dtype."),
+    ] = None,
+    tier: Annotated[
+        int | None,
+        typer.Option(min=1, max=3, metavar="N", help="2 judges float32 by float16's threshold."),
+    ] = None,
+    standard: Annotated[
+        Standard, typer.Option(help="cann allows a larger MARE, but forgives no last place.")
+    ] = Standard.TIGHT,
+    atol: Annotated[
+        float | None, typer.Option(help="An absolute error to allow, in place of the bounds.")
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Judge only this output or case. May be repeated."),
+    ] = None,
+    worst: Annotated[
+        int, typer.Option(min=0, max=100, metavar="N", help="How many worst elements to list.")
+    ] = 5,
+    picture: Picture = None,
+    as_json: AsJson = False,
+) -> None:
+    """Judge a kernel's outputs. Exit with 0 if they pass, 1 if not, and 2 for unusable input."""
+    if atol is not None and not atol >= 0:
+        raise tw.ArgumentError(f"--atol must be zero or more, got {atol}")
+    file_format = picture_format(picture) if picture else ""
+    hints = Hints(
+        _by_name(dtype, _dtype), _by_name(expected_dtype, _dtype), _by_name(shape, _shape)
+    )
+    pairs, ignored = find_pairs(actual, expected, hints, only or [])
+
+    records, drawn = [], []
+    for pair in pairs:
+        if pair.actual is None:
+            records.append(report.missing(pair))
+        else:
+            rule = Rule(pair.actual.dtype, tier or pair.tier, standard.value)
+            errors = plot.ErrorMap(pair.name, pair.shape, rule)
+            observe = errors.add if picture else None
+            verdict = judge(pair, pair.actual, rule, atol=atol, worst=worst, observe=observe)
+            records.append(report.judged(pair, rule, atol, verdict))
+            drawn.append((errors, verdict))
+        if not as_json:
+            typer.echo("\n".join(report.lines(records[-1], brief=len(pairs) > _FEW_TENSORS)))
+    if picture:
+        write_file(picture, plot.draw(drawn, file_format))
+
+    failed = sum(not record["passed"] for record in records)
+    if as_json:
+        whole = {"passed": not failed, "tensors": records, "ignored": list(map(str, ignored))}
+        typer.echo(manifest.to_json(whole))
+    else:
+        for location in ignored:
+            typer.echo(f"{location}: ignored, as nothing of its name is expected")
+        typer.echo(f"{len(records) - failed} passed, {failed} failed")
+    if failed:
+        raise typer.Exit(1)
