@@ -1,3 +1,5 @@
+"""Inputs, layouts and assertions that the tests of the operators share."""
+
 import re
 
 import numpy as np
@@ -11,7 +13,9 @@ from tilewright import _reference
 from tilewright._reference import as_tuple
 
 FLOATS = ["float32", "float16", "bfloat16"]
+INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 CODES = ["int8", "float8_e4m3fn"]
+GPT_OSS = {"gate": "even", "clamp": 7.0, "alpha": 1.702, "linear_bias": 1}
 GARBAGE = 0x5A
 GUARD = 256
 
@@ -45,6 +49,12 @@ def assert_same_bits(actual, expected):
         assert (one.dtype, one.shape) == (other.dtype, other.shape)
         bits = f"u{one.itemsize}" if one.itemsize < 16 else "u8,u8"
         np.testing.assert_array_equal(one.view(bits), other.view(bits))
+
+
+def assert_same_buffers(tensor, array):
+    """For a tensor that `to_torch` made of the array: the gaps in their views count too."""
+    whole = tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0)
+    assert_same_bits(to_numpy(whole), (array if array.base is None else array.base).ravel("K"))
 
 
 def misaligned(array):

@@ -12,14 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import (
     FLOATS,
+    INTEGERS,
     LAYOUTS,
     assert_same_bits,
+    assert_same_buffers,
     normal,
     ones,
     refused,
     seeded,
     shapes,
-    to_numpy,
     to_torch,
 )
 
@@ -27,7 +28,6 @@ import tilewright as tw
 from tilewright import _reference
 from tilewright._reference.elementwise import FUNCTIONS
 
-INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 REALS = ["bool", *INTEGERS, "float8_e4m3fn", *FLOATS, "float64"]
 EXACT = """add subtract multiply divide maximum minimum clip relu abs negative copysign round
     round_away trunc floor ceil sqrt reciprocal ilogb isnan isinf signbit""".split()  # noqa: SIM905
@@ -218,8 +218,7 @@ def test_in_place_in_any_layout(run, random, layout):
     placed = to_torch(x, run.device)
     assert tw.add(placed, to_torch(other, run.device), out=placed) is placed
     x += other
-    whole = placed.as_strided((placed.untyped_storage().nbytes() // 2,), (1,), 0)
-    assert_same_bits(to_numpy(whole), (x if x.base is None else x.base).ravel("K"))
+    assert_same_buffers(placed, x)
 
 
 def test_numbers_are_float32_and_leave_the_dtype(run):

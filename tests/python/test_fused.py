@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-from support import CODES, FLOATS, assert_same_bits, fused_inputs, normal, positive
+from support import CODES, FLOATS, GPT_OSS, assert_same_bits, fused_inputs, normal, positive
 
 import tilewright as tw
 
 fused = tw.dequant_swiglu_quant
-GPT_OSS = {"gate": "even", "clamp": 7.0, "alpha": 1.702, "linear_bias": 1.0}
 
 
 @pytest.mark.parametrize("gate", ["first", "second", "even"])

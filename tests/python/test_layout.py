@@ -8,7 +8,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import LAYOUTS, assert_same_bits, normal, ones, refused, seeded, to_numpy, to_torch
+from support import (
+    LAYOUTS,
+    assert_same_bits,
+    assert_same_buffers,
+    normal,
+    ones,
+    refused,
+    seeded,
+    to_numpy,
+    to_torch,
+)
 
 import tilewright as tw
 from tilewright._reference import layout as reference
@@ -84,10 +94,7 @@ def test_strided_output_keeps_its_gaps(run, layout):
     out = to_torch(expected, run.device)
     tw.transpose(to_torch(x, run.device), out=out)
     expected[...] = x.T
-    whole = out.as_strided((out.untyped_storage().nbytes() // 2,), (1,), 0)
-    assert_same_bits(
-        to_numpy(whole), (expected if expected.base is None else expected.base).ravel("K")
-    )
+    assert_same_buffers(out, expected)
 
 
 @pytest.mark.parametrize(

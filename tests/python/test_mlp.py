@@ -3,6 +3,7 @@ import pytest
 import torch
 from support import (
     FLOATS,
+    GPT_OSS,
     assert_same_bits,
     codes,
     normal,
@@ -14,8 +15,6 @@ from support import (
 )
 
 import tilewright as tw
-
-GPT_OSS = {"gate": "even", "clamp": 7, "alpha": 1.702, "linear_bias": 1}
 
 
 def weights(random, hidden, inner, groups=()):

@@ -7,12 +7,22 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FLOATS, LAYOUTS, Runner, assert_same_bits, normal, ones, refused, seeded, shapes
+from support import (
+    FLOATS,
+    INTEGERS,
+    LAYOUTS,
+    Runner,
+    assert_same_bits,
+    normal,
+    ones,
+    refused,
+    seeded,
+    shapes,
+)
 
 import tilewright as tw
 from tilewright._reference import bounds
 
-INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"]
 INDEXED = [tw.argmax, tw.argmin, tw.max_with_index, tw.min_with_index]
 NAN, INF = np.nan, np.inf
 
@@ -42,7 +52,7 @@ def in_rows_and_columns(values):
 def test_any_axes_layout_and_dtype(run, random, data, op, shape, layout, keepdims):
     only_floats = op in (tw.mean, tw.var, tw.var_mean)
     dtype = data.draw(
-        st.sampled_from(FLOATS) | st.sampled_from(FLOATS if only_floats else INTEGERS)
+        st.sampled_from(FLOATS) | st.sampled_from(FLOATS if only_floats else [*INTEGERS, "bool"])
     )
     order = data.draw(st.permutations(range(len(shape))))
     axes = [axis - len(shape) * (axis % 2) for axis in order[: data.draw(st.integers(0, 3))]]
