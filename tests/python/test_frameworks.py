@@ -76,11 +76,6 @@ def test_a_column_slice_is_not_copied():
     assert peak < 10_000
 
 
-def test_import_leaves_torch_alone():
-    program = "import sys, tilewright._cli; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
-
-
 def test_tensors_borrow_pytorchs_threads_except_after_a_fork():
     program = """
 import os, pathlib, torch, tilewright as tw

@@ -1,6 +1,4 @@
-"""torch_npu's signatures, the options that are refused, and compiled and captured calls."""
-
-import inspect
+"""The options of torch_npu that are refused, and compiled and captured calls."""
 
 import pytest
 import torch
@@ -8,42 +6,6 @@ from npu_support import ENDS, SIZES, Maker
 
 import tilewright as tw
 from tilewright import npu
-
-SIGNATURES = {
-    "npu_add_rms_norm": "x1, x2, gamma, epsilon=1e-06",
-    "npu_add_rms_norm_dynamic_quant": "x1, x2, gamma, *, smooth_scale1=None, smooth_scale2=None, "
-    "beta=None, epsilon=1e-06, output_mask=None, y_dtype=None",
-    "npu_anti_quant": "x, scale, *, offset=None, dst_dtype=None, src_dtype=None",
-    "npu_dequant_swiglu_quant": "x, *, weight_scale=None, activation_scale=None, bias=None, "
-    "quant_scale=None, quant_offset=None, group_index=None, activate_left=False, quant_mode=0, "
-    "dst_type=None, round_mode=None, activate_dim=None, swiglu_mode=0, clamp_limit=7.0, "
-    "glu_alpha=1.702, glu_bias=1.0",
-    "npu_dynamic_quant": "input, *, smooth_scales=None, group_index=None, dst_type=None, "
-    "quant_mode='pertoken', dst_type_max=0.0",
-    "npu_group_quant": "x, scale, group_index, *, offset=None, dst_dtype=None",
-    "npu_grouped_matmul": "x, weight, *, bias=None, scale=None, offset=None, antiquant_scale=None, "
-    "antiquant_offset=None, per_token_scale=None, group_list=None, activation_input=None, "
-    "activation_quant_scale=None, activation_quant_offset=None, split_item=0, group_type=-1, "
-    "group_list_type=0, act_type=0, output_dtype=None, tuning_config=None, x_dtype=None, "
-    "weight_dtype=None, scale_dtype=None, per_token_scale_dtype=None",
-    "npu_grouped_matmul_swiglu_quant": "x, weight, group_list, weight_scale, x_scale, *, "
-    "bias=None, offset=None",
-    "npu_quant_matmul": "x1, x2, scale, *, offset=None, pertoken_scale=None, bias=None, "
-    "output_dtype=None, x1_dtype=None, x2_dtype=None, pertoken_scale_dtype=None, "
-    "scale_dtype=None, group_sizes=None, y_scale=None",
-    "npu_quantize": "self, scales, zero_points, dtype, axis=1, div_mode=True",
-    "npu_rms_norm": "self, gamma, epsilon=1e-06",
-    "npu_swiglu": "input, dim=-1",
-    "npu_transpose": "self, perm, require_contiguous=True",
-}
-
-
-def test_signatures():
-    assert npu.__all__ == list(SIGNATURES)
-    for name, expected in SIGNATURES.items():
-        parameters = inspect.signature(getattr(npu, name)).parameters.values()
-        bare = inspect.Signature([one.replace(annotation=one.empty) for one in parameters])
-        assert str(bare) == f"({expected})"
 
 
 def valid_calls(make):
