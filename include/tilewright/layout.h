@@ -19,7 +19,7 @@ struct TransposeOptions {
 };
 
 /// The pixels that come from one pixel of each of several images.
-struct Block {
+struct BlockShape {
   std::int64_t height = 1;
   std::int64_t width = 1;
 };
@@ -30,14 +30,14 @@ void transpose(const Tensor& x, const MutableTensor& y, const TransposeOptions& 
 std::unique_ptr<Call> prepare_transpose(const Tensor& x, const TransposeOptions& options = {});
 
 /// [height * width * N, H, W, C] to [N, H * height, W * width, C], in TensorFlow's order.
-void batch_to_space(const Tensor& x, Block block, const MutableTensor& y,
+void batch_to_space(const Tensor& x, BlockShape block, const MutableTensor& y,
                     const Context& context = {});
-std::unique_ptr<Call> prepare_batch_to_space(const Tensor& x, Block block);
+std::unique_ptr<Call> prepare_batch_to_space(const Tensor& x, BlockShape block);
 
 /// The inverse of `batch_to_space`.
-void space_to_batch(const Tensor& x, Block block, const MutableTensor& y,
+void space_to_batch(const Tensor& x, BlockShape block, const MutableTensor& y,
                     const Context& context = {});
-std::unique_ptr<Call> prepare_space_to_batch(const Tensor& x, Block block);
+std::unique_ptr<Call> prepare_space_to_batch(const Tensor& x, BlockShape block);
 
 /// [..., M, K] to Ascend's fractal layout, [..., K / c0, M / 16, 16, c0], where c0 elements are 32
 /// bytes. M and K are padded with zeros.

@@ -19,7 +19,7 @@ nb::object transpose(handle x, handle perm, handle out) {
 }
 
 void bind_images(nb::module_& module, const char* op,
-                 std::unique_ptr<Call> (*prepare)(const Tensor&, Block)) {
+                 std::unique_ptr<Call> (*prepare)(const Tensor&, BlockShape)) {
   define(module, op, std::function([=](handle x, handle block, handle out) {
            Invocation in(op);
            const Tensor input = in.tensor("x", x);

@@ -76,7 +76,8 @@ class LayoutCall final : public Call {
   [[nodiscard]] const Arguments& arguments() const { return arguments_; }
 
   void set_result(const Dims& shape, Parts parts) {
-    result_ = {.shape = Tensor(nullptr, x_.dtype(), shape).shape(), .dtype = x_.dtype()};
+    result_ = {.shape = shape, .dtype = x_.dtype()};
+    arguments_.check_size(kNames[0], result_);
     parts_ = std::move(parts);
   }
 
@@ -170,7 +171,7 @@ Dims checked_perm(const Arguments& arguments, const Dims& shape, const std::opti
   return perm;
 }
 
-void check_images(const Arguments& arguments, const Dims& shape, Block block) {
+void check_images(const Arguments& arguments, const Dims& shape, BlockShape block) {
   if (shape.rank() != 4)
     arguments.fail("x", "have the four axes N, H, W and C", "shape " + to_string(shape));
   // Beyond this, no result could be addressed.
@@ -185,7 +186,7 @@ void check_images(const Arguments& arguments, const Dims& shape, Block block) {
 }
 
 // Both as [N, H, height, W, width, C].
-Part match_pixels(const View& batched, const View& spread, Block block) {
+Part match_pixels(const View& batched, const View& spread, BlockShape block) {
   const std::int64_t images = spread.shape[0];
   return {
       .source = batched.split(0, block.height * block.width, images)
@@ -268,7 +269,7 @@ std::unique_ptr<Call> prepare_transpose(const Tensor& x, const TransposeOptions&
   return call;
 }
 
-std::unique_ptr<Call> prepare_batch_to_space(const Tensor& x, Block block) {
+std::unique_ptr<Call> prepare_batch_to_space(const Tensor& x, BlockShape block) {
   auto call = std::make_unique<LayoutCall>("batch_to_space", x);
   const Dims& shape = x.shape();
   check_images(call->arguments(), shape, block);
@@ -285,7 +286,7 @@ std::unique_ptr<Call> prepare_batch_to_space(const Tensor& x, Block block) {
   return call;
 }
 
-std::unique_ptr<Call> prepare_space_to_batch(const Tensor& x, Block block) {
+std::unique_ptr<Call> prepare_space_to_batch(const Tensor& x, BlockShape block) {
   auto call = std::make_unique<LayoutCall>("space_to_batch", x);
   const Dims& shape = x.shape();
   check_images(call->arguments(), shape, block);
@@ -348,11 +349,13 @@ void transpose(const Tensor& x, const MutableTensor& y, const TransposeOptions& 
   prepare_transpose(x, options)->run({&y, 1}, context);
 }
 
-void batch_to_space(const Tensor& x, Block block, const MutableTensor& y, const Context& context) {
+void batch_to_space(const Tensor& x, BlockShape block, const MutableTensor& y,
+                    const Context& context) {
   prepare_batch_to_space(x, block)->run({&y, 1}, context);
 }
 
-void space_to_batch(const Tensor& x, Block block, const MutableTensor& y, const Context& context) {
+void space_to_batch(const Tensor& x, BlockShape block, const MutableTensor& y,
+                    const Context& context) {
   prepare_space_to_batch(x, block)->run({&y, 1}, context);
 }
 
