@@ -67,6 +67,7 @@ add_library(tilewright_objects OBJECT
   ascend/fiber_kernel.cpp
   ascend/global_memory.cpp
   ascend/machine.cpp
+  ascend/normalizer.cpp
   ascend/row_kernel.cpp
   ascend/vector_rules.cpp
   ops/arguments.cpp

@@ -24,7 +24,7 @@ struct Violation {
 
 /// The rules that an Ascend plan breaks. Throws ArgumentError for another target's, or if a field
 /// is missing or out of range.
-std::vector<Violation> check(const Plan& plan);
+std::vector<Violation> check_plan(const Plan& plan);
 
 /// Reads what `to_json` wrote for an Ascend plan. Comments are allowed. Throws ArgumentError.
 Plan plan_from_json(std::string_view json);

@@ -21,7 +21,7 @@ void bind_ascend(nb::module_& module) {
   module.def("plan_from_json", plan_from_json);
   module.def("check", [](const Plan& plan) {
     std::vector<std::pair<std::string, std::string>> found;
-    for (const Violation& violation : check(plan))
+    for (const Violation& violation : check_plan(plan))
       found.emplace_back(violation.rule, violation.message);
     return found;
   });

@@ -65,4 +65,10 @@ std::byte* Buffer::write_vector(std::int64_t offset, std::int64_t bytes) {
   return write(offset, bytes);
 }
 
+std::byte* Buffer::next_zeroed(std::int64_t bytes) {
+  std::byte* zeros = next().write_vector(0, bytes);
+  std::fill_n(zeros, bytes, std::byte{});
+  return zeros;
+}
+
 }  // namespace tilewright::ascend

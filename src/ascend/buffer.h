@@ -33,6 +33,8 @@ class Buffer {
   /// The same for a vector instruction.
   [[nodiscard]] const std::byte* read_vector(std::int64_t offset, std::int64_t bytes) const;
   std::byte* write_vector(std::int64_t offset, std::int64_t bytes);
+  /// Starts the next copy with this many bytes of zeros.
+  std::byte* next_zeroed(std::int64_t bytes);
 
   template <class Value>
   [[nodiscard]] Value get(std::int64_t index, std::int64_t start = 0) const {

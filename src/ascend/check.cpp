@@ -99,7 +99,7 @@ void check_memories(Verdict& verdict) {
 }  // namespace
 }  // namespace ascend
 
-std::vector<Violation> check(const Plan& plan) {
+std::vector<Violation> check_plan(const Plan& plan) {
   using namespace ascend;
   Verdict verdict{.plan = plan, .platform = platform_for(plan)};
   check_ranges(plan);

@@ -1,6 +1,7 @@
 // Replays a transpose.
 
 #include <cstring>
+#include <vector>
 
 #include "ascend/families.h"
 #include "ascend/machine.h"
@@ -9,22 +10,14 @@
 namespace tilewright::ascend {
 namespace {
 
-// Calls `visit(from, to)` with each point's offsets in two layouts, for axes `first` to `end`.
-template <class Visit>
-void for_each_point(const Extents& extents, int first, int end, const TileLayout& from,
-                    const TileLayout& to, const Visit& visit) {
-  std::int64_t points = 1;
-  for (int axis = first; axis < end; ++axis) points *= extents.at(axis);
-  for (std::int64_t point = 0; point < points; ++point) {
-    std::array<std::int64_t, 2> offsets{};
-    std::int64_t rest = point;
-    for (int axis = first; axis < end; ++axis) {
-      offsets[0] += rest % extents.at(axis) * from.steps.at(axis);
-      offsets[1] += rest % extents.at(axis) * to.steps.at(axis);
-      rest /= extents.at(axis);
-    }
-    visit(offsets[0], offsets[1]);
-  }
+// Axes `first` to `end` of a box, with their steps in two layouts.
+std::vector<Level> levels_of(const Extents& extents, int first, int end, const Extents& global,
+                             const Extents& local) {
+  std::vector<Level> levels;
+  for (int axis = first; axis < end; ++axis)
+    levels.push_back(
+        {.count = extents.at(axis), .global = global.at(axis), .local = local.at(axis)});
+  return levels;
 }
 
 class CopyKernel {
@@ -37,14 +30,15 @@ class CopyKernel {
     set_axes(problem, machine.platform().techniques, merged_);
     if (!tiles.is(CopyMethod::kGather)) return;
     if (!is_new(machine.platform())) throw ReplayError("only 3510 has a gather");
+    if (!tiles.indices_fit())
+      throw ReplayError(fmt::format("overflow: a gather's indices reach {}", tiles.largest_index));
     make_tables();
   }
 
   void move(std::int64_t tile) {
     Extents extents{};
-    // The source is only read.
-    Transfer in{.address = const_cast<std::byte*>(problem_.source) +
-                           merged_.source_origin,  // NOLINT(*-const-cast)
+    auto* source = const_cast<std::byte*>(problem_.source);  // NOLINT(*-const-cast): only read.
+    Transfer in{.address = source + merged_.source_origin,
                 .bytes = tiles_.element_bytes,
                 .compact = tiles_.is(CopyMethod::kGather)};
     Transfer out{.address = problem_.target + merged_.target_origin, .bytes = tiles_.element_bytes};
@@ -58,15 +52,8 @@ class CopyKernel {
     }
     const TileLayout loaded = tiles_.loaded(extents);
     const TileLayout stored = tiles_.stored(extents);
-    for (int axis = 0; axis < tiles_.axes(); ++axis) {
-      const std::int64_t count = extents.at(axis);
-      in.levels.push_back({.count = count,
-                           .global = tiles_.source_strides.at(axis),
-                           .local = loaded.steps.at(axis)});
-      out.levels.push_back({.count = count,
-                            .global = tiles_.target_strides.at(axis),
-                            .local = stored.steps.at(axis)});
-    }
+    in.levels = levels_of(extents, 0, tiles_.axes(), tiles_.source_strides, loaded.steps);
+    out.levels = levels_of(extents, 0, tiles_.axes(), tiles_.target_strides, stored.steps);
 
     Buffer& x = core_["x"].next();
     if (problem_.clears) {
@@ -109,16 +96,17 @@ class CopyKernel {
       }
       const std::int64_t table = times({phase, tiles_.table_bytes()});
       indices.write(table, tiles_.table_bytes());  // Bounds the loop below.
-      for_each_point(extents, 0, run_axes_, tiles_.loaded(extents), tiles_.stored(extents),
-                     [&](std::int64_t from, std::int64_t to) {
-                       const std::int64_t index = from / tiles_.element_bytes;
-                       const std::int64_t at = to / tiles_.element_bytes;
-                       if (tiles_.index_bytes() == 2) {
-                         indices.put(at, static_cast<std::uint16_t>(index), table);
-                       } else {
-                         indices.put(at, static_cast<std::uint32_t>(index), table);
-                       }
-                     });
+      const std::vector<Level> run = levels_of(extents, 0, run_axes_, tiles_.loaded(extents).steps,
+                                               tiles_.stored(extents).steps);
+      for_each_point(run, [&](std::int64_t from, std::int64_t to) {
+        const std::int64_t index = from / tiles_.element_bytes;
+        const std::int64_t at = to / tiles_.element_bytes;
+        if (tiles_.index_bytes() == 2) {
+          indices.put(at, static_cast<std::uint16_t>(index), table);
+        } else {
+          indices.put(at, static_cast<std::uint32_t>(index), table);
+        }
+      });
     }
   }
 
@@ -131,7 +119,7 @@ class CopyKernel {
     const std::int64_t table = phase_of(extents) * tiles_.table_bytes();
     std::int64_t length = 1;
     for (int axis = 0; axis < run_axes_; ++axis) length *= extents.at(axis);
-    for_each_point(extents, run_axes_, tiles_.axes(), loaded, stored,
+    for_each_point(levels_of(extents, run_axes_, tiles_.axes(), loaded.steps, stored.steps),
                    [&](std::int64_t from, std::int64_t to) {
                      std::byte* run = y.write_vector(to, length * bytes);
                      for (std::int64_t i = 0; i < length; ++i) {
@@ -151,7 +139,7 @@ class CopyKernel {
     static_cast<void>(x.read_vector(loaded.bytes, 0));
     y.write_vector(stored.bytes, 0);
     const std::int64_t bytes = tiles_.element_bytes;
-    for_each_point(extents, 0, tiles_.axes(), loaded, stored,
+    for_each_point(levels_of(extents, 0, tiles_.axes(), loaded.steps, stored.steps),
                    [&](std::int64_t from, std::int64_t to) {
                      std::memcpy(y.write(to, bytes), x.read(from, bytes), bytes);
                    });

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <span>
 
 #include "plan/ascend/chip.h"
 
@@ -31,24 +30,6 @@ void simplify(Transfer& transfer) {
   }
 }
 
-// Calls `visit(global, local)` with the offsets of each point.
-template <class Visit>
-void for_each_point(std::span<const Level> levels, const Visit& visit) {
-  std::int64_t points = 1;
-  for (const Level& level : levels) points *= level.count;
-  for (std::int64_t point = 0; point < points; ++point) {
-    std::int64_t global = 0;
-    std::int64_t local = 0;
-    std::int64_t rest = point;
-    for (const Level& level : levels) {
-      global += rest % level.count * level.global;
-      local += rest % level.count * level.local;
-      rest /= level.count;
-    }
-    visit(global, local);
-  }
-}
-
 // Calls `visit(transfer)` for each stretch of lines that lie one stride apart.
 template <class Visit>
 void for_each_stretch(const Lines& lines, const Visit& visit) {
@@ -58,7 +39,7 @@ void for_each_stretch(const Lines& lines, const Visit& visit) {
     const std::int64_t stride = end < lines.count ? lines.address(end) - address : 0;
     while (end < lines.count && lines.address(end) == address + (end - first) * stride) ++end;
     visit(Transfer{.address = address,
-                   .offset = lines.offset + first * lines.pitch,
+                   .offset = lines.offset + times({first, lines.pitch}),
                    .bytes = lines.bytes,
                    .levels = {{.count = end - first, .global = stride, .local = lines.pitch}}});
   }

@@ -10,16 +10,10 @@
 
 #include "ascend/buffer.h"
 #include "ascend/global_memory.h"
+#include "ascend/levels.h"
 #include "tilewright/ascend.h"
 
 namespace tilewright::ascend {
-
-/// An axis of a copy. Strides are in bytes.
-struct Level {
-  std::int64_t count;
-  std::int64_t global;
-  std::int64_t local;
-};
 
 /// Bursts of `bytes` between `address` and `offset` in a buffer, repeated along each level.
 struct Transfer {

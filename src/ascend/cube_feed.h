@@ -20,7 +20,7 @@ class Feed {
         matrix_(problem[term]),
         tiles_(tiles),
         side_(term == Term::kA ? tiles.a : tiles.b),
-        along_k_((side_.transposed != 0) == (term == Term::kB)),
+        along_k_(tiles.runs_along_k(side_)),
         stays_(term == Term::kB && tiles.resident_b != 0),
         l1_(core[term == Term::kA ? "a1" : "b1"]),
         l0_(core[term == Term::kA ? "a0" : "b0"]) {}

@@ -124,10 +124,7 @@ class CubeKernel {
   }
 
   std::byte* clear_sums(const Block& block) {
-    const std::int64_t bytes = times({round_up(block.rows, kFractalRows), pitch()});
-    std::byte* sums = core_["c0"].next().write_vector(0, bytes);
-    std::fill_n(sums, bytes, std::byte{});
-    return sums;
+    return core_["c0"].next_zeroed(times({round_up(block.rows, kFractalRows), pitch()}));
   }
 
   // Leaves the sums over one slice of K in L0C.

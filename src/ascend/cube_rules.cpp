@@ -9,8 +9,11 @@ namespace {
 
 void check_side(const CubeTiles& tiles, const CubeSide& side, char axis, char name,
                 Verdict& verdict) {
-  const bool along_k = (side.transposed != 0) == (name == 'B');
-  const std::int64_t granule = along_k ? kFractalRows : std::max(kFractalRows, tiles.c0);
+  verdict.require(!tiles.rows_overlap(side), "leading_dimension",
+                  "{} is {}, but a stored row of {} has {} elements", name == 'A' ? "lda" : "ldb",
+                  side.leading, name, tiles.row_length(side));
+  const std::int64_t granule =
+      tiles.runs_along_k(side) ? kFractalRows : std::max(kFractalRows, tiles.c0);
   verdict.require_multiple("fractal", fmt::format("base{}", axis), side.base, granule);
   verdict.require_multiple("fractal", fmt::format("singleCore{}", axis), side.single, kFractalRows);
   verdict.require(side.single >= side.base, "single_core",
@@ -166,7 +169,7 @@ void check_rules(const CubeTiles& tiles, Verdict& verdict) {
   check_side(tiles, tiles.a, 'M', 'A', verdict);
   check_side(tiles, tiles.b, 'N', 'B', verdict);
   // K is the rows of the fractals of an operand that doesn't run along it.
-  const bool has_rows_of_k = tiles.a.transposed != 0 || tiles.b.transposed == 0;
+  const bool has_rows_of_k = !tiles.runs_along_k(tiles.a) || !tiles.runs_along_k(tiles.b);
   verdict.require_multiple("fractal", "baseK", tiles.base_k,
                            has_rows_of_k ? std::max(tiles.c0, kFractalRows) : tiles.c0);
   verdict.require_at_most("mmad", "baseK", tiles.base_k, kMostMmadSize);

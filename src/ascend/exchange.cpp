@@ -79,8 +79,15 @@ void read_tiling_data(const Json& root, Plan& plan) {
 }
 
 Json parse(std::string_view text) {
+  // Copying a value recurses, so deep nesting would overflow the stack.
+  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
+    constexpr int kMostDepth = 64;
+    if (depth > kMostDepth)
+      throw ArgumentError(fmt::format("its values are nested more than {} deep", kMostDepth));
+    return true;
+  };
   try {
-    return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    return Json::parse(text, limit_depth, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
     // What follows "last read" may be any bytes.

@@ -20,21 +20,17 @@ inline Platform platform_for(const Plan& plan) {
 
 /// Throws ArgumentError at a number outside the tiling that no plan can have.
 inline void check_ranges(const Plan& plan) {
-  const auto require = [](std::string_view name, std::int64_t value, std::int64_t least) {
-    if (value < least || value > kLargestField)
-      throw ArgumentError(fmt::format("{} must be from {} to 2^53, got {}", name, least, value));
-  };
-  require("cores", plan.cores, 0);
-  require("workspace", plan.workspace, 0);
+  check_range("cores", plan.cores, 0);
+  check_range("workspace", plan.workspace, 0);
   for (const Allocation& allocation : plan.allocations) {
     if (std::ranges::find(kMemories, allocation.memory) == kMemories.end()) {
       throw ArgumentError(
           fmt::format("the memory of {} must be UB, L1, L0A, L0B, L0C or BT, got {}",
                       allocation.name, allocation.memory));
     }
-    require("the bytes of " + allocation.name, allocation.bytes, 0);
-    require("the alignment of " + allocation.name, allocation.alignment, 1);
-    require("the copies of " + allocation.name, allocation.copies, 1);
+    check_range("the bytes of " + allocation.name, allocation.bytes, 0);
+    check_range("the alignment of " + allocation.name, allocation.alignment, 1);
+    check_range("the copies of " + allocation.name, allocation.copies, 1);
   }
 }
 

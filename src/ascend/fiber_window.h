@@ -1,7 +1,8 @@
-// A segment of some fibers, and where its elements are in global memory and in UB.
+// A segment of some fibers, and its elements' way between global memory and UB.
 #pragma once
 
 #include <algorithm>
+#include <string_view>
 
 #include "ascend/core.h"
 #include "plan/ascend/fibers.h"
@@ -48,7 +49,51 @@ class FiberWindow {
                                : fiber * tiles_.values_pitch() + 4 * position;
   }
 
-  /// Calls `move(lines)` for all of a tensor's part, or with `fibers` = 1 a parameter's.
+  /// Fills the next copy of a buffer with a tensor's part or, with `fibers` = 1, a parameter's.
+  Buffer& load(Core& core, Role role, std::string_view name, std::int64_t fibers) const {
+    Buffer& buffer = core[name].next();
+    for_each_copy(role, fibers, [&](const Lines& lines) { core.load(buffer, lines); });
+    return buffer;
+  }
+
+  void store(Core& core, Role role, const Buffer& buffer) const {
+    for_each_copy(role, fibers_, [&](const Lines& lines) { core.store(buffer, lines); });
+  }
+
+  [[nodiscard]] const std::byte* element(const Buffer& buffer, Role role, std::int64_t fiber,
+                                         std::int64_t position) const {
+    const int bytes = problem_.bytes(role);
+    return buffer.read(offset(bytes, fiber, position), bytes);
+  }
+
+  /// Room for a value that the whole fiber has, until `store_results`.
+  std::byte* result(Core& core, Role role, std::int64_t fiber) const {
+    const int bytes = problem_.bytes(role);
+    return core["results"].write(result_list(role) + fiber * bytes, bytes);
+  }
+
+  void store_results(Core& core, Role role) const {
+    if (!problem_.has(role)) return;
+    const auto place = [&](std::int64_t fiber) { return address(role, fiber); };
+    core.store_elements(core["results"], {.count = fibers_,
+                                          .bytes = problem_.bytes(role),
+                                          .offset = result_list(role),
+                                          .address = place});
+  }
+
+  template <class Visit>
+  void for_each_element(const Visit& visit) const {
+    for (std::int64_t fiber = 0; fiber < fibers_; ++fiber) {
+      for (std::int64_t position = 0; position < length_; ++position) visit(fiber, position);
+    }
+  }
+
+ private:
+  // `results` has two lists: y or the scale, and whatever else there is for each fiber.
+  [[nodiscard]] std::int64_t result_list(Role role) const {
+    return role == Role::kY || role == Role::kScale ? 0 : in_blocks(8 * tiles_.fibers_per_tile);
+  }
+
   template <class Move>
   void for_each_copy(Role role, std::int64_t fibers, const Move& move) const {
     const int bytes = problem_.bytes(role);
@@ -78,14 +123,6 @@ class FiberWindow {
     }
   }
 
-  template <class Visit>
-  void for_each_element(const Visit& visit) const {
-    for (std::int64_t fiber = 0; fiber < fibers_; ++fiber) {
-      for (std::int64_t position = 0; position < length_; ++position) visit(fiber, position);
-    }
-  }
-
- private:
   const ReduceProblem& problem_;
   const FiberTiles& tiles_;
   std::int64_t first_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ascend/levels.h"
 #include "core/axes.h"
 #include "tilewright/ascend.h"
 
@@ -16,20 +17,12 @@ std::int64_t distance(const std::byte* base, const std::byte* address) {
   return reinterpret_cast<std::intptr_t>(address) - reinterpret_cast<std::intptr_t>(base);
 }
 
-// Calls `visit(index, address)` for each element.
-template <class Visit>
-void for_each_element(const Tensor& tensor, const Visit& visit) {
-  const Dims strides = byte_strides(tensor);
-  Dims index = Dims::zeros(tensor.rank());
-  std::int64_t offset = 0;
-  for (std::int64_t left = tensor.size(); left > 0; --left) {
-    visit(index, tensor.data() + offset);
-    for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
-      offset += strides[axis];
-      if (++index[axis] < tensor.shape()[axis]) break;
-      offset -= strides[axis] * std::exchange(index[axis], 0);
-    }
-  }
+// The index of the element that has this number in C order.
+Dims index_of(std::int64_t number, const Dims& shape) {
+  Dims index = shape;
+  for (int axis = shape.rank() - 1; axis >= 0; number /= shape[axis--])
+    index[axis] = number % shape[axis];
+  return index;
 }
 
 }  // namespace
@@ -125,11 +118,19 @@ void GlobalMemory::note_write(const std::byte* address, std::int64_t bytes, int 
 
 void GlobalMemory::check_all_written() const {
   for (const Output& output : outputs_) {
-    for_each_element(output.tensor, [&](const Dims& index, const std::byte* address) {
-      if (!output.written[distance(output.lowest, address)]) {
-        throw ReplayError(fmt::format("element {} of output {} is never written", to_string(index),
+    const Tensor& tensor = output.tensor;
+    const Dims strides = byte_strides(tensor);
+    std::vector<Level> levels;
+    for (int axis = tensor.rank() - 1; axis >= 0; --axis)
+      levels.push_back({.count = tensor.shape()[axis], .global = strides[axis], .local = 0});
+    std::int64_t number = 0;
+    for_each_point(levels, [&](std::int64_t offset, std::int64_t /*local*/) {
+      if (!output.written[distance(output.lowest, tensor.data()) + offset]) {
+        throw ReplayError(fmt::format("element {} of output {} is never written",
+                                      to_string(index_of(number, tensor.shape())),
                                       &output - outputs_.data()));
       }
+      ++number;
     });
   }
 }

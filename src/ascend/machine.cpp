@@ -84,6 +84,9 @@ ReplayReport replay(const Call& call, std::span<const MutableTensor> outputs, co
   Platform platform = ascend::platform_for(plan);
   ascend::check_same_problem(plan, call.plan(platform, outputs));
   ascend::check_ranges(plan);
+  // A plan takes no outputs to mean contiguous ones.
+  if (outputs.empty())
+    throw ArgumentError(fmt::format("{}: out must hold the results' tensors, got none", plan.op));
   try {
     return ascend::Machine(std::move(platform), plan, outputs).replay(call);
   } catch (const ReplayError& error) {

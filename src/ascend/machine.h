@@ -1,7 +1,7 @@
 // The chip that a plan is replayed on, and each family's kernel.
 #pragma once
 
-#include <functional>
+#include <algorithm>
 #include <optional>
 #include <span>
 
@@ -29,8 +29,8 @@ class Machine {
   /// `workspace` bytes, however many the plan reserves.
   void launch(const Plan& plan, int cores, std::int64_t workspace);
 
-  /// Runs a `Kernel(core, arguments...)` on each core in turn, with `step` for each of the tiles
-  /// that the split gives it. The cores then wait for each other.
+  /// Runs a `Kernel(machine, core, arguments...)` on each core in turn, with `step` for each of the
+  /// tiles that the split gives it. The cores then wait for each other.
   template <class Kernel, class... Arguments>
   void run(const Split& split, Schedule::Dealing dealing, void (Kernel::*step)(std::int64_t),
            const Arguments&... arguments) {

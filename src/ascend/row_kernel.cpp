@@ -37,7 +37,7 @@ class RowKernel {
   void clear_peaks(std::int64_t tile) {
     go_to(tile);
     if (first_ != 0) return;
-    std::fill_n(core_["peaks"].next().write_vector(0, 4 * rows_), 4 * rows_, std::byte{});
+    core_["peaks"].next_zeroed(4 * rows_);
     core_.store(core_["peaks"], slot());
   }
 

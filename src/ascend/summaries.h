@@ -1,7 +1,6 @@
 // How a replayed core summarizes what is in its buffers, and merges along the canonical tree.
 #pragma once
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <functional>

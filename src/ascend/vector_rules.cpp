@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "ascend/rules.h"
-#include "plan/copy_tiling.h"
 
 namespace tilewright::ascend {
 namespace {
@@ -57,6 +56,8 @@ void check_gather(const CopyTiles& tiles, Verdict& verdict) {
   verdict.require_at_most("gather", "read_axes", tiles.read_axes, kMostGatherAxes);
   verdict.require_at_most("gather", "write_axes", tiles.write_axes, kMostGatherAxes);
   verdict.require_at_most("gather", "index_phases", tiles.index_phases, 4);
+  verdict.require(tiles.indices_fit(), "gather", "a gather's indices reach {}, but have {} bits",
+                  tiles.largest_index, 8 * tiles.index_bytes());
   verdict.require(!tiles.has_bank_conflict(), "bank_conflict",
                   "a gather's step of {} bytes is {} sub-banks, which must be odd",
                   tiles.gather_step_bytes, ceil_div(tiles.gather_step_bytes, kSubBankBytes));

@@ -4,11 +4,15 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
+#include <string>
 #include <vector>
 
 #include "ascend/core.h"
 #include "tilewright/error.h"
+#include "tilewright/layout.h"
+#include "tilewright/matmul.h"
 #include "tilewright/reduce.h"
 
 namespace tilewright::ascend {
@@ -22,10 +26,57 @@ TEST(AscendPlan, SurvivesJsonPassesTheCheckerAndReplays) {
   const Platform chip = platform_named("ascend950");
   const Plan plan = plan_from_json(to_json(call->plan(chip)));
   EXPECT_EQ(to_json(plan), to_json(call->plan(chip)));
-  EXPECT_TRUE(check(plan).empty());
+  EXPECT_TRUE(check_plan(plan).empty());
   EXPECT_GT(replay(*call, outputs, plan).bytes_loaded, 4 * 300'000);
   EXPECT_EQ(total, 150'000);
+  EXPECT_THROW(replay(*call, {}, plan), ArgumentError);
   EXPECT_THROW(call->run(outputs, {.platform = &chip}), ArgumentError);
+}
+
+TEST(AscendPlan, DeeplyNestedJsonIsRefused) {
+  const std::string nested = std::string(200'000, '[') + std::string(200'000, ']');
+  EXPECT_THROW(plan_from_json(R"({"shape": )" + nested + R"(, "op": "sum"})"), ArgumentError);
+}
+
+// The messages of all the rules that the plan breaks once a field has another value.
+std::string violations_with(Plan& plan, std::string_view name, std::int64_t value) {
+  std::ranges::find(plan.tiling, name, &Plan::Fields::value_type::first)->second = value;
+  std::string messages;
+  for (const Violation& violation : check_plan(plan)) messages += violation.message + "\n";
+  return messages;
+}
+
+TEST(AscendPlan, RowsOfAMatrixMustNotOverlap) {
+  const Platform chip = platform_named("ascend910b");
+  const Tensor b(Spec{.shape = {64, 48}});
+  const auto plan_with = [&](std::int64_t lda) {
+    return prepare_matmul(Tensor(nullptr, DType::kFloat32, {32, 64}, {lda, 1}), b)->plan(chip);
+  };
+  EXPECT_THROW(plan_with(32), ArgumentError);
+  EXPECT_TRUE(check_plan(plan_with(0)).empty());
+  Plan plan = plan_with(64);
+  EXPECT_EQ(violations_with(plan, "lda", 80), "");
+  EXPECT_EQ(violations_with(plan, "lda", 32), "lda is 32, but a stored row of A has 64 elements\n");
+}
+
+TEST(AscendPlan, AGathersIndicesMustFitTheirBits) {
+  std::vector<std::int8_t> x(2100 * 2500);
+  std::vector<std::int8_t> y(x.size());
+  const std::array outputs = {MutableTensor(y.data(), DType::kInt8, {2500, 2100})};
+  const auto call = prepare_transpose(Tensor(x.data(), DType::kInt8, {2100, 2500}));
+  Plan plan = call->plan(platform_named("ascend950"));
+  // Single buffers have room for a tile of over 65,536 bytes.
+  for (Allocation& allocation : plan.allocations) {
+    allocation.bytes *= 2;
+    allocation.copies = 1;
+  }
+  EXPECT_NE(violations_with(plan, "tile_0", 420).find("but have 16 bits"), std::string::npos);
+  try {
+    replay(*call, outputs, plan);
+    ADD_FAILURE() << "the replay went through";
+  } catch (const ReplayError& error) {
+    EXPECT_NE(std::string(error.what()).find("indices reach"), std::string::npos);
+  }
 }
 
 struct OneCore {

@@ -55,6 +55,11 @@ inline bool is_new(const Platform& platform) {
 
 constexpr std::int64_t in_blocks(std::int64_t bytes) { return round_up(bytes, kBlockBytes); }
 
+/// The scratch of a reduction over this many float32, by the vendor's formula.
+constexpr std::int64_t reduce_scratch_bytes(std::int64_t length) {
+  return std::max<std::int64_t>(in_blocks(4 * ceil_div(length, kVectorBytes / 4)), 4 << 10);
+}
+
 /// A product of numbers that aren't negative. It saturates, as a user's tiling may hold any.
 constexpr std::int64_t times(std::initializer_list<std::int64_t> factors) {
   constexpr std::int64_t kHuge = std::int64_t{1} << 56;

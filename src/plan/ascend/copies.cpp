@@ -73,7 +73,12 @@ void CopyTiles::derive(const Platform& /*platform*/) {
     if (is_cut(axis)) ++cut_axes;
     if (has_tail(axis)) index_phases *= 2;
   }
-  if (is(CopyMethod::kGather)) gather_step_bytes = loaded(tile).steps[0];
+  if (!is(CopyMethod::kGather)) return;
+  const Extents steps = loaded(tile).steps;
+  gather_step_bytes = steps[0];
+  largest_index = 0;
+  for (const std::int64_t axis : first_of(target_order(), write_axes))
+    largest_index += times({tile.at(axis) - 1, steps.at(axis) / element_bytes});
 }
 
 Needs CopyTiles::needs(const Platform& /*platform*/) const {

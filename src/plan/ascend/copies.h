@@ -66,6 +66,8 @@ struct CopyTiles {
   std::int64_t index_phases = 0;
   /// From one element of a gathered run to the next, in the loaded tile.
   std::int64_t gather_step_bytes = 0;
+  /// In its tables, which count the loaded tile's elements. It isn't a field of the plan.
+  std::int64_t largest_index = 0;
   Split split;
 
   Fields fields();
@@ -103,6 +105,7 @@ struct CopyTiles {
   [[nodiscard]] std::int64_t compact_rows() const;
 
   [[nodiscard]] std::int64_t index_bytes() const { return element_bytes <= 2 ? 2 : 4; }
+  [[nodiscard]] bool indices_fit() const { return largest_index >> (8 * index_bytes()) == 0; }
   /// One phase's table, which has an index for each element of a stored run.
   [[nodiscard]] std::int64_t table_bytes() const;
   [[nodiscard]] bool has_bank_conflict() const {

@@ -164,7 +164,7 @@ class Box {
     const bool takes_any_box = tiles_.is(CopyMethod::kRuns) || tiles_.is(CopyMethod::kBlocks);
     if ((!tiles_.is(CopyMethod::kNddma) || spanned <= kMostNddmaAxes) &&
         (takes_any_box || tiles_.cut_axes <= 2) && tiles_.needs(platform_).fit(platform_) &&
-        tiles_.compact_rows() <= kMostCopyRows) {
+        tiles_.compact_rows() <= kMostCopyRows && tiles_.indices_fit()) {
       return true;
     }
     tiles_.tile.at(axis) = before;

@@ -91,13 +91,13 @@ void CubeTiles::derive(const Platform& platform) {
     return count;
   };
   for (CubeSide* side : {&a, &b}) {
-    const bool runs_along_k = (side->transposed != 0) == (side == &b);
+    const bool along_k = runs_along_k(*side);
     side->tiles = ceil_div(side->size, side->single);
     side->tail = tail_of(side->size, side->single);
     side->l2_tiles = ceil_div(side->tiles, side->l2_tile);
-    side->aligned = round_up(side->size, runs_along_k ? kFractalRows : c0);
+    side->aligned = round_up(side->size, along_k ? kFractalRows : c0);
     side->batches = product(side->batch_sizes);
-    side->slice_offset = times({slice_length, runs_along_k ? 1 : side->leading});
+    side->slice_offset = times({slice_length, along_k ? 1 : side->leading});
   }
   batches = product(batch_sizes);
   batch_cores = std::min<std::int64_t>(batches, platform.ascend.cube_cores);

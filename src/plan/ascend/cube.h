@@ -147,6 +147,18 @@ struct CubeTiles {
   [[nodiscard]] bool shares_slices() const { return slices_per_tile < slices; }
   [[nodiscard]] bool uses_vector_core() const { return needs_vector != 0 || slices > 1; }
   [[nodiscard]] bool uses_bias_table() const { return has_bias != 0 && !uses_vector_core(); }
+  /// Whether the stored rows of `a` or `b` run along K.
+  [[nodiscard]] bool runs_along_k(const CubeSide& side) const {
+    return (side.transposed != 0) == (&side == &b);
+  }
+  [[nodiscard]] std::int64_t row_length(const CubeSide& side) const {
+    return runs_along_k(side) ? side.k : side.size;
+  }
+  /// A leading dimension of 0 repeats one row, which isn't counted as overlap.
+  [[nodiscard]] bool rows_overlap(const CubeSide& side) const {
+    const std::int64_t rows = runs_along_k(side) ? side.size : side.k;
+    return rows > 1 && side.leading > 0 && side.leading < row_length(side);
+  }
   [[nodiscard]] std::int64_t block_bytes(const CubeSide& side) const {
     return times({side.base, base_k, element_bytes});
   }

@@ -218,6 +218,8 @@ Plan plan_for(std::string_view op, const MatmulProblem& problem, const Platform&
                                        : choose_tile(problem, cubes);
 
   CubeTiles tiles = describe_problem(problem);
+  if (tiles.rows_overlap(tiles.a) || tiles.rows_overlap(tiles.b))
+    refuse(op, platform, "the rows of a matrix must not overlap");
   const TileOrder& order = shared.order;
   tiles.a.single = tiles.a.base = shared.tile_rows;
   tiles.b.single = tiles.b.base = shared.tile_columns;

@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "plan/ascend/rows.h"
 #include "plan/reduce_fit.h"
 
 namespace tilewright::ascend {

@@ -1,7 +1,5 @@
 // Chooses the tiles of a reduction, softmax or norm.
 
-#include <bit>
-
 #include "core/bytes.h"
 #include "plan/ascend/fibers.h"
 #include "plan/reduce_fit.h"

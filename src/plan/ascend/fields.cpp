@@ -41,14 +41,16 @@ std::optional<std::int64_t> find_field(const Plan& plan, std::string_view name) 
   return std::nullopt;
 }
 
+void check_range(std::string_view name, std::int64_t value, std::int64_t least) {
+  if (value < least || value > kLargestField)
+    throw ArgumentError(fmt::format("{} must be from {} to 2^53, got {}", name, least, value));
+}
+
 void read_fields(const Plan& plan, const Fields& fields) {
   for (const Field& field : fields) {
     const std::optional<std::int64_t> value = find_field(plan, field.name);
     if (!value) throw ArgumentError(fmt::format("the tiling has no {}", field.name));
-    if (*value < field.least || *value > kLargestField) {
-      throw ArgumentError(
-          fmt::format("{} must be from {} to 2^53, got {}", field.name, field.least, *value));
-    }
+    check_range(field.name, *value, field.least);
     *field.value = *value;
   }
 }

@@ -95,6 +95,9 @@ struct TilingData {
 /// A number in the plan's tiling, or else in its tiling data.
 std::optional<std::int64_t> find_field(const Plan& plan, std::string_view name);
 
+/// Throws ArgumentError unless the value is from `least` to kLargestField.
+void check_range(std::string_view name, std::int64_t value, std::int64_t least);
+
 /// Throws ArgumentError if one is missing or out of range.
 void read_fields(const Plan& plan, const Fields& fields);
 

@@ -55,11 +55,6 @@ struct RowTiles {
   [[nodiscard]] std::int64_t slot_bytes() const { return round_up(4 * rows_per_tile, kSlotBytes); }
 };
 
-/// The scratch of a reduction over this many float32, by the vendor's formula.
-constexpr std::int64_t reduce_scratch_bytes(std::int64_t length) {
-  return std::max<std::int64_t>(in_blocks(4 * ceil_div(length, kVectorBytes / 4)), 4 << 10);
-}
-
 Plan plan_for(std::string_view op, const QuantProblem& problem, const Platform& platform);
 
 }  // namespace tilewright::ascend
