@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <bit>
+#include <cstdlib>
 
 #include "tilewright/error.h"
 
@@ -28,6 +30,25 @@ void check_shape(const Dims& shape, DType dtype) {
     if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(size, 1), &bytes) ||
         bytes > kMaxBytes) {
       throw ArgumentError(fmt::format("shape {} is too large to address", to_string(shape)));
+    }
+  }
+}
+
+// A stride that is never stepped along may be anything, and becomes 0 if it is beyond any offset.
+void check_strides(const Dims& shape, Dims& strides, DType dtype) {
+  const std::int64_t most = kMaxBytes >> std::countr_zero(static_cast<unsigned>(size_of(dtype)));
+  std::int64_t room = most;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    const std::int64_t step = std::abs(std::max(strides[axis], -most - 1));
+    std::int64_t reach = 0;
+    if (!__builtin_mul_overflow(step, std::max<std::int64_t>(shape[axis] - 1, 0), &reach) &&
+        step <= most && reach <= room) {
+      room -= reach;
+    } else if (shape[axis] == 1 || shape.product() == 0) {
+      strides[axis] = 0;
+    } else {
+      throw ArgumentError(fmt::format("shape {} with strides {} is too large to address",
+                                      to_string(shape), to_string(strides)));
     }
   }
 }
@@ -64,7 +85,7 @@ std::int64_t Dims::product() const {
 }
 
 Tensor::Tensor(const void* data, DType dtype, const Dims& shape, Device device)
-    : Tensor(data, dtype, shape, shape, device) {
+    : Tensor(data, dtype, shape, Dims::zeros(shape.rank()), device) {
   std::int64_t stride = 1;
   for (int axis = shape.rank() - 1; axis >= 0; --axis) {
     strides_[axis] = stride;
@@ -83,6 +104,7 @@ Tensor::Tensor(const void* data, DType dtype, const Dims& shape, const Dims& str
     throw ArgumentError(fmt::format("shape {} needs {} strides, got {}", to_string(shape),
                                     shape.rank(), to_string(strides)));
   }
+  check_strides(shape, strides_, dtype);
 }
 
 std::string to_string(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }

@@ -27,6 +27,15 @@ void Arguments::check_dtype(std::string_view argument, DType dtype,
   fail(argument, expected, name_of(dtype));
 }
 
+void Arguments::check_size(std::string_view name, const Spec& spec) const {
+  try {
+    static_cast<void>(Tensor(spec));
+  } catch (const ArgumentError&) {
+    fail(name, "not be too large to address",
+         fmt::format("{} of shape {}", name_of(spec.dtype), to_string(spec.shape)));
+  }
+}
+
 void Arguments::add(std::string_view name, const Tensor& tensor, std::span<const DType> allowed) {
   check_dtype(name, tensor.dtype(), allowed);
   inputs_.push_back({.name = name, .tensor = tensor});
@@ -90,7 +99,7 @@ void Arguments::check_memory(std::span<const std::string_view> names,
       }
     };
     for (const Input& input : inputs_) {
-      if (!input.in_place) {
+      if (!input.in_place || kept_apart_[i]) {
         check_apart(input.name, input.tensor);
       } else if (!is_same_view(output, input.tensor) && may_overlap(output, input.tensor)) {
         fail(names[i], fmt::format("be {} itself or not overlap it", input.name),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -36,11 +37,17 @@ class Arguments {
 
   void check_dtype(std::string_view argument, DType dtype, std::span<const DType> allowed) const;
 
+  /// Checks that a tensor which the call needs, such as a result, could be addressed.
+  void check_size(std::string_view name, const Spec& spec) const;
+
   /// Checks an input's dtype and remembers it. The first input decides the device.
   void add(std::string_view name, const Tensor& tensor, std::span<const DType> allowed);
 
   /// Lets an output be the very view that the input added last is.
   void allow_in_place() { inputs_.back().in_place = true; }
+
+  /// Excepts one output, by its position, from `allow_in_place`.
+  void keep_apart(std::size_t output) { kept_apart_.set(output); }
 
   /// Adds `group_sizes`.
   RowGroups add_groups(const Tensor& sizes);
@@ -60,6 +67,7 @@ class Arguments {
 
  private:
   static constexpr int kTypicalInputs = 6;
+  static constexpr int kMostOutputs = 3;
 
   struct Input {
     std::string_view name;
@@ -71,6 +79,7 @@ class Arguments {
 
   std::string_view op_;
   std::vector<Input> inputs_;
+  std::bitset<kMostOutputs> kept_apart_;
 };
 
 }  // namespace tilewright

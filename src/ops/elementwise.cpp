@@ -5,8 +5,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-#include <cmath>
 #include <optional>
 #include <vector>
 
@@ -59,8 +57,15 @@ class ElementwiseCall final : public Call {
 
   void set_result(Lanes lanes, DType dtype) {
     problem_.lanes = lanes;
-    problem_.shape = Tensor(nullptr, dtype, result_.shape).shape();
+    problem_.shape = result_.shape;
     result_.dtype = dtype;
+    arguments_.check_size(kNames[0], result_);
+    for (const std::optional<Tensor>& tensor : tensors_) {
+      if (tensor && size_of(tensor->dtype()) > size_of(dtype)) {
+        arguments_.check_size("each broadcast operand",
+                              {.shape = result_.shape, .dtype = tensor->dtype()});
+      }
+    }
   }
 
   [[nodiscard]] std::span<const Spec> results() const override { return {&result_, 1}; }

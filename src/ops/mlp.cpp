@@ -20,6 +20,7 @@ constexpr std::string_view kOp = "quant_mlp";
 constexpr std::array<std::string_view, 1> kOutputNames = {"out"};
 constexpr std::array kInputDTypes = {DType::kFloat32, DType::kFloat16, DType::kBFloat16,
                                      DType::kInt8};
+constexpr std::int64_t kRowAlignment = 16;
 
 // Hands out a workspace in pieces. While planning, it has no memory and only counts.
 class Arena {
@@ -43,8 +44,6 @@ class Arena {
   }
 
  private:
-  static constexpr std::int64_t kRowAlignment = 16;
-
   std::byte* base_;
   Device device_;
   std::int64_t bytes_ = 0;
@@ -92,6 +91,7 @@ class MlpCall final : public Call {
     add_weights();
     result_ = {.shape = x.shape(),
                .dtype = options.out_dtype.value_or(is_quantized() ? DType::kBFloat16 : x.dtype())};
+    check_sizes();
 
     // The steps check the other arguments.
     Arena arena(nullptr, x.device());
@@ -138,6 +138,14 @@ class MlpCall final : public Call {
       arguments_.fail("down", "have shape " + to_string(expected),
                       to_string(weights_.down.shape()));
     }
+  }
+
+  // No intermediate is larger than padded float32 rows of x or of the first product.
+  void check_sizes() const {
+    arguments_.check_size(kOutputNames[0], result_);
+    const std::int64_t widest =
+        std::max({x_.shape().back(), 2 * weights_.down.shape().back(), kRowAlignment});
+    arguments_.check_size("the workspace", {.shape = leading().append(widest)});
   }
 
   [[nodiscard]] Quantizer finish(std::unique_ptr<QuantCall> call, Arena& arena) const {

@@ -28,7 +28,6 @@ Dims batches_of(const Dims& dims) { return dims.slice(0, dims.rank() - 2); }
 
 void place_in(Matrix& matrix, Dims& leading_strides, const Tensor& tensor, const Dims& strides) {
   const std::int64_t size = size_of(tensor.dtype());
-  // Only the result is written to, and it came as a MutableTensor.
   matrix.data = writable_data(tensor);
   matrix.dtype = tensor.dtype();
   matrix.present = true;
@@ -100,14 +99,7 @@ void Product::check_groups(Named<Tensor> a, Named<Tensor> b) const {
 
 void Product::set_batches(Named<Tensor> a, Named<Tensor> b) {
   const std::array own = {batches_of(a.value.shape()), batches_of(b.value.shape())};
-  const int rank = std::max(own[0].rank(), own[1].rank());
-  Dims batches = Dims::zeros(rank);
-  for (int axis = 0; axis < rank; ++axis) {
-    const auto size = [&](const Dims& dims) {
-      return axis < rank - dims.rank() ? 1 : dims[axis - rank + dims.rank()];
-    };
-    batches[axis] = size(own[0]) == 1 ? size(own[1]) : size(own[0]);
-  }
+  const Dims batches = broadcast_shapes(own[0], own[1]).value_or(own[0]);
   const auto a_strides = broadcast_strides(own[0], a.value.strides(), batches);
   const auto b_strides = broadcast_strides(own[1], b.value.strides(), batches);
   if (!a_strides || !b_strides) {
@@ -118,7 +110,7 @@ void Product::set_batches(Named<Tensor> a, Named<Tensor> b) {
   }
   problem_.n = b.value.shape().back();
   shape_ = batches.append(a.value.shape()[a.value.rank() - 2]).append(problem_.n);
-  strides_.fill(Dims::zeros(rank + 1));
+  strides_.fill(Dims::zeros(batches.rank() + 1));
   place(Term::kA, a.value,
         a_strides->append(a.value.strides()[a.value.rank() - 2]).append(a.value.strides().back()));
   place(Term::kB, b.value, b_strides->append(0).append(b.value.strides()[b.value.rank() - 2]));
@@ -128,6 +120,7 @@ void Product::set_batches(Named<Tensor> a, Named<Tensor> b) {
 void Product::set_out_dtype(DType dtype, std::span<const DType> allowed) {
   arguments_.check_dtype("out_dtype", dtype, allowed);
   result_.dtype = dtype;
+  arguments_.check_size("out", result_);
 }
 
 const Tensor* Product::take(Term term, std::string_view name,

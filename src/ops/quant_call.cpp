@@ -139,12 +139,14 @@ void QuantCall::set_sink(Sink sink, DType dtype, std::span<const DType> allowed)
   arguments_.check_dtype("dtype", dtype, allowed);
   problem_.sink = sink;
   results_[0].dtype = dtype;
+  arguments_.check_size(kOutputNames[0], results_[0]);
 }
 
 void QuantCall::quantize_dynamically(DType dtype) {
   need_last_axis();
   set_sink(Sink::kDynamic, dtype, kCodeDTypes);
   results_[1] = {.shape = leading_shape_.append(problem_.spans), .dtype = DType::kFloat32};
+  arguments_.check_size(kOutputNames[1], results_[1]);
 }
 
 void QuantCall::quantize_statically(const NumberOrTensor& scale,

@@ -162,6 +162,8 @@ void ReduceCall::add_fiber_result(Role role, std::string_view name, DType dtype,
   for (int axis = 0; axis < shape_.rank(); ++axis) {
     if (reduced_[axis]) with_ones[axis] = 1;
   }
+  // For fibers of one element it has x's shape, but is written while x is still needed.
+  arguments_.keep_apart(result_count_);
   add_result(role, name, {.shape = keepdims ? with_ones : sizes_of(~reduced_), .dtype = dtype});
 }
 
@@ -170,6 +172,7 @@ void ReduceCall::add_element_result(Role role, std::string_view name, DType dtyp
 }
 
 void ReduceCall::add_result(Role role, std::string_view name, const Spec& spec) {
+  arguments_.check_size(name, spec);
   result_roles_[result_count_] = role;
   result_names_[result_count_] = name;
   results_[result_count_++] = spec;

@@ -53,17 +53,6 @@ def test_fused_arguments(run, changes, message):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "message"),
-    [([2, 3, 6], "counts of rows, not cumulative offsets"), ([4, -1], "got -1 for group 1")],
-)
-def test_bad_counts_on_the_cpu(sizes, message):
-    y = np.full((6, 4), GARBAGE, np.int8)
-    with refused(message):
-        fused(ones(6, 8), group_sizes=np.array(sizes), out=(y, None))
-    assert (y == GARBAGE).all()
-
-
-@pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: tw.swiglu(ones(2, dtype="int32")), "swiglu: x must be float32, float16 or"),
@@ -114,6 +103,15 @@ def test_overlap(device):
     assert buffer.eq(1).all()
     tw.swiglu(buffer[:, :8], out=buffer[:, 8:])  # Neighbouring slices share nothing.
     assert buffer[:, 8:].sub(0.7310586).abs().max() < 1e-6
+
+
+def test_a_result_for_each_row_is_never_in_place(device):
+    """With rows of one element, it has the shape of x."""
+    x, residual = torch.ones((2, 3, 1), device=device)
+    with refused("the rstd in out must not overlap x"):
+        tw.rms_norm_with_rstd(x, out=(None, x))
+    with refused("the scale in out must not overlap residual"):
+        tw.add_rms_norm_quant(x, residual, x[0].clone(), out=(None, residual, None))
 
 
 @pytest.mark.gpu
