@@ -1,0 +1,265 @@
+"""Seeded calls that keep to the contract, for every operator and with any sizes."""
+
+import inspect
+import math
+import zlib
+
+import numpy as np
+from support import CODES, FLOATS, INTEGERS
+
+from tilewright._plan import OPERATORS
+from tilewright._reference import typed
+
+REALS = ["bool", *INTEGERS, "float8_e4m3fn", *FLOATS, "float64"]
+DTYPES = [*REALS, "complex64", "complex128", "float8_e5m2"]
+OPERANDS = ("x", "a", "b", "lo", "hi")
+
+
+def parameters_of(op):
+    return list(inspect.signature(OPERATORS[op]).parameters)
+
+
+def family_of(op):
+    name = OPERATORS[op].__module__.rpartition("._")[2]
+    return "elementwise" if name == "math" else name
+
+
+class Calls:
+    """Draws one operator's arguments, by name.
+
+    An axis is one of `sizes` while the call has fewer than `elements`, and else 1. Floats are
+    small multiples of a power of two, so that every dtype holds them and their sums are exact.
+    """
+
+    def __init__(self, op, seed, sizes, elements=math.inf):
+        self.op, self.sizes, self.room = op, sizes, elements
+        self.random = np.random.default_rng([zlib.crc32(op.encode()), seed])
+
+    def draw(self):
+        arguments = getattr(self, family_of(self.op))()
+        arguments["precision"] = self.pick("strict", "strict", "fast")
+        return {name: arguments[name] for name in parameters_of(self.op) if name in arguments}
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def maybe(self, value):
+        return self.pick(None, value)
+
+    def size(self):
+        size = self.pick(1, *(size for size in self.sizes if size <= self.room))
+        self.room /= max(size, 1)
+        return size
+
+    def shape(self, least=0, most=8):
+        rank = min(max(self.pick(0, 1, 2, 2, 2, 3, 3, 4, 5, 8), least), most)
+        sizes = [self.size() for _ in range(rank)]
+        return tuple(sizes[axis] for axis in self.random.permutation(rank))
+
+    def part_of(self, shape):
+        """A shape that broadcasts to it."""
+        return tuple(self.pick(1, size, size) for size in shape[self.pick(0, 0, 1, 3, 8) :])
+
+    def tensor(self, shape, dtype=None, low=-64, high=64, step=2**-4):
+        dtype = dtype or self.pick(*FLOATS)
+        steps = self.random.integers(0 if dtype[0] == "u" else low, high, shape)
+        if dtype == "bool":
+            return np.asarray(steps > 0)
+        return np.asarray(steps * (1 if dtype in INTEGERS else step)).astype(dtype)
+
+    def scale(self, shape, size=1.0):
+        return self.tensor(shape, low=2, high=7, step=size / 4)
+
+    def group_sizes(self, count, rows):
+        ends = np.sort(self.random.integers(0, rows + 1, count))
+        return np.diff(ends, prepend=0).astype(self.pick("int32", "int64"))
+
+    def gate(self):
+        return {
+            "gate": self.pick("first", "second", "even"),
+            "activation": self.pick("silu", "gelu", "gelu_tanh"),
+            "clamp": self.maybe(2.0),
+            "alpha": self.pick(1.0, 0.75),
+            "linear_bias": self.pick(0.0, 1.0),
+        }
+
+    def quant(self):
+        op, (*leading, width) = self.op, self.shape(least=1)
+        rows, names = math.prod(leading), parameters_of(op)
+        groups = self.pick((), (self.pick(0, 1, 3, 5),)) if "group_sizes" in names else ()
+        block = self.pick(None, 3, 128, 2**63 - 1) if "block" in names else None
+        factors = (*leading, -(-width // (block or 1)))[bool(groups) and len(leading) == 7 :]
+        arguments = self.gate() | {
+            "x": self.tensor((*leading, width * (2 if "swiglu" in op else 1))),
+            "smooth_scale": self.maybe(self.tensor((*self.pick((), groups), width))),
+            "group_sizes": self.group_sizes(*groups, rows) if groups else None,
+            "block": block,
+            "dtype": self.pick(*(FLOATS if op == "dequantize" else CODES)),
+        }
+        if op != "dequant_swiglu_quant" or self.pick(0, 0, 1):
+            arguments |= {
+                "scale": self.pick(0.25, self.scale((*groups, *self.part_of(factors)), 0.25)),
+                "offset": self.pick(None, 1.5, self.tensor((*groups, *self.part_of(factors)))),
+            }
+        if op == "dequantize":
+            arguments["q"] = self.tensor((*leading, width), self.pick("int32", *CODES))
+        if op == "dequant_swiglu_quant":
+            columns, dtype = (*groups, 2 * width), self.pick("int32", "int32", *FLOATS)
+            arguments |= {
+                "x": self.tensor((*leading, 2 * width), dtype, -4, 4, 1),
+                "weight_scale": self.maybe(self.scale(columns, 0.5)),
+                "activation_scale": self.maybe(self.scale(self.pick((rows,), (*leading, 1)))),
+                "bias": self.maybe(self.tensor(columns, self.pick(dtype, None), -1, 2, 0.5)),
+            }
+        return arguments
+
+    def reduce(self):
+        op = self.op
+        shape = self.shape(least=int("with_index" in op))
+        has_index = "arg" in op or "index" in op
+        axes = [
+            axis - self.pick(0, len(shape))
+            for axis in self.random.permutation(len(shape)).tolist()[: self.pick(1, 1, 2, 8)]
+        ]
+        axis = self.pick(
+            *axes, *([] if has_index else [tuple(axes), ()]), *[None] * ("_w" not in op)
+        )
+        if "max" in op or "min" in op:  # Nothing has no extreme.
+            reduced = range(len(shape)) if axis is None else np.ravel(axis) % max(len(shape), 1)
+            shape = tuple(size or int(each in reduced) for each, size in enumerate(shape))
+        integers = [] if op in ("mean", "var", "var_mean") else [self.pick("bool", *INTEGERS)]
+        return {
+            "x": self.tensor(shape, self.pick(*FLOATS, *integers)),
+            "axis": axis,
+            "keepdims": self.pick(False, True),
+            "correction": self.pick(0, 1, 0.5),
+        }
+
+    def norm(self):
+        op, dtype = self.op, self.pick(*FLOATS)
+        shape = self.shape(least=2 if op == "batch_norm" else 1)
+        axes = {"batch_norm": shape[1:2], "layer_norm": shape[-self.pick(1, 2, 8) :]}
+        each = axes.get(op, shape[-1:])
+        statistics = self.pick({}, {"mean": self.tensor(each), "var": self.scale(each)})
+        return statistics | {
+            "x": self.tensor(shape, dtype),
+            "residual": self.tensor(shape, dtype),
+            "axis": int(self.random.integers(-len(shape), len(shape))),
+            "weight": self.tensor(each) if "add" in op else self.maybe(self.tensor(each)),
+            "bias": self.maybe(self.tensor(each)),
+            "smooth_scale": self.maybe(self.tensor(each)),
+            "eps": self.pick(1e-6, 0.25),
+            "dtype": self.pick(*CODES),
+        }
+
+    def matmul(self):
+        m, n, k = self.shape(3, 3)
+        if self.op == "quant_mlp":
+            return self.mlp(m, n, k)
+        dtype = {"matmul": self.pick(*FLOATS), "quant_matmul": "int8"}.get(
+            self.op, self.pick("int8", self.pick(*FLOATS))
+        )
+        k = min(k, 2**17 - 1) if dtype == "int8" else k
+        arguments = {"out_dtype": self.pick(*FLOATS)}
+        if self.op == "grouped_matmul":
+            count = self.pick(0, 1, 3, 5)
+            a, b, columns = (m, k), (count, k, n), self.pick((n,), (count, n))
+            arguments["group_sizes"] = self.group_sizes(count, m)
+        else:
+            batch, columns = self.pick((), self.shape(most=6)), (n,)
+            a, b = (*batch, m, k), (*self.part_of(batch), k, n)
+            arguments["add"] = self.maybe(self.tensor(self.part_of((*batch, m, n))))
+        arguments |= {"a": self.tensor(a, dtype), "b": self.tensor(b, dtype)}
+        arguments["bias"] = self.maybe(self.tensor(columns))
+        if dtype != "int8":
+            return arguments
+        if self.pick(0, 0, 0, 1):
+            sums = self.maybe(self.tensor(columns, "int32"))
+            return arguments | {"out_dtype": "int32", "bias": sums}
+        if self.op == "quant_matmul" and self.pick(0, 0, 1):
+            scale = self.pick(0.5, self.scale(columns))
+            arguments |= {"out_dtype": "int8", "out_scale": scale, "out_offset": self.maybe(2.0)}
+        return arguments | {
+            "a_scale": self.pick(None, 2**-4, self.scale((*a[:-1], 1), 2**-4)),
+            "b_scale": self.pick(2**-6, self.scale(columns, 2**-6)),
+        }
+
+    def mlp(self, rows, hidden, inner):
+        hidden, inner = min(hidden, 2**17 - 1), min(inner, 2**17 - 1)
+        groups = self.pick((), (self.pick(0, 1, 3),))
+        leading = (rows,) if groups else (*self.shape(most=6), rows)
+        dtype = self.pick("int8", *FLOATS)
+        return self.gate() | {
+            "x": self.tensor((*leading, hidden), dtype),
+            "x_scale": self.scale((*leading, 1), 2**-4) if dtype == "int8" else None,
+            "gate_up": self.tensor((*groups, 2 * inner, hidden), "int8"),
+            "gate_up_scale": self.scale((*groups, 2 * inner), 2**-9),
+            "gate_up_bias": self.maybe(self.tensor((*groups, 2 * inner), "int32")),
+            "down": self.tensor((*groups, hidden, inner), "int8"),
+            "down_scale": self.scale((*groups, hidden), 2**-9),
+            "down_bias": self.maybe(self.tensor((*groups, hidden))),
+            "smooth_scale": self.maybe(self.scale((*groups, inner))),
+            "group_sizes": self.group_sizes(*groups, rows) if groups else None,
+            "out_dtype": self.pick(None, *FLOATS),
+        }
+
+    def layout(self):
+        op, dtype = self.op, self.pick(*DTYPES)
+        if op == "transpose":
+            shape = self.shape()
+            perm = self.random.permutation(len(shape)) - self.pick(0, len(shape))
+            return {"x": self.tensor(shape, dtype), "perm": self.maybe(perm.tolist())}
+        if "nz" in op:
+            *batch, m, k = shape = self.shape(2, 6)
+            width = 32 // np.dtype(dtype).itemsize
+            x = shape if op == "to_nz" else (*batch, -(-k // width), -(-m // 16), 16, width)
+            return {"x": self.tensor(x, dtype), "shape": self.pick(shape, (m, k))}
+        down, across = block = self.pick(1, 2, 3), self.pick(1, 2, 3)
+        n, h, w, c = self.shape(4, 4)
+        batched, spread = (n * down * across, h, w, c), (n, h * down, w * across, c)
+        return {
+            "x": self.tensor(batched if op == "batch_to_space" else spread, dtype),
+            "block": block,
+        }
+
+    def elementwise(self):
+        op, shape = self.op, self.shape()
+        if op == "cast":
+            return {"x": self.tensor(shape, self.pick(*REALS)), "dtype": self.pick(*REALS)}
+        if op == "take":
+            return {
+                "table": self.tensor((self.pick(*self.sizes),), self.pick(*REALS)),
+                "index": self.tensor(shape, self.pick(*INTEGERS), -2, 20),
+                "fill": self.pick(-1, 0, 1),
+            }
+        dtype = self.pick(*FLOATS, *[self.pick(*INTEGERS)] * (op in typed.WRAPPING))
+        may_differ = dtype in FLOATS and op not in ("copysign", "nextafter")
+        first, *others = (name for name in parameters_of(op) if name in OPERANDS)
+        arguments = {
+            first: self.tensor(self.pick(shape, shape, self.part_of(shape)), dtype),
+            "exponent": self.pick(-3, self.tensor(self.part_of(shape), self.pick(*INTEGERS))),
+            "approximate": self.pick("none", "tanh"),
+        }
+        for name in others:
+            tensor = self.tensor(self.part_of(shape), None if may_differ else dtype)
+            arguments[name] = self.pick(2, 3, tensor, tensor, tensor, tensor)
+        return arguments
+
+
+class MatrixCalls(Calls):
+    """Calls whose first tensor is [rows, columns], or as near to that as the operator takes."""
+
+    def __init__(self, op, rows, columns):
+        super().__init__(op, 0, [columns])
+        self.matrix = rows, columns // (2 if "swiglu" in op else 1)
+
+    def shape(self, least=0, most=8):
+        if family_of(self.op) == "matmul":  # M, N and K, and no batch.
+            return (*self.matrix, self.matrix[1]) if least == most else ()
+        return (*self.matrix, 1, 1)[: max(least, 2)]
+
+    def part_of(self, shape):
+        return shape
+
+    def reduce(self):
+        return super().reduce() | {"x": self.tensor(self.matrix), "axis": 1}
