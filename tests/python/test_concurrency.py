@@ -1,0 +1,41 @@
+"""Calls on PyTorch tensors from many threads at once."""
+
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from support import as_tuple, assert_same_bits, to_numpy, to_torch
+from valid_calls import MatrixCalls
+
+from tilewright._plan import OPERATORS
+
+CALLERS = 8
+
+
+def own_stream(device):
+    return torch.cuda.stream(torch.cuda.Stream()) if device == "cuda" else contextlib.nullcontext()
+
+
+def test_eight_threads_call_every_operator(device):
+    calls = []
+    for name, op in OPERATORS.items():
+        drawn = MatrixCalls(name, 256, 512).draw()
+        drawn.pop("precision", None)  # Fast products may differ from run to run.
+        arguments = {key: to_torch(value, device) for key, value in drawn.items()}
+        calls.append((op, arguments, to_numpy(as_tuple(op(**arguments))[0])))
+    start = threading.Barrier(CALLERS)
+
+    def call_all(caller):
+        # Pairs of callers start together, so an operator meets both itself and the others.
+        first = caller // 2 * len(calls) // CALLERS
+        ordered = calls[first:] + calls[:first]
+        start.wait(timeout=60)
+        with own_stream(device):
+            results = [as_tuple(op(**arguments))[0] for op, arguments, _ in ordered]
+            for result, (_, _, expected) in zip(results, ordered, strict=True):
+                assert_same_bits(to_numpy(result), expected)
+        return len(results)
+
+    with ThreadPoolExecutor(CALLERS) as pool:
+        assert list(pool.map(call_all, range(CALLERS))) == [len(OPERATORS)] * CALLERS
