@@ -5,6 +5,7 @@ include(FetchContent)
 macro(tilewright_depend name repository tag)
   find_package(${name} ${ARGN} CONFIG QUIET)
   if(NOT ${name}_FOUND)
+    message(STATUS "${name} isn't installed, or is too old: fetching ${tag}")
     FetchContent_Declare(${name} URL https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz
                          SYSTEM)
     FetchContent_MakeAvailable(${name})
@@ -20,14 +21,19 @@ foreach(part CONTRIB EXAMPLES INSTALL TESTS)
   option(HWY_ENABLE_${part} "" OFF)
 endforeach()
 tilewright_depend(hwy google/highway 1.4.0 1.2)
-if(hwy_FOUND)
-  # It may be a shared library in a place where the loader doesn't look.
-  set(CMAKE_INSTALL_RPATH $<TARGET_FILE_DIR:hwy::hwy>)
-elseif(NOT TARGET hwy::hwy)
+if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
 
 tilewright_depend(fmt fmtlib/fmt 12.1.0 9)
+
+# An installed one may be a shared library in a place where the loader doesn't look.
+foreach(name hwy fmt)
+  if(${name}_FOUND)
+    list(APPEND CMAKE_INSTALL_RPATH $<TARGET_FILE_DIR:${name}::${name}>)
+  endif()
+endforeach()
+
 tilewright_depend(nlohmann_json nlohmann/json v3.12.0 3.11)
 
 # Boost.Math is only headers, which Boost's packages don't all describe to CMake.

@@ -75,6 +75,7 @@ add_library(tilewright_objects OBJECT
   ops/dispatch.cpp
   ops/elementwise.cpp
   ops/layout.cpp
+  ops/layout_call.cpp
   ops/matmul.cpp
   ops/mlp.cpp
   ops/norm.cpp
@@ -89,7 +90,7 @@ add_library(tilewright_objects OBJECT
 target_include_directories(tilewright_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(tilewright_objects SYSTEM PRIVATE ${BOOST_MATH_INCLUDE_DIR})
 target_link_libraries(tilewright_objects
-  PUBLIC hwy::hwy fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS}
+  PUBLIC hwy::hwy fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE nlohmann_json::nlohmann_json)
 
 # Strict results need every operation rounded as it is written: no contraction into FMA.
@@ -114,6 +115,7 @@ set_source_files_properties(cpu/function_kernels.cpp cpu/library_kernels.cpp cpu
 
 if(TILEWRIGHT_CUDA)
   target_sources(tilewright_objects PRIVATE
+    cuda/clear.cu
     cuda/copy_kernels.cu
     cuda/elementwise.cpp
     cuda/function_kernels.cu

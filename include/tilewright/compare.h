@@ -9,7 +9,7 @@
 
 namespace tilewright {
 
-enum class Standard : std::uint8_t {
+enum class CompareStandard : std::uint8_t {
   kTight,  ///< MERE < t and MARE < 2t; an element within one ULP has no error.
   kCann,   ///< MERE < t and MARE < 10t.
 };
@@ -19,7 +19,7 @@ struct CompareOptions {
   int tier = 1;
   /// An element this close has no error. A tensor broadcasts to `actual`.
   std::variant<double, Tensor> atol = 0.0;
-  Standard standard = Standard::kTight;
+  CompareStandard standard = CompareStandard::kTight;
 };
 
 struct Comparison {

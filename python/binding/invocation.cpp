@@ -179,16 +179,16 @@ Precision Invocation::precision(nb::handle object) const {
   return choice<Precision>("precision", object, std::array<std::string_view, 2>{"strict", "fast"});
 }
 
-DType Invocation::dtype(nb::handle object) const {
+DType Invocation::dtype(nb::handle object, std::string_view name) const {
   try {
     return to_dtype(object);
   } catch (const ArgumentError& error) {
-    fail(error.what());
+    fail(fmt::format("{} can't be used: {}", name, error.what()));
   }
 }
 
 std::optional<DType> Invocation::optional_dtype(nb::handle object) const {
-  return object.is_none() ? std::nullopt : std::optional(dtype(object));
+  return object.is_none() ? std::nullopt : std::optional(dtype(object, "out_dtype"));
 }
 
 Gate Invocation::gate(nb::handle object) const {

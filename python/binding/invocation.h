@@ -59,7 +59,7 @@ class Invocation {
                               std::optional<std::size_t> count = {}) const;
   /// None, an integer, or a tuple or list of them.
   [[nodiscard]] std::optional<Dims> axes(nb::handle object) const;
-  [[nodiscard]] DType dtype(nb::handle object) const;
+  [[nodiscard]] DType dtype(nb::handle object, std::string_view name = "dtype") const;
   [[nodiscard]] std::optional<DType> optional_dtype(nb::handle object) const;
   [[nodiscard]] Precision precision(nb::handle object) const;
   [[nodiscard]] Gate gate(nb::handle object) const;

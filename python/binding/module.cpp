@@ -93,8 +93,7 @@ void bind_plan(nb::module_& module) {
   module.def("capacity_of", [](const Plan& plan, std::string_view memory) {
     const Platform platform = platform_named(plan.target);
     if (platform.is_ascend()) return ascend::capacity_of(memory, platform);
-    return memory == "l1" || memory == "L1" || memory == "registers" ? platform.near_bytes
-                                                                     : platform.on_chip_bytes;
+    return memory == "l1" || memory == "registers" ? platform.near_bytes : platform.on_chip_bytes;
   });
 
   nb::class_<PlanRequest>(module, "PlanRequest")
@@ -109,9 +108,10 @@ Comparison compare(nb::handle actual, nb::handle expected, nb::handle tier, nb::
   Invocation in("compare");
   const Tensor result = in.tensor("actual", actual);
   const Tensor reference = in.tensor("expected", expected);
-  const CompareOptions options{.tier = static_cast<int>(in.integer("tier", tier)),
-                               .atol = in.tensor("atol", atol),
-                               .standard = in.choice<Standard>("standard", standard, kStandards)};
+  const CompareOptions options{
+      .tier = static_cast<int>(in.integer("tier", tier)),
+      .atol = in.tensor("atol", atol),
+      .standard = in.choice<CompareStandard>("standard", standard, kStandards)};
   const nb::gil_scoped_release released;
   return tilewright::compare(result, reference, options);
 }

@@ -22,8 +22,14 @@ const DLPackExchangeAPI* exchange_api(nb::handle object) {
   static const DLPackExchangeAPI* last_api = nullptr;
   const nb::handle type = object.type();
   if (type.is(last_type)) return last_api;
+  // Failing to find the attribute takes a microsecond.
+  static nb::handle last_type_without;
+  if (type.is(last_type_without)) return nullptr;
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
-  if (!nb::isinstance<nb::capsule>(capsule)) return nullptr;
+  if (!nb::isinstance<nb::capsule>(capsule)) {
+    std::exchange(last_type_without, type.inc_ref()).dec_ref();
+    return nullptr;
+  }
   const auto* api = static_cast<DLPackExchangeAPI*>(nb::borrow<nb::capsule>(capsule).data());
   if (api->header.version.major != DLPACK_MAJOR_VERSION ||
       api->dltensor_from_py_object_no_sync == nullptr) {
@@ -94,7 +100,8 @@ Borrowed borrow_exchanged(nb::handle object, const DLPackExchangeAPI& api) {
 }
 
 std::optional<Borrowed> borrow_numpy(nb::handle object) {
-  const nb::object exported = helper("export")(object);
+  static const nb::handle kExport = helper("export").release();
+  const nb::object exported = kExport(object);
   if (exported.is_none()) return std::nullopt;
   nb::object view = exported[0];
   const auto array = nb::cast<nb::ndarray<nb::ro>>(view, /*convert=*/false);
@@ -165,7 +172,8 @@ void announce_writes(std::span<const nb::object> objects) {
 }
 
 nb::object allocate(nb::handle like, const Spec& spec) {
-  return helper("allocate")(like, to_tuple(spec.shape), name_of(spec.dtype));
+  static const nb::handle kAllocate = helper("allocate").release();
+  return kAllocate(like, to_tuple(spec.shape), name_of(spec.dtype));
 }
 
 nb::object lend_workspace(nb::handle like, std::size_t bytes) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "tilewright/dtype.h"
 
@@ -34,6 +35,11 @@ TW_ANYWHERE void write_element(std::byte* address, Value value) {
   std::memcpy(address, &value, sizeof value);
 #endif
 }
+
+template <int kBytes>
+using UnsignedOf =
+    std::conditional_t<(kBytes < 4), std::conditional_t<kBytes == 1, std::uint8_t, std::uint16_t>,
+                       std::conditional_t<kBytes == 4, std::uint32_t, std::uint64_t>>;
 
 /// Calls `visit` with a zero of the unsigned type that has 1, 2, 4 or 8 bytes.
 template <class Visit>

@@ -156,14 +156,14 @@ class Worker {
             offsets[1][0] - offsets[0][0]};
   }
 
-  Strip::Input fetch(int index, const Part& part) {
+  ElementStrip::Input fetch(int index, const Part& part) {
     const ElementwiseProblem::Operand& operand = problem_.operands.at(index);
     const Layout& layout = tiling_.operands.at(index);
     Buffers& buffers = buffers_.at(index);
     const int bytes = size_of(operand.dtype);
-    Strip::Input input{.row_stride = part.count * bytes,
-                       .dtype = operand.dtype,
-                       .repeats = layout.reach <= Reach::kRepeated};
+    ElementStrip::Input input{.row_stride = part.count * bytes,
+                              .dtype = operand.dtype,
+                              .repeats = layout.reach <= Reach::kRepeated};
     if (layout.reach == Reach::kNumber) {
       input.data = reinterpret_cast<const std::byte*>(&operand.bits);
       input.row_stride = 0;
@@ -185,7 +185,8 @@ class Worker {
   }
 
   // Returns the strip's result, as the input of another loop.
-  static Strip::Input run_into(Buffer& buffer, DType dtype, StripLoop loop, Strip strip) {
+  static ElementStrip::Input run_into(Buffer& buffer, DType dtype, StripLoop loop,
+                                      ElementStrip strip) {
     strip.result = room(buffer, strip.rows * strip.count, dtype);
     strip.row_stride = strip.count * size_of(dtype);
     strip.dtype = dtype;
@@ -194,12 +195,12 @@ class Worker {
   }
 
   void run_strip(const Part& part) {
-    Strip strip{.rows = part.rows,
-                .count = std::max<std::int64_t>(part.count, kCpuStep),
-                .prefetches = tiling_.loads_first,
-                .table = table_};
+    ElementStrip strip{.rows = part.rows,
+                       .count = std::max<std::int64_t>(part.count, kCpuStep),
+                       .prefetches = tiling_.loads_first,
+                       .table = table_};
     for (int index = 1; index <= problem_.inputs; ++index) {
-      Strip::Input input = fetch(index, part);
+      ElementStrip::Input input = fetch(index, part);
       if (const StripLoop convert = recipe_.conversions.at(index)) {
         input = run_into(buffers_.at(index).converted, recipe_.dtypes.at(index), convert,
                          {.inputs = {input},

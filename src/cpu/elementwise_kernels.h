@@ -11,7 +11,7 @@ namespace tilewright::cpu {
 
 /// Rows of contiguous elements of each operand, at any alignment. The result may be one of the
 /// inputs. Strides are in bytes.
-struct Strip {
+struct ElementStrip {
   struct Input {
     const std::byte* data = nullptr;
     std::int64_t row_stride = 0;
@@ -33,7 +33,7 @@ struct Strip {
   LookupTable table{};
 };
 
-using StripLoop = void (*)(const Strip& strip);
+using StripLoop = void (*)(const ElementStrip& strip);
 
 /// Each operand is float32, float16 or bfloat16.
 StripLoop float_loop(Function function);

@@ -67,7 +67,7 @@ HWY_INLINE void store_any(const bundle::Float& values, std::byte* data, DType dt
 }
 
 template <Function kFunction>
-HWY_FLATTEN void apply(const Strip& strip) {
+HWY_FLATTEN void apply(const ElementStrip& strip) {
   const std::array dtypes = {strip.inputs[0].dtype, strip.inputs[1].dtype, strip.inputs[2].dtype};
   const DType dtype = strip.dtype;
   for_each_step_of<kInputsOf<kFunction>>(strip, [=](StepInputs inputs, std::byte* result) {
@@ -82,7 +82,7 @@ HWY_FLATTEN void apply(const Strip& strip) {
   });
 }
 
-HWY_FLATTEN void cast_floats(const Strip& strip) {
+HWY_FLATTEN void cast_floats(const ElementStrip& strip) {
   constexpr DType kFloat8 = DType::kFloat8E4M3;
   const DType source = strip.inputs[0].dtype;
   const DType target = strip.dtype;

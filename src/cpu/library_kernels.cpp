@@ -58,7 +58,7 @@ HWY_INLINE float call_library(float a, float b) {
 }
 
 template <Function kFunction>
-HWY_FLATTEN void apply_library(const Strip& strip) {
+HWY_FLATTEN void apply_library(const ElementStrip& strip) {
   map_strip<float, kInputsOf<kFunction>>(strip, [](float a, float b, float /*c*/) {
     return scalar::canonical(call_library<kFunction>(a, b));
   });

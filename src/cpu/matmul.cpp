@@ -122,6 +122,10 @@ class Worker {
   }
 
   void multiply_slice(const MatmulTile& tile, std::int64_t slice, Sums sums) {
+    if (problem_.k == 0) {  // The operands may have no memory to point into.
+      std::memset(sums.data, 0, tile.rows * sums.row_stride);
+      return;
+    }
     multiplier_.multiply(lines_of(Term::kA, tile, tile.first_row, tile.rows, slice),
                          lines_of(Term::kB, tile, tile.first_column, columns_of(tile), slice),
                          sums);

@@ -1,13 +1,15 @@
 #include "cpu/matmul_kernels.h"
 
-#include <cstring>
 #include <utility>
+
+#include "numeric/results.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/matmul_kernels.cpp"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 #include <hwy/highway.h>
 
+#include "cpu/dots-inl.h"
 #include "cpu/matrix_vector-inl.h"
 #include "cpu/packed-inl.h"
 
@@ -56,6 +58,7 @@ MatmulKernels kernels_for() {
           .pack = pack<kDType>,
           .multiply = multiply<kDType>,
           .matrix_vector = matrix_vector<kDType>,
+          .dots = dots<kDType>,
           .add = add<Format::kIsInteger>,
           .apply = apply<Format::kIsInteger>};
 }

@@ -3,12 +3,12 @@
 #pragma once
 
 #include <algorithm>
-
 #include <cstddef>
 #include <cstdint>
 
 #include "core/integer.h"
 #include "cpu/staging.h"
+#include "plan/hardware.h"
 #include "tilewright/dtype.h"
 
 namespace tilewright::cpu {
@@ -54,13 +54,13 @@ class Prefetcher {
     run_stride_ = along_k ? lines.line_stride : lines.depth_stride;
     // One more covers a run that doesn't start on a cache line.
     run_bytes_ = (along_k ? lines.depth : lines.count) * element_bytes + 1;
-    each_turn_ = ceil_div(runs_ * ceil_div(run_bytes_, kLineBytes), turns);
+    each_turn_ = ceil_div(runs_ * ceil_div(run_bytes_, kCacheLineBytes), turns);
   }
 
   void take_turn() {
     for (std::int64_t i = 0; i < each_turn_ && runs_ > 0; ++i) {
       __builtin_prefetch(run_ + done_, 0, 2);
-      done_ += kLineBytes;
+      done_ += kCacheLineBytes;
       if (done_ < run_bytes_) continue;
       done_ = 0;
       run_ += run_stride_;
@@ -69,8 +69,6 @@ class Prefetcher {
   }
 
  private:
-  static constexpr std::int64_t kLineBytes = 64;
-
   const std::byte* run_;
   std::int64_t runs_ = 0;
   std::int64_t run_stride_ = 0;
@@ -116,6 +114,8 @@ struct MatmulKernels {
                    bool is_first, const Lines& next_b);
   /// Sets `sums` for up to kMatrixVectorRows. B is contiguous along one axis.
   void (*matrix_vector)(const Lines& a, const Lines& b, Sums sums, Buffer& scratch);
+  /// Sets `sums` one by one, for any strides.
+  void (*dots)(const Lines& a, const Lines& b, Sums sums);
   /// Adds a run of sums to another.
   void (*add)(const std::byte* sums, std::int64_t columns, std::byte* totals);
   /// Turns a row's sums into its values, in place.

@@ -1,8 +1,5 @@
 #include "cpu/multiplier.h"
 
-#include <algorithm>
-#include <cstring>
-
 #include "plan/hardware.h"
 
 namespace tilewright::cpu {
@@ -15,8 +12,8 @@ Sums reserve_sums(Buffer& buffer, std::int64_t rows, std::int64_t columns) {
 }
 
 void Multiplier::multiply(const Lines& a, const Lines& b, Sums sums) {
-  if (a.depth == 0) {
-    std::memset(sums.data, 0, a.count * sums.row_stride);
+  if (tiling_.kernel == MatmulKernel::kDots) {
+    kernels_.dots(a, b, sums);
   } else if (tiling_.cpu.swaps_factors) {
     const Sums transposed = reserve_sums(transposed_, b.count, a.count);
     multiply_along_b(b, a, transposed);  // NOLINT(readability-suspicious-call-argument)

@@ -1,12 +1,12 @@
 // The summaries that any order gives alike: extremes, and sums of integers.
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <type_traits>
 
 #include "cpu/join.h"
 #include "cpu/reduce_kernels.h"
+#include "numeric/words.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/ordering_kernels.cpp"
@@ -33,8 +33,7 @@ class Keys {
     const DType dtype = problem.dtype(Role::kX);
     const Key top = kFloat || is_signed_integer(dtype) ? 0 : kLowest;
     flip_ = hn::Set(kTag, static_cast<Key>(problem.smallest ? ~top : top));
-    const int infinity = dtype == DType::kFloat32 ? 0x7F800000 : 0x7F80;
-    infinity_ = hn::Set(kTag, static_cast<Key>(dtype == DType::kFloat16 ? 0x7C00 : infinity));
+    infinity_ = hn::Set(kTag, static_cast<Key>(scalar::infinity_of(dtype)));
   }
 
   // Lanes past `count` have the lowest key.

@@ -4,7 +4,7 @@
 #include <array>
 #include <type_traits>
 
-#include "plan/row_tiling.h"
+#include "plan/hardware.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/quant_kernels.cpp"

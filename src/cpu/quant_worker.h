@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <cstring>
 
 #include "core/groups.h"
 #include "cpu/quant_kernels.h"
@@ -37,7 +36,7 @@ class QuantWorker {
 
   /// The dynamic sink.
   void encode(const Segment& segment, const float* values, float scale, float inverse) {
-    if (segment.first == 0) std::memcpy(span_address(kDynamicScale, segment), &scale, sizeof scale);
+    if (segment.first == 0) write_element(span_address(kDynamicScale, segment), scale);
     write(segment, inverse == 0,
           [&](std::byte* y) { kernels_.encode(values, inverse, segment.columns, y); });
   }

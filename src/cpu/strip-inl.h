@@ -36,12 +36,12 @@ HWY_INLINE void repeat_element(const std::byte* element, int bytes, StepBuffer& 
 
 /// Calls `step(inputs, result)`. Inputs past kInputs are the first one again.
 template <int kInputs, class Step>
-HWY_INLINE void for_each_step_of(const Strip& shared, const Step& step) {
+HWY_INLINE void for_each_step_of(const ElementStrip& shared, const Step& step) {
   // A load that is wider than the store before it would have to wait for the cache.
   constexpr int kPieceBytes = 16;
   const hn::FixedTag<float, kPieceBytes / sizeof(float)> piece;
   // The result might alias the shared one, whose fields would be loaded again at every step.
-  const Strip strip = shared;
+  const ElementStrip strip = shared;
   const std::int64_t result_bytes = size_of(strip.dtype);
   const std::int64_t last = strip.count - kCpuStep;
   const bool overlaps = strip.count % kCpuStep != 0;
@@ -56,7 +56,7 @@ HWY_INLINE void for_each_step_of(const Strip& shared, const Step& step) {
     StepInputs starts{};
     HWY_UNROLL(4)
     for (int i = 0; i < kInputs; ++i) {
-      const Strip::Input& input = strip.inputs[i];
+      const ElementStrip::Input& input = strip.inputs[i];
       starts[i] = input.data + row * input.row_stride;
       if (!input.repeats) continue;
       if (row == 0 || input.row_stride != 0)
@@ -91,7 +91,7 @@ HWY_INLINE void for_each_step_of(const Strip& shared, const Step& step) {
 /// Applies a scalar formula of three elements, in a form that compilers vectorize. Every step is
 /// whole, so no element takes a scalar path that might round in another way.
 template <class Element, int kInputs, class Formula>
-HWY_INLINE void map_strip(const Strip& strip, const Formula& formula) {
+HWY_INLINE void map_strip(const ElementStrip& strip, const Formula& formula) {
   for_each_step_of<kInputs>(strip, [&](StepInputs inputs, std::byte* result) {
     const std::byte* a = inputs[0];
     const std::byte* b = inputs[1];

@@ -2,6 +2,7 @@
 
 #include <hwy/cache_control.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <chrono>
 #include <condition_variable>
@@ -26,6 +27,24 @@ void spin_until(const Condition& condition) {
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
   while (!condition() && std::chrono::steady_clock::now() < deadline) hwy::Pause();
 }
+
+// glibc aborts if a thread that first throws has no memory for its exception state. So a helper
+// only starts where this much is left beside its stack, and sets that state up at once.
+class Headroom {
+ public:
+  Headroom() = default;
+  Headroom(const Headroom&) = delete;
+  Headroom& operator=(const Headroom&) = delete;
+  ~Headroom() {
+    if (exists()) munmap(memory_, kBytes);
+  }
+
+  [[nodiscard]] bool exists() const { return memory_ != MAP_FAILED; }
+
+ private:
+  static constexpr std::size_t kBytes = 1 << 20;
+  void* memory_ = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+};
 
 struct Job {
   const std::function<void(TileQueue&)>& worker;
@@ -73,7 +92,11 @@ class Pool {
  private:
   void grow(int threads) {
     try {
-      for (; threads_ < threads; ++threads_) std::thread([this] { serve(); }).detach();
+      for (; threads_ < threads; ++threads_) {
+        const Headroom headroom;
+        if (!headroom.exists()) return;
+        std::thread([this] { serve(); }).detach();
+      }
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
     }
   }
@@ -85,6 +108,10 @@ class Pool {
 
   [[noreturn]] void serve() {
     pthread_setname_np(pthread_self(), "tilewright");
+    {
+      const std::scoped_lock grown(mutex_);
+      [[maybe_unused]] const volatile int allocates_thread_data = std::uncaught_exceptions();
+    }
     while (true) {
       spin_until([&] { return has_jobs_.load(); });
       std::unique_lock lock(mutex_);

@@ -20,14 +20,14 @@ namespace tilewright::cpu::HWY_NAMESPACE {
 namespace {
 
 template <Function kFunction, class Integer>
-HWY_FLATTEN void apply_to_integers(const Strip& strip) {
+HWY_FLATTEN void apply_to_integers(const ElementStrip& strip) {
   map_strip<Integer, kInputsOf<kFunction>>(strip, [](Integer a, Integer b, Integer c) {
     return scalar::evaluate_integers<kFunction>(a, b, c);
   });
 }
 
 template <Function kFunction, class Code>
-HWY_FLATTEN void apply_to_float_bits(const Strip& strip) {
+HWY_FLATTEN void apply_to_float_bits(const ElementStrip& strip) {
   const auto infinity = static_cast<Code>(scalar::infinity_of(strip.dtype));
   map_strip<Code, kInputsOf<kFunction>>(strip, [=](Code a, Code b, Code /*c*/) {
     return scalar::evaluate_float_bits<kFunction>(a, b, infinity);
@@ -69,7 +69,7 @@ auto plain(Type x) {
 }
 
 template <class Source, class Target>
-HWY_FLATTEN void cast(const Strip& strip) {
+HWY_FLATTEN void cast(const ElementStrip& strip) {
   using Stored = decltype(plain(Source{}));
   map_strip<Stored, 1>(strip, [](Stored x, Stored /*b*/, Stored /*c*/) {
     return plain(scalar::convert<Target>(Source{x}));
@@ -93,7 +93,7 @@ StripLoop pick_cast_loop(DType source, DType target) {
 
 // Taken as unsigned, a negative index is past the end.
 template <class Index, class Element, bool kStaged>
-HWY_FLATTEN void look_up(const Strip& strip) {
+HWY_FLATTEN void look_up(const ElementStrip& strip) {
   const LookupTable table = strip.table;
   const auto size = static_cast<std::uint64_t>(table.size);
   map_strip<Index, 1>(strip, [=](Index index, Index /*b*/, Index /*c*/) {

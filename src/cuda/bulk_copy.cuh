@@ -22,12 +22,13 @@ __device__ __forceinline__ bool elect_one() {
   return elected != 0;
 }
 
+/// With `evict_normal`, an H100 would no longer merge the requests of several blocks for one line.
 __device__ __forceinline__ std::uint64_t cache_policy(bool evict_first) {
   std::uint64_t policy = 0;
   if (evict_first) {  // NOLINT(bugprone-branch-clone): it doesn't read PTX.
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   } else {
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+    asm("createpolicy.fractional.L2::evict_unchanged.b64 %0;" : "=l"(policy));
   }
   return policy;
 }
@@ -57,15 +58,15 @@ __device__ __forceinline__ void load_deep_box(Landing to, const CUtensorMap& map
       : "memory");
 }
 
-/// Lands in the same place in both blocks of a cluster.
-__device__ __forceinline__ void load_box_for_pair(Landing to, const CUtensorMap& map, int3 at,
-                                                  std::uint64_t policy) {
+/// Lands in the same place in each of a cluster's `blocks`.
+__device__ __forceinline__ void load_box_for_cluster(Landing to, const CUtensorMap& map, int3 at,
+                                                     int blocks, std::uint64_t policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster.L2::cache_hint [%0], [%2, {%3, %4, %5}], [%1], %6, %7;"
       :
       : "r"(to.address), "r"(to.barrier), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z),
-        "h"(std::uint16_t{3}), "l"(policy)
+        "h"(static_cast<std::uint16_t>((1 << blocks) - 1)), "l"(policy)
       : "memory");
 }
 

@@ -97,7 +97,7 @@ class ColumnTeam {
     constexpr int kSize = kBytes * kWidth;
     std::uint32_t loaded[kValues] = {};
     if (!walk_straight(role, [&](int i, const std::byte* address) {
-          const auto* element = reinterpret_cast<const Element<kSize>*>(address);
+          const auto* element = reinterpret_cast<const UnsignedOf<kSize>*>(address);
           loaded[i] = kCaching == Caching::kEvictFirst ? __ldcs(element) : *element;
         })) {
       walk(role, [&](int i, const std::byte* address) {
@@ -130,7 +130,7 @@ class ColumnTeam {
   __device__ __forceinline__ void store(Role role,
                                         const std::uint32_t (&words)[kValues * kSize / 4]) const {
     const auto element = [&](int i) {
-      return static_cast<Element<kSize>>(words[i * kSize / 4] >> (i * kSize % 4 * 8));
+      return static_cast<UnsignedOf<kSize>>(words[i * kSize / 4] >> (i * kSize % 4 * 8));
     };
     if (walk_straight(role,
                       [&](int i, std::byte* address) { write_element(address, element(i)); })) {
@@ -139,7 +139,7 @@ class ColumnTeam {
 #pragma unroll
     for (int i = 0; i < kValues; ++i) word(kFoldSides + i) = element(i);
     walk(role, [&](int i, std::byte* address) {
-      write_element(address, static_cast<Element<kSize>>(word(kFoldSides + i)));
+      write_element(address, static_cast<UnsignedOf<kSize>>(word(kFoldSides + i)));
     });
   }
 

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/bytes.h"
 #include "numeric/scalar.h"
 #include "tilewright/dtype.h"
 
@@ -15,13 +16,7 @@ namespace tilewright::cuda {
 
 template <int kBytes>
 __device__ __forceinline__ std::uint32_t load_bits(const std::byte* address) {
-  if constexpr (kBytes == 1) {
-    return *reinterpret_cast<const std::uint8_t*>(address);
-  } else if constexpr (kBytes == 2) {
-    return *reinterpret_cast<const std::uint16_t*>(address);
-  } else {
-    return *reinterpret_cast<const std::uint32_t*>(address);
-  }
+  return read_element<UnsignedOf<kBytes>>(address);
 }
 
 /// The bits of a float32, float16 or bfloat16. Apart from `widen`, so that a load can stay in

@@ -17,11 +17,6 @@ namespace tilewright::cuda {
 using Packet = std::array<std::uint32_t, kPacketBytes / 4>;
 using Packets = std::array<Packet, kThreadPackets>;
 
-template <int kBytes>
-using Unsigned =
-    std::conditional_t<(kBytes < 4), std::conditional_t<kBytes == 1, std::uint8_t, std::uint16_t>,
-                       std::conditional_t<kBytes == 4, std::uint32_t, std::uint64_t>>;
-
 template <class Element>
 __device__ __forceinline__ Element element_of(const Packet& packet, int index) {
   constexpr int kBytes = sizeof(Element);
@@ -29,7 +24,7 @@ __device__ __forceinline__ Element element_of(const Packet& packet, int index) {
     return std::bit_cast<Element>((std::uint64_t{packet[2 * index + 1]} << 32) | packet[2 * index]);
   } else {
     return std::bit_cast<Element>(
-        static_cast<Unsigned<kBytes>>(packet[index * kBytes / 4] >> (index * kBytes % 4 * 8)));
+        static_cast<UnsignedOf<kBytes>>(packet[index * kBytes / 4] >> (index * kBytes % 4 * 8)));
   }
 }
 
@@ -37,7 +32,7 @@ __device__ __forceinline__ Element element_of(const Packet& packet, int index) {
 template <class Element>
 __device__ __forceinline__ void set_element(Packet& packet, int index, Element element) {
   constexpr int kBytes = sizeof(Element);
-  const auto bits = std::bit_cast<Unsigned<kBytes>>(element);
+  const auto bits = std::bit_cast<UnsignedOf<kBytes>>(element);
   const int byte = index * kBytes % 4;
   std::uint32_t& word = packet[index * kBytes / 4];
   if constexpr (kBytes == 8) {
@@ -57,7 +52,7 @@ __device__ __forceinline__ void with_size(int bytes, const Visit& visit) {
       return;
     }
   }
-  visit(Unsigned<kMostBytes>{});
+  visit(UnsignedOf<kMostBytes>{});
 }
 
 /// kBytes is the size of the widest operand's elements. Unless it kScatters, which takes more

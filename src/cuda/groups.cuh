@@ -3,7 +3,8 @@
 
 #include <cstdint>
 
-#include "cuda/team.cuh"
+#include "core/rows.h"
+#include "cuda/threads.cuh"
 
 namespace tilewright::cuda {
 
@@ -14,6 +15,15 @@ __device__ __forceinline__ std::int64_t clamped_group_size(const RowGroups& grou
   const std::int64_t count = groups.wide ? *reinterpret_cast<const std::int64_t*>(address)
                                          : *reinterpret_cast<const std::int32_t*>(address);
   return min(max(count, 0L), rows);
+}
+
+/// The sum over a whole warp's lanes up to this one, inclusive.
+__device__ __forceinline__ std::int64_t sum_up_to(int lane, std::int64_t value) {
+  for (int distance = 1; distance < kWarpThreads; distance *= 2) {
+    const std::int64_t below = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane >= distance) value += below;
+  }
+  return value;
 }
 
 /// Follows a thread's rows, which only go up.
@@ -48,11 +58,8 @@ class GroupCursor {
     std::int64_t end = __shfl_sync(kAllLanes, end_, 0);
     for (int passed = kWarpThreads; passed == kWarpThreads && end <= row;) {
       const int mine = group + 1 + lane;
-      std::int64_t sum = mine < groups.count ? clamped_group_size(groups, rows, mine) : 0;
-      for (int distance = 1; distance < kWarpThreads; distance *= 2) {
-        const std::int64_t below = __shfl_up_sync(kAllLanes, sum, distance);
-        if (lane >= distance) sum += below;
-      }
+      const std::int64_t sum =
+          sum_up_to(lane, mine < groups.count ? clamped_group_size(groups, rows, mine) : 0);
       passed = __popc(__ballot_sync(kAllLanes, mine < groups.count && end + sum <= row));
       if (passed > 0) end += __shfl_sync(kAllLanes, sum, passed - 1);
       group += passed;

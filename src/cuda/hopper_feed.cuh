@@ -18,10 +18,10 @@ class Dealer {
       : launch_(launch), control_(control), handover_(&control.handover_barriers, 1, 0, 0) {}
 
   [[nodiscard]] __device__ __forceinline__ std::int64_t first() const {
-    return blockIdx.x >> pairing();
+    return blockIdx.x >> cluster_shift();
   }
   [[nodiscard]] __device__ __forceinline__ std::int64_t clusters() const {
-    return gridDim.x >> pairing();
+    return gridDim.x >> cluster_shift();
   }
 
   /// Waits until a job's loads are nearly all under way.
@@ -44,8 +44,14 @@ class Dealer {
   }
 
  private:
+  // For clusters of 1, 2 and 4.
+  [[nodiscard]] __device__ __forceinline__ int cluster_shift() const {
+    return launch_.tiling.cluster / 2;
+  }
+
+  // Tiles are only ever drawn for clusters of 1 and 2.
   [[nodiscard]] __device__ __forceinline__ unsigned pairing() const {
-    return launch_.tiling.cluster - 1;
+    return launch_.tiling.cluster == 2 ? 1 : 0;
   }
 
   // The first block of a pair draws for both.
@@ -150,9 +156,9 @@ template <int kStepElements>
 __device__ __forceinline__ void produce_a(const MappedLaunch& launch, const Block& block) {
   const CUtensorMap& map = launch.maps[static_cast<int>(Term::kA)];
   const int copy_rows = launch.tiling.gpu.copy_rows;
-  const bool paired = launch.tiling.cluster > 1;
-  // The blocks of a pair take the boxes in turn, and each box goes to both.
-  const int own_row = paired && blockIdx.x % 2 == 1 ? copy_rows : 0;
+  const int cluster = launch.tiling.cluster;
+  // The blocks of a cluster take the boxes in turn, and each box goes to all.
+  const int own_row = static_cast<int>(blockIdx.x & (cluster - 1)) * copy_rows;
   const std::uint64_t policy = cache_policy(launch.tiling.gpu.streams_a);
   Ring stages = block.stages(block.b_bytes());
   prefetch_map(map);
@@ -167,18 +173,18 @@ __device__ __forceinline__ void produce_a(const MappedLaunch& launch, const Bloc
       stages.await_emptied();
       expect_bytes(stages.filled(), rows * kGpuStepBytes);
 #pragma unroll 1
-      for (int row = own_row; row < rows; row += paired ? 2 * copy_rows : copy_rows) {
+      for (int row = own_row; row < rows; row += cluster * copy_rows) {
         const Landing to{stages.slot() + row * kGpuStepBytes, stages.filled()};
-        if (paired) {
-          load_box_for_pair(to, map, {k, first_row + row, layer}, policy);
+        if (cluster > 1) {
+          load_box_for_cluster(to, map, {k, first_row + row, layer}, cluster, policy);
         } else {
           load_box(to, map, {k, first_row + row, layer}, policy);
         }
       }
     }
   });
-  // A block must outlive the other's arrivals at its barriers.
-  for (int stage = 0; paired && stage < launch.tiling.stages; ++stage, stages.advance()) {
+  // A block must outlive the others' arrivals at its barriers.
+  for (int stage = 0; cluster > 1 && stage < launch.tiling.stages; ++stage, stages.advance()) {
     stages.await_emptied();
   }
 }

@@ -4,21 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cuda/launch.cuh"
 #include "cuda/matmul_maps.h"
 #include "cuda/matmul_tiles.cuh"
 #include "cuda/mbarrier.cuh"
 #include "plan/matmul_blocks.h"
 
 namespace tilewright::cuda {
-
-// The two halves of `await_stream`. A kernel that starts while this one fills most multiprocessors
-// has all its blocks crowded into the few others, so the wide form admits it only near its end.
-__device__ __forceinline__ void await_earlier_kernel() {
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-}
-__device__ __forceinline__ void admit_next_kernel() {
-  asm volatile("griddepcontrol.launch_dependents;");
-}
 
 /// One slice of one block's tile. A job of no rows is the last.
 struct Job {

@@ -23,6 +23,8 @@ class Consumer {
     Results<kDType == DType::kInt8, kSums> results(launch_, block_, index_);
     std::uint32_t sums[kSums]{};
     await_earlier_kernel();
+    // A kernel that starts while the wide form fills most multiprocessors has all its blocks
+    // crowded into the few others, so that form admits it only near its end.
     if (kMostRows == wgmma::kMostSmallRows) admit_next_kernel();
     for (Ring queue = block_.jobs();; queue.advance()) {
       queue.await_filled();

@@ -7,7 +7,7 @@
 
 #include "cuda/fiber_tile.cuh"
 #include "cuda/mbarrier.cuh"
-#include "cuda/team.cuh"
+#include "cuda/threads.cuh"
 #include "numeric/statistics.h"
 
 namespace tilewright::cuda {

@@ -9,14 +9,25 @@
 
 namespace tilewright::cuda {
 
-/// Every kernel calls this before it touches global memory. On Hopper a kernel may start while the
-/// one before it in the stream is finishing, which hides the launch; this waits for that one's
-/// writes, and lets the next one start early in turn.
-__device__ __forceinline__ void await_stream() {
+/// On Hopper a kernel may start while the one before it in the stream is finishing, which hides the
+/// launch. This waits for that one's writes.
+__device__ __forceinline__ void await_earlier_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Lets the next kernel start early in turn.
+__device__ __forceinline__ void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+/// A kernel calls this, or its first half, before it touches global memory.
+__device__ __forceinline__ void await_stream() {
+  await_earlier_kernel();
+  admit_next_kernel();
 }
 
 struct LaunchShape {

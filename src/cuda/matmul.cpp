@@ -1,6 +1,7 @@
 // Runs the launches of a matrix product: repack, multiply, join.
 
 #include "cuda/backend.h"
+#include "cuda/clear.h"
 #include "cuda/matmul_launch.h"
 #include "cuda/runtime.h"
 #include "plan/copy_tiling.h"
@@ -45,11 +46,6 @@ void repack(MatmulProblem& problem, Term term, std::int64_t rows, const Repack& 
     transpose.target_strides = transpose.target_strides.append(target.batch_strides.at(axis));
   }
   run(transpose, plan_copy(transpose, platform(queue.device)), queue);
-}
-
-void clear(void* memory, std::int64_t bytes, const Queue& queue) {
-  check(cudaMemsetAsync(memory, 0, bytes, static_cast<cudaStream_t>(queue.stream)),
-        "clearing the workspace");
 }
 
 void multiply(const MatmulLaunch& launch, const Queue& queue) {

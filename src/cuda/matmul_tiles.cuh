@@ -44,11 +44,7 @@ class TileCursor {
   // The sum over this lane and those before it, after the last lane's `earlier`.
   static __device__ __forceinline__ std::int64_t running_sum(std::int64_t value,
                                                              std::int64_t earlier) {
-    for (int distance = 1; distance < kWarpThreads; distance *= 2) {
-      const std::int64_t below = __shfl_up_sync(kAllLanes, value, distance);
-      if (lane() >= distance) value += below;
-    }
-    return value + __shfl_sync(kAllLanes, earlier, kWarpThreads - 1);
+    return sum_up_to(lane(), value) + __shfl_sync(kAllLanes, earlier, kWarpThreads - 1);
   }
 
   [[nodiscard]] __device__ __forceinline__ std::int64_t tiles_of(std::int64_t rows) const {

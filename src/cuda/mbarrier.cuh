@@ -3,12 +3,18 @@
 // Hopper on.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace tilewright::cuda {
 
 __device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// The inverse of `shared_address`.
+__device__ __forceinline__ std::byte* in_shared(std::uint32_t address) {
+  return static_cast<std::byte*>(__cvta_shared_to_generic(address));
 }
 
 __device__ __forceinline__ void init_barrier(std::uint32_t barrier, unsigned arrivals) {

@@ -1,15 +1,10 @@
-// The units in which the reduction kernels load: single elements, and packets of them.
+// The 16-byte packets in which the reduction kernels load.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 namespace tilewright::cuda {
-
-template <int kBytes>
-using Element = std::conditional_t<kBytes == 1, std::uint8_t,
-                                   std::conditional_t<kBytes == 2, std::uint16_t, std::uint32_t>>;
 
 /// A reduction's input is evicted first, which leaves its results and summaries in the L2 cache and
 /// gains 3% on an H100. Kernels that write as much as they read lose by it.

@@ -1,6 +1,7 @@
 // Picks a quantization kernel and runs its passes.
 
 #include "cuda/backend.h"
+#include "cuda/clear.h"
 #include "cuda/quant_launch.h"
 #include "cuda/runtime.h"
 
@@ -29,9 +30,7 @@ void run(const QuantProblem& problem, const RowTiling& tiling, const Queue& queu
     launch(problem, tiling, queue, Pass::kOnly);
     return;
   }
-  check(cudaMemsetAsync(queue.workspace, 0, tiling.workspace,
-                        static_cast<cudaStream_t>(queue.stream)),
-        "clearing the workspace");
+  clear(queue.workspace, tiling.workspace, queue);
   launch(problem, tiling, queue, Pass::kPeaks);
   launch(problem, tiling, queue, Pass::kCodes);
 }

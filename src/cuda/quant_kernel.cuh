@@ -47,7 +47,8 @@ __global__ void __maxnreg__(Thread::kShape.registers)
   while (row.step < rows.steps) {
     // Here a thread may have come to a new group, or to the end of its rows.
     const bool exists = row.step < rows.count;
-    row.computed = row.written = exists ? thread.columns().count : 0;
+    row.exists = exists;
+    row.computed = exists ? thread.columns().count : 0;
     std::int64_t steady = exists ? rows.count - row.step : 1;
     bool new_group = row.step == 0;
     int group = 0;
@@ -70,7 +71,7 @@ __global__ void __maxnreg__(Thread::kShape.registers)
     do {
       row.activation_scale = widen(next_scale, activation_scale.dtype);
       load_scale(row.step + 1);
-      await_older_copies();
+      thread.await_row();
       sink.consume(row);
     } while (++row.step < end);
   }
@@ -82,7 +83,7 @@ void launch_for_layout(const QuantProblem& problem, const RowTiling& tiling, con
                        Pass pass) {
   using Thread = QuantThread<kBytes, kPairing, kPlain>;
   const QuantLaunch arguments{.schedule = Schedule(problem, tiling),
-                              .slots = Thread::lay_out(problem),
+                              .slots = Thread::lay_out(problem, tiling),
                               .pass = pass,
                               .peaks = static_cast<std::uint32_t*>(queue.workspace)};
   const GpuGrid& grid = tiling.gpu;

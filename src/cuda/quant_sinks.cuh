@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cuda/dynamic_codes.cuh"
+#include "cuda/known_divisor.cuh"
 #include "cuda/quant_launch.h"
 #include "cuda/quant_thread.cuh"
 
@@ -20,8 +21,8 @@ struct QuantLaunch {
 /// One row as a thread sees it.
 struct QuantRow {
   int step;
-  /// Values to write, and values to compute: a row past the last group is written as zeros.
-  int written;
+  bool exists;
+  /// Values to compute: a row past the last group is written as zeros.
   int computed;
   float activation_scale;
 };
@@ -81,7 +82,7 @@ class DynamicSink {
 
     std::uint32_t words[Thread::kValues / 4];
     encode_dynamically([&](int i) { return values_[i / kChunk][i % kChunk]; }, found, codes, words);
-    thread_.template write<1>(y_.at(step), exists ? columns.count : 0, words);
+    thread_.template write<1>(y_.at(step), 0, exists, words);
   }
 
  private:
@@ -135,22 +136,22 @@ class StreamSink {
   __device__ __forceinline__ void consume(const QuantRow& row) const {
     const RowOperand& y = problem_.operands[kY];
     std::byte* target = y_.at(row.step);
+    const Columns& columns = thread_.columns();
+    const int written = row.exists ? columns.stretch : 0;
 #pragma unroll 1
-    for (int chunk = 0; chunk * kChunk < row.written; ++chunk) {
-      const int count = row.written - chunk * kChunk;
+    for (int chunk = 0; chunk * kChunk * columns.lanes < written; ++chunk) {
       float values[kChunk] = {};
       if (row.computed > 0) {
         thread_.compute(row.step, chunk, row.activation_scale, values);
         if (problem_.sink != Sink::kFloat) apply_static_scale(chunk, values);
       }
       if (problem_.sink == Sink::kStatic) {
-        write<1>(target, count, values);
+        write<1>(target, chunk, values);
       } else if (y.dtype != DType::kFloat32) {
-        write<2>(target, count, values);
+        write<2>(target, chunk, values);
       } else if constexpr (Thread::kPacket <= 4) {  // Only 16-bit inputs have longer packets.
-        write<4>(target, count, values);
+        write<4>(target, chunk, values);
       }
-      target += kChunk * thread_.columns().lanes * y.column_stride;
     }
     thread_.fetch_row(row.step + 2);
     commit_copies();
@@ -183,7 +184,19 @@ class StreamSink {
     }
   }
 
+  [[nodiscard]] __device__ __forceinline__ bool has_known_divisor() const {
+    return problem_.sink == Sink::kStatic && !varies_by_column(problem_.operands[kStaticScale]) &&
+           !varies_by_column(problem_.operands[kStaticOffset]) &&
+           KnownDivisor::suits(scale_, offset_);
+  }
+
   __device__ __forceinline__ void apply_static_scale(int chunk, float (&values)[kChunk]) const {
+    if (has_known_divisor()) {
+      const KnownDivisor divisor(scale_);
+#pragma unroll
+      for (float& value : values) value = divisor.divide(value) + offset_;
+      return;
+    }
     float scales[kChunk];
     float offsets[kChunk];
     read(kStaticScale, launch_.slots.static_scale, chunk, scale_, scales);
@@ -201,11 +214,11 @@ class StreamSink {
   }
 
   template <int kBytes>
-  __device__ __forceinline__ void write(std::byte* target, int count,
+  __device__ __forceinline__ void write(std::byte* target, int chunk,
                                         const float (&values)[kChunk]) const {
     std::uint32_t words[kChunk * kBytes / 4];
     pack<kBytes>(values, problem_.operands[kY].dtype, words);
-    thread_.template write<kBytes>(target, count, words);
+    thread_.template write<kBytes>(target, chunk, true, words);
   }
 
   const QuantProblem& problem_;

@@ -8,8 +8,9 @@
 #include "core/quant_problem.h"
 #include "cuda/convert.cuh"
 #include "cuda/gate.cuh"
+#include "cuda/quant_team.cuh"
+#include "cuda/realign.cuh"
 #include "cuda/slots.cuh"
-#include "cuda/team.cuh"
 #include "cuda/team_max.cuh"
 #include "cuda/transfer.cuh"
 #include "numeric/scalar.h"
@@ -17,11 +18,7 @@
 
 namespace tilewright::cuda {
 
-/// Values are computed this many at a time. Options are branches around a whole chunk, which costs
-/// little and keeps the number of kernels small.
-inline constexpr int kChunk = 16;
-
-/// Byte offsets of the hoisted parameters in a thread's slots, and of x's stages after them.
+/// Byte offsets of the hoisted parameters in a thread's slots, then of x's stages and y's image.
 struct QuantSlots {
   int weight_scale = 0;
   int bias = 0;
@@ -29,6 +26,10 @@ struct QuantSlots {
   int static_scale = 0;
   int static_offset = 0;
   int stages = 0;
+  int y_image = 0;
+  /// See Realigning.
+  bool realigns_x = false;
+  bool realigns_y = false;
 };
 
 /// kPlain is for the layout that `is_plain` accepts, which needs no checks in the loop over rows.
@@ -65,7 +66,7 @@ class QuantThread {
            packed(problem.operands[kY], kPacket, 0);
   }
 
-  static QuantSlots lay_out(const QuantProblem& problem) {
+  static QuantSlots lay_out(const QuantProblem& problem, const RowTiling& tiling) {
     const auto& operands = problem.operands;
     const auto after = [](int offset, bool hoisted, int per_value) {
       return offset + (hoisted ? 4 * kValues * per_value : 0);
@@ -76,6 +77,10 @@ class QuantThread {
     at.static_scale = after(at.smooth_scale, operands[kSmoothScale].present, 1);
     at.static_offset = after(at.static_scale, varies_by_column(operands[kStaticScale]), 1);
     at.stages = after(at.static_offset, varies_by_column(operands[kStaticOffset]), 1);
+    const Realigning realigning(problem);
+    at.y_image = tiling.gpu.thread_bytes - realigning.thread_bytes();
+    at.realigns_x = realigning.x && tiling.gpu.team_threads >= kWarpThreads;
+    at.realigns_y = realigning.y_bytes > 0 && tiling.gpu.team_threads >= kWarpThreads;
     return at;
   }
 
@@ -98,21 +103,55 @@ class QuantThread {
     return Pointer(problem_, index, rows_, first_output(index));
   }
 
-  /// Writes `count` packed elements of y.
+  /// Writes packed elements of y from a chunk on, if the row `exists`. `row` is the thread's
+  /// address in it. A warp's lanes call this together.
   template <int kOutputBytes, int kWords>
-  __device__ __forceinline__ void write(std::byte* first, int count,
+  __device__ __forceinline__ void write(std::byte* row, int chunk, bool exists,
                                         const std::uint32_t (&words)[kWords]) const {
-    scatter<kPacket, kOutputBytes, kPlain>(
-        {first, problem_.operands[kY].column_stride, count, columns_.lanes}, words);
+    const std::int64_t stride = problem_.operands[kY].column_stride;
+    const int skipped = chunk * kChunk * columns_.lanes;
+    if (kPlain || !at_.realigns_y) {
+      const int count = exists ? columns_.count - chunk * kChunk : 0;
+      scatter<kPacket, kOutputBytes, kPlain>(
+          {row + skipped * stride, stride, count, columns_.lanes}, words);
+      return;
+    }
+    constexpr int kWidth = kPacket * kOutputBytes;
+    std::byte* image = in_shared(y_image());
+    __syncwarp();
+#pragma unroll
+    for (int byte = 0; byte < 4 * kWords; byte += kWidth)
+      store_bits<kWidth>(image + lane() * kWidth + byte * kWarpThreads, words, byte);
+    __syncwarp();
+    const int bytes = min((columns_.stretch - skipped) * kOutputBytes, 4 * kWords * kWarpThreads);
+    store_shifted<kOutputBytes, kWords / 4>(row + skipped * kOutputBytes - lane() * kWidth, image,
+                                            exists ? bytes : 0, {lane(), kWarpThreads});
   }
 
   /// Starts copying a step's row into its stage, if there is such a row.
   __device__ __forceinline__ void fetch_row(int step) const {
     if (step >= rows_.count) return;
-    for_each_half<kBytes>(kX, x_.at(step), stage_slots(step),
-                          [](Slots target, const Elements& source) {
-                            fetch<kInputRun, kBytes, kInputCount, kPlain>(target, source);
-                          });
+    if (kPlain || !at_.realigns_x) {
+      for_each_half<kBytes>(kX, x_.at(step), stage_slots(step),
+                            [](Slots target, const Elements& source) {
+                              fetch<kInputRun, kBytes, kInputCount, kPlain>(target, source);
+                            });
+      return;
+    }
+    const std::byte* first = x_.at(step) - lane() * kRunBytes;
+    __syncwarp();
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      fetch_shifted<kInputCount * kBytes / kPacketBytes>(
+          x_image(step, half), first + half * to_other_half(), columns_.stretch * kSpread * kBytes,
+          lane());
+    }
+  }
+
+  /// Waits for the older of the two rows that are under way.
+  __device__ __forceinline__ void await_row() const {
+    await_older_copies();
+    if (!kPlain && at_.realigns_x) __syncwarp();
   }
 
   /// Prefetches the first row. One block also prefetches the first group's weight scales for all.
@@ -163,7 +202,7 @@ class QuantThread {
                                           float (&values)[kChunk]) const {
     if constexpr (kPairing == Pairing::kNone) {
       std::uint32_t words[kChunk * kBytes / 4];
-      read_inputs<kBytes>(stage_slots(step), chunk, words);
+      read_x(step, chunk, words);
       unpack<kBytes>(words, problem_.operands[kX].dtype, values);
     } else {
       float inputs[2 * kChunk];
@@ -183,6 +222,25 @@ class QuantThread {
   static constexpr int kSpread = kPairing == Pairing::kInterleaved ? 2 : 1;
   static constexpr int kInputRun = kPacket * kSpread;
   static constexpr int kInputCount = kValues * kSpread;
+  static constexpr int kRunBytes = kInputRun * kBytes;
+  static constexpr int kHalves = kInputs / kSpread;
+
+  static __device__ __forceinline__ int lane() {
+    return static_cast<int>(threadIdx.x % kWarpThreads);
+  }
+
+  [[nodiscard]] __device__ __forceinline__ std::int64_t to_other_half() const {
+    return (problem_.linear_column - problem_.gate_column) * kBytes;
+  }
+
+  // A spare packet follows each of x's images, of which there are up to four, and then y's.
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t x_image(int step, int half) const {
+    constexpr int kPitch = kWarpThreads * kInputCount * kBytes + kPacketBytes;
+    return slots_.skip(at_.stages).warp_address() + ((step & 1) * kHalves + half) * kPitch;
+  }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t y_image() const {
+    return slots_.skip(at_.y_image).warp_address() + 4 * kPacketBytes;
+  }
 
   [[nodiscard]] __device__ __forceinline__ Slots stage_slots(int step) const {
     return slots_.skip(at_.stages + (step & 1) * (kValues * kInputs * kBytes));
@@ -241,6 +299,31 @@ class QuantThread {
     }
   }
 
+  // Single words collide in the banks, but leave the arithmetic units only a shift each.
+  template <int kWords>
+  __device__ __forceinline__ void read_x(int step, int chunk,
+                                         std::uint32_t (&words)[kWords]) const {
+    if (kPlain || !at_.realigns_x) {
+      read_inputs<kBytes>(stage_slots(step), chunk, words);
+      return;
+    }
+    constexpr int kHalfWords = kWords / kHalves;
+    constexpr int kRunWords = kRunBytes / 4;
+    const std::byte* first = x_.at(step) - lane() * kRunBytes;
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      const unsigned shift = shift_of(first + half * to_other_half());
+      const auto* own = reinterpret_cast<const std::uint32_t*>(in_shared(x_image(step, half))) +
+                        shift / 4 + lane() * kRunWords + chunk * kHalfWords * kWarpThreads;
+#pragma unroll
+      for (int i = 0; i < kHalfWords; ++i) {
+        const std::uint32_t* word = own + (i - i % kRunWords) * kWarpThreads + i % kRunWords;
+        words[half * kHalfWords + i] =
+            kBytes == 4 ? word[0] : __funnelshift_r(word[0], word[1], 8 * shift);
+      }
+    }
+  }
+
   __device__ __forceinline__ void dequantize(int step, int chunk, float activation_scale,
                                              float (&inputs)[2 * kChunk]) const {
     constexpr int kCount = 2 * kChunk;
@@ -248,7 +331,7 @@ class QuantThread {
     const bool integer_bias = kBytes == 4 && operands[kBias].dtype == DType::kInt32;
     std::uint32_t words[kCount * kBytes / 4];
     std::uint32_t parameter[kCount];
-    read_inputs<kBytes>(stage_slots(step), chunk, words);
+    read_x(step, chunk, words);
     if constexpr (kBytes == 4) {
       if (integer_bias) {
         read_inputs<4>(slots_.skip(at_.bias), chunk, parameter);

@@ -10,6 +10,7 @@
 #include "core/reduce_problem.h"
 #include "cuda/mbarrier.cuh"
 #include "cuda/packets.cuh"
+#include "cuda/realign.cuh"
 #include "cuda/slots.cuh"
 #include "plan/reduce_tiling.h"
 
@@ -64,46 +65,12 @@ class Runs {
   unsigned inverse_;
 };
 
-/// The 16 bytes of shared memory that start `shift` bytes, under 16, after `aligned`.
-template <int kBytes>
-__device__ __forceinline__ uint4 read_shifted(const std::byte* aligned, int shift) {
-  const uint4 low = reinterpret_cast<const uint4*>(aligned)[0];
-  const uint4 high = reinterpret_cast<const uint4*>(aligned)[1];
-  std::uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-  for (int i = 0; i < 6; ++i) words[i] = (shift & 8) != 0 ? words[i + 2] : words[i];
-#pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = (shift & 4) != 0 ? words[i + 1] : words[i];
-  if constexpr (kBytes < 4) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], 8 * shift);
-  }
-  return {words[0], words[1], words[2], words[3]};
-}
-
-/// Contiguous bytes, as a head, a body of aligned 16-byte units, and a tail.
-struct Parts {
-  __device__ __forceinline__ Parts(const std::byte* address, unsigned bytes)
-      : head(min(-static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(address)) % 16, bytes)),
-        tail(bytes - (bytes - head) % 16),
-        edges(head + bytes - tail) {}
-
-  /// The offset of the head's and the tail's bytes, counted together.
-  [[nodiscard]] __device__ __forceinline__ unsigned edge(unsigned byte) const {
-    return byte < head ? byte : byte - head + tail;
-  }
-
-  unsigned head;
-  unsigned tail;
-  unsigned edges;
-};
-
 template <int kBytes>
 __device__ __forceinline__ void copy_element(std::byte* shared, const std::byte* source) {
   if constexpr (kBytes == 4) {
     copy_async<4>(shared_address(shared), source);
   } else {  // Too narrow for an asynchronous copy.
-    write_element(shared, read_element<Element<kBytes>>(source));
+    write_element(shared, read_element<UnsignedOf<kBytes>>(source));
   }
 }
 
@@ -120,14 +87,14 @@ __device__ __forceinline__ void gather_image(const Stretch<kFlat>& part, std::by
   constexpr int kBatch = kBytes == 4 ? 4 : kThreadValues / 2;  // Loads that are in flight together.
 #pragma unroll 1
   for (int first = part.lane; first < part.count; first += kBatch * part.lanes) {
-    Element<kBytes> loaded[kBatch];
+    UnsignedOf<kBytes> loaded[kBatch];
 #pragma unroll
     for (int step = 0; step < kBatch; ++step) {
       const int i = first + step * part.lanes;
       if constexpr (kBytes == 4) {
         copy_async<4>(shared_address(image + i * kBytes), runs.at(i), i < part.count);
       } else {
-        loaded[step] = read_element<Element<kBytes>>(runs.at(min(i, part.count - 1)));
+        loaded[step] = read_element<UnsignedOf<kBytes>>(runs.at(min(i, part.count - 1)));
       }
     }
     if constexpr (kBytes < 4) {
@@ -144,7 +111,7 @@ __device__ __forceinline__ void scatter_image(const Stretch<kFlat>& part, const 
 #pragma unroll 2
   for (int i = part.lane; i < part.count; i += part.lanes) {
     write_element(part.axes.rank > 2 ? part.template at<kBytes>(i) : runs.at(i),
-                  read_element<Element<kBytes>>(image + i * kBytes));
+                  read_element<UnsignedOf<kBytes>>(image + i * kBytes));
   }
 }
 
@@ -158,7 +125,7 @@ __device__ __forceinline__ int fill_image(const Stretch<kFlat>& part, std::byte*
   }
   const std::byte* source = part.template at<kBytes>(0);
   const Parts parts(source, part.count * kBytes);
-  const int shift = static_cast<int>(reinterpret_cast<std::uintptr_t>(source) % 16);
+  const int shift = static_cast<int>(shift_of(source));
   const std::uint32_t target = shared_address(image + shift);
 #pragma unroll
   for (int unit = 0; unit < kThreadValues * kBytes / 16; ++unit) {
@@ -180,23 +147,12 @@ __device__ __forceinline__ void await_image() {
 /// The first element is at the start of the image.
 template <int kBytes, bool kFlat>
 __device__ __forceinline__ void empty_image(const Stretch<kFlat>& part, const std::byte* image) {
-  using Value = Element<kBytes>;
   if (!part.template is_contiguous<kBytes>()) {
     scatter_image<kBytes>(part, image);
     return;
   }
-  std::byte* target = part.template at<kBytes>(0);
-  const Parts parts(target, part.count * kBytes);
-#pragma unroll
-  for (int unit = 0; unit < kThreadValues * kBytes / 16; ++unit) {
-    const unsigned byte = 16 * (part.lane + unit * part.lanes);
-    const uint4 four = read_shifted<kBytes>(image + byte, static_cast<int>(parts.head));
-    if (parts.head + byte < parts.tail) write_element(target + parts.head + byte, four);
-  }
-#pragma unroll 1
-  for (unsigned edge = part.lane * kBytes; edge < parts.edges; edge += part.lanes * kBytes) {
-    write_element(target + parts.edge(edge), read_element<Value>(image + parts.edge(edge)));
-  }
+  store_shifted<kBytes, kThreadValues * kBytes / 16>(part.template at<kBytes>(0), image,
+                                                     part.count * kBytes, {part.lane, part.lanes});
 }
 
 }  // namespace tilewright::cuda

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/team.cuh"
+#include "cuda/threads.cuh"
 
 namespace tilewright::cuda {
 
@@ -28,6 +28,11 @@ class Slots {
 
   [[nodiscard]] __device__ __forceinline__ std::uint32_t address(unsigned byte) const {
     return address_ + byte / 16 * (16 * kWarpThreads) + byte % 16;
+  }
+
+  /// Where the first lane's slots are, for a warp that uses them as one stretch of memory.
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t warp_address() const {
+    return address_ - threadIdx.x % kWarpThreads * 16;
   }
 
   /// `byte` is a multiple of 16.
@@ -57,12 +62,13 @@ class Slots {
   std::uint32_t address_;
 };
 
-/// The condition is a predicate, because the assembler pads a copy that follows a branch.
-template <int kBytes>
+/// The condition is a predicate, because the assembler pads a copy that follows a branch. Only with
+/// kShared, for what other threads will copy too, does a whole packet stay in the L1 cache.
+template <int kBytes, bool kShared = false>
 __device__ __forceinline__ void copy_async(std::uint32_t target, const std::byte* source,
                                            bool wanted = true) {
   const int condition = wanted ? 1 : 0;
-  if constexpr (kBytes == 16) {
+  if constexpr (kBytes == 16 && !kShared) {
     asm volatile(
         "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }"
         :
@@ -73,6 +79,13 @@ __device__ __forceinline__ void copy_async(std::uint32_t target, const std::byte
         :
         : "r"(target), "l"(source), "r"(condition), "n"(kBytes));
   }
+}
+
+/// Copies the first `bytes` of a packet, and fills the rest with zeros.
+__device__ __forceinline__ void copy_start_async(std::uint32_t target, const std::byte* source,
+                                                 int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+               "r"(bytes));
 }
 
 /// Closes a batch of copies.

@@ -4,7 +4,8 @@
 #include <cstdint>
 
 #include "cuda/mbarrier.cuh"
-#include "cuda/team.cuh"
+#include "cuda/threads.cuh"
+#include "plan/row_tiling.h"
 
 namespace tilewright::cuda {
 
@@ -57,7 +58,7 @@ class TeamMax {
       send_to_cluster();
     } else if (warps_ > 1) {
       if (lane() == 0) store_word(words() + 4 * (threadIdx.x / kWarpThreads), word_);
-      asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier()) : "memory");
+      arrive(barrier());
     }
   }
 

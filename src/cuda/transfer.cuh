@@ -41,10 +41,10 @@ struct Elements {
   }
 };
 
-template <int kRun, int kBytes, int kCount, int kWidth>
+template <int kRun, int kBytes, int kCount, int kWidth, bool kShared = false>
 __device__ __forceinline__ void copy_by(Slots target, const Elements& source, std::int64_t stride) {
   source.walk<kRun, kCount, kWidth / kBytes>(stride, [&](int index, const std::byte* address) {
-    copy_async<kWidth>(target.address(index * kBytes), address, index < source.count);
+    copy_async<kWidth, kShared>(target.address(index * kBytes), address, index < source.count);
   });
 }
 
@@ -85,11 +85,11 @@ __device__ __noinline__ void gather(Slots target, Elements source) {
 
 /// Starts copying up to kCount elements, so that they lie side by side in `target`. With
 /// kAligned, the caller knows that they are aligned, whole runs.
-template <int kRun, int kBytes, int kCount, bool kAligned = false>
+template <int kRun, int kBytes, int kCount, bool kAligned = false, bool kShared = false>
 __device__ __forceinline__ void fetch(Slots target, const Elements& source) {
   constexpr int kWidth = kRun * kBytes < 16 ? kRun * kBytes : 16;
   if (kAligned || source.aligned<kBytes, kWidth>()) {
-    copy_by<kRun, kBytes, kCount, kWidth>(target, source, kBytes);
+    copy_by<kRun, kBytes, kCount, kWidth, kShared>(target, source, kBytes);
   } else {
     gather<kRun, kBytes, kCount>(target, source);
   }
@@ -111,7 +111,8 @@ __device__ __forceinline__ void fetch_widened(Slots target, const Elements& sour
   if (dtype == DType::kFloat16 || dtype == DType::kBFloat16) {
     gather_widened<kRun, kCount>(target, source, dtype);
   } else {
-    fetch<kRun, 4, kCount>(target, source);
+    // Without L1, the teams of short rows would all queue for the same few lines of L2.
+    fetch<kRun, 4, kCount, /*kAligned=*/false, /*kShared=*/true>(target, source);
   }
 }
 

@@ -15,7 +15,7 @@ template <class Thread>
 __global__ __launch_bounds__(kElementwiseThreads, kResidentBlocks<Thread>) void apply_to_words(
     const __grid_constant__ ElementwiseLaunch launch) {
   constexpr int kBytes = Thread::kWidest;
-  using Word = Unsigned<kBytes>;
+  using Word = UnsignedOf<kBytes>;
   const Thread thread(launch, blockIdx.x);
   await_stream();
   Packets inputs[kMaxInputs]{};
@@ -111,7 +111,7 @@ __global__ __launch_bounds__(kElementwiseThreads, kResidentBlocks<Thread>) void 
         });
     packets = convert_values<kBytes>(values, launch.operands[0].dtype);
   };
-  using Word = Unsigned<kBytes>;
+  using Word = UnsignedOf<kBytes>;
   if (source == DType::kFloat64) {
     if constexpr (kBytes == 8) convert_by(double{});
   } else if (is_float(source)) {
@@ -148,7 +148,7 @@ __global__ __launch_bounds__(kElementwiseThreads, kResidentBlocks<Thread>) void 
   thread.spread(1, packets);
 
   // Taken as unsigned, a negative index is past the last one that its dtype reaches.
-  using Place = Unsigned<kBytes == 8 ? 8 : 4>;
+  using Place = UnsignedOf<kBytes == 8 ? 8 : 4>;
   Place places[Thread::kValues];
   with_size<kBytes>(index.bytes,
                     [&]<class Word>(Word /*zero*/) { unpack_as<Word>(packets, places); });

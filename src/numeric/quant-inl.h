@@ -35,7 +35,7 @@ TW_LANES DynamicScale dynamic_scale(Float peak, DType codes) {
   const Float scale = mul_add(mul_add(minus_limit, estimate, peak), per_code, estimate);
 
   const Float zero = splat(0.0F);
-  const Mask finite = less(peak, from_bits(splat_bits(0x7F800000)));
+  const Mask finite = less(peak, splat(kInfinity));
   const Mask tiny = less(peak, splat(0x1p-100F));
   return {.scale = select(tiny, zero, select(finite, scale, from_bits(splat_bits(kCanonicalNan)))),
           .inverse = select(tiny, zero, select(finite, reciprocal(scale), zero))};

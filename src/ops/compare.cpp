@@ -10,6 +10,7 @@
 
 #include "core/axes.h"
 #include "core/bytes.h"
+#include "core/float_mode.h"
 #include "numeric/scalar.h"
 #include "ops/arguments.h"
 
@@ -102,7 +103,7 @@ class Judge {
   Judge(DType dtype, const CompareOptions& options)
       : format_(format_of(dtype)),
         judges_codes_(!format_ || dtype == DType::kFloat8E4M3),
-        tight_(options.standard == Standard::kTight),
+        tight_(options.standard == CompareStandard::kTight),
         allowed_steps_(format_ || dtype == DType::kInt8 || dtype == DType::kInt16 ? 1 : 0) {
     if (format_)
       threshold_ = options.tier == 2 ? std::max(format_->threshold, -10) : format_->threshold;
@@ -220,6 +221,7 @@ Comparison compare(const Tensor& actual, const Tensor& expected, const CompareOp
     }
   }
 
+  const DefaultFloatEnvironment environment;
   Judge judge(actual.dtype(), options);
   Dims index = Dims::zeros(shape.rank());
   for (std::int64_t left = actual.size(); left > 0; --left, advance(index, shape)) {

@@ -1,4 +1,4 @@
-// Each change of layout, as strided copies between parts of its input and its output.
+// Which parts of its input each change of layout copies to which parts of its output.
 
 #include "tilewright/layout.h"
 
@@ -6,13 +6,11 @@
 
 #include <algorithm>
 #include <bitset>
-#include <functional>
 #include <limits>
 #include <vector>
 
-#include "ascend/machine.h"
-#include "ops/dispatch.h"
-#include "plan/ascend/copies.h"
+#include "core/integer.h"
+#include "ops/layout_call.h"
 
 namespace tilewright {
 namespace {
@@ -20,137 +18,8 @@ namespace {
 constexpr std::int64_t kFractalRows = 16;
 constexpr std::int64_t kFractalRowBytes = 32;
 
-// Part of a tensor's memory. Strides and the offset are in bytes.
-struct View {
-  Dims shape;
-  Dims strides;
-  std::int64_t offset = 0;
-
-  static View of(const Tensor& tensor) {
-    return {.shape = tensor.shape(), .strides = byte_strides(tensor)};
-  }
-
-  [[nodiscard]] View permuted(const Dims& perm) const {
-    View view = *this;
-    for (int axis = 0; axis < perm.rank(); ++axis) {
-      view.shape[axis] = shape[static_cast<int>(perm[axis])];
-      view.strides[axis] = strides[static_cast<int>(perm[axis])];
-    }
-    return view;
-  }
-
-  [[nodiscard]] View narrowed(int axis, std::int64_t first, std::int64_t count) const {
-    View view = *this;
-    view.offset += first * strides[axis];
-    view.shape[axis] = count;
-    return view;
-  }
-
-  // The start of an axis, as two.
-  [[nodiscard]] View split(int axis, std::int64_t outer, std::int64_t inner) const {
-    View view{.shape = shape.slice(0, axis).append(outer).append(inner),
-              .strides = strides.slice(0, axis).append(inner * strides[axis]).append(strides[axis]),
-              .offset = offset};
-    for (int later = axis + 1; later < shape.rank(); ++later) {
-      view.shape = view.shape.append(shape[later]);
-      view.strides = view.strides.append(strides[later]);
-    }
-    return view;
-  }
-};
-
-// Without a source, the target is cleared.
-struct Part {
-  std::optional<View> source;
-  View target;
-};
-
-class LayoutCall final : public Call {
- public:
-  using Parts = std::function<std::vector<Part>(const View& x, const View& y)>;
-
-  LayoutCall(std::string_view op, const Tensor& x) : arguments_(op), x_(x) {
-    arguments_.add("x", x, std::array{x.dtype()});
-  }
-
-  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
-
-  void set_result(const Dims& shape, Parts parts) {
-    result_ = {.shape = shape, .dtype = x_.dtype()};
-    arguments_.check_size(kNames[0], result_);
-    parts_ = std::move(parts);
-  }
-
-  [[nodiscard]] std::span<const Spec> results() const override { return {&result_, 1}; }
-
- private:
-  static constexpr std::array<std::string_view, 1> kNames = {"out"};
-
-  // There is at least one.
-  [[nodiscard]] std::vector<CopyProblem> copies_for(std::span<const MutableTensor> outputs) const {
-    arguments_.check_results(kNames, results(), outputs);
-    const auto at = [](const Tensor& tensor, const View& view) {
-      return tensor.data() == nullptr ? nullptr : writable_data(tensor) + view.offset;
-    };
-    std::vector<CopyProblem> copies;
-    for (const auto& [source, target] : parts_(View::of(x_), View::of(outputs[0]))) {
-      if (target.shape.product() == 0) continue;
-      copies.push_back({.source = source ? at(x_, *source) : nullptr,
-                        .target = at(outputs[0], target),
-                        .element_bytes = size_of(x_.dtype()),
-                        .shape = target.shape,
-                        .source_strides = source.value_or(target).strides,
-                        .target_strides = target.strides,
-                        .clears = !source});
-    }
-    if (copies.empty())
-      copies.push_back({.shape = result_.shape, .source_strides = {}, .target_strides = {}});
-    return copies;
-  }
-
-  // The one that a plan describes.
-  static const CopyProblem& largest_of(const std::vector<CopyProblem>& copies) {
-    return *std::ranges::max_element(
-        copies, {}, [](const CopyProblem& copy) { return copy.clears ? 0 : copy.shape.product(); });
-  }
-
-  [[nodiscard]] Plan do_plan(const Platform& platform,
-                             std::span<const MutableTensor> outputs) const override {
-    const std::vector<CopyProblem> copies = copies_for(outputs_to_plan(results(), outputs));
-    const CopyProblem& largest = largest_of(copies);
-    Plan plan = platform.is_ascend() ? ascend::plan_for(arguments_.op(), largest, platform)
-                                     : describe(plan_copy(largest, platform), platform);
-    plan.op = arguments_.op();
-    plan.tiling.emplace_back("parts", copies.size());
-    return plan;
-  }
-
-  void do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const override {
-    const std::vector<CopyProblem> copies = copies_for(outputs);
-    check_replay(arguments_);
-    arguments_.check_memory(kNames, outputs);
-    for (const CopyProblem& copy : copies) {
-      ascend::run(copy,
-                  &copy == &largest_of(copies)
-                      ? machine.plan()
-                      : ascend::plan_for(arguments_.op(), copy, machine.platform()),
-                  machine);
-    }
-  }
-
-  void do_run(std::span<const MutableTensor> outputs, const Context& context) const override {
-    const std::vector<CopyProblem> copies = copies_for(outputs);
-    arguments_.check_memory(kNames, outputs);
-    const CallPlatform platform(arguments_, context);
-    for (const CopyProblem& copy : copies)
-      run_planned(arguments_, copy, plan_copy(copy, platform.get()), context);
-  }
-
-  Arguments arguments_;
-  Tensor x_;
-  Spec result_;
-  Parts parts_;
-};
+using View = LayoutCall::View;
+using Part = LayoutCall::Part;
 
 Dims checked_perm(const Arguments& arguments, const Dims& shape, const std::optional<Dims>& given) {
   const int rank = shape.rank();

@@ -15,8 +15,6 @@ namespace {
 
 constexpr std::array<std::string_view, 1> kOutputNames = {"out"};
 constexpr std::array kInt8Only = {DType::kInt8};
-constexpr std::array kFactorDTypes = {DType::kFloat32, DType::kFloat16, DType::kBFloat16,
-                                      DType::kInt8};
 constexpr std::array kQuantResultDTypes = {DType::kBFloat16, DType::kFloat16, DType::kFloat32,
                                            DType::kInt8, DType::kInt32};
 

@@ -18,8 +18,6 @@ namespace {
 
 constexpr std::string_view kOp = "quant_mlp";
 constexpr std::array<std::string_view, 1> kOutputNames = {"out"};
-constexpr std::array kInputDTypes = {DType::kFloat32, DType::kFloat16, DType::kBFloat16,
-                                     DType::kInt8};
 constexpr std::int64_t kRowAlignment = 16;
 
 // Hands out a workspace in pieces. While planning, it has no memory and only counts.
@@ -80,7 +78,7 @@ class MlpCall final : public Call {
  public:
   MlpCall(const Tensor& x, const MlpWeights& weights, const QuantMlpOptions& options)
       : x_(x), weights_(weights), options_(options) {
-    arguments_.add("x", x, kInputDTypes);
+    arguments_.add("x", x, kFactorDTypes);
     if (x.rank() == 0) arguments_.fail("x", "have at least one axis", "shape []");
     if (is_quantized() != options.x_scale.has_value()) {
       arguments_.fail(

@@ -11,6 +11,9 @@
 
 namespace tilewright {
 
+inline constexpr std::array kFactorDTypes = {DType::kFloat32, DType::kFloat16, DType::kBFloat16,
+                                             DType::kInt8};
+
 /// A view with the last two axes swapped.
 Tensor transposed(const Tensor& matrix);
 

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cstdint>
-#include <string_view>
 
 #include "core/bytes.h"
 #include "core/elementwise_problem.h"

@@ -16,6 +16,8 @@ constexpr std::int64_t kShortestStepBytes = 256;
 constexpr std::int64_t kFewestColumns = 16;
 constexpr std::int64_t kMostColumns = 1024;
 constexpr std::int64_t kMostRows = 1024;
+// Up to this many results, packing a panel that is mostly padding costs more than scalar chains.
+constexpr std::int64_t kMostDots = 12;
 // A tile's sums pass through the caches once a step, so they should stay in L3.
 constexpr std::int64_t kMostSums = 256 << 10;
 // Reading B across its rows, a matrix-vector loop wants long runs, and its sums in L1.
@@ -61,6 +63,8 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
   MatmulTiling tiling{.kernel = is_vector ? MatmulKernel::kMatrixVector : MatmulKernel::kPacked,
                       .row_granule = swaps ? static_cast<int>(kFewestColumns) : kBaseRows,
                       .cpu = {.swaps_factors = swaps, .unpacked_rows = unpacked_rows}};
+  if (platform.techniques.shrink_tiles && problem.m <= kMostDots / problem.n)
+    tiling.kernel = MatmulKernel::kDots;
   tiling.step_bytes = static_cast<int>(std::clamp<std::int64_t>(
       platform.near_bytes / kLevel1PerStepByte / kShortestStepBytes * kShortestStepBytes,
       kShortestStepBytes, kMostCpuStepBytes));
@@ -121,10 +125,11 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
 
 Plan::Fields cpu_matmul_buffers(const MatmulTiling& tiling) {
   const std::int64_t columns = tiling.cpu.swaps_factors ? tiling.tile_rows : tiling.tile_columns;
+  if (tiling.kernel == MatmulKernel::kDots) return {{"l1", 4 * kMostDots}, {"l2", 0}};
   if (tiling.kernel == MatmulKernel::kMatrixVector) {
-    return {{"L1", 4 * kMatrixVectorRows * columns}, {"L2", 0}};
+    return {{"l1", 4 * kMatrixVectorRows * columns}, {"l2", 0}};
   }
-  return {{"L1", kBaseRows * tiling.step_bytes}, {"L2", columns * tiling.step_bytes}};
+  return {{"l1", kBaseRows * tiling.step_bytes}, {"l2", columns * tiling.step_bytes}};
 }
 
 }  // namespace tilewright

@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "plan/clusters.h"
 #include "plan/hardware.h"
 #include "plan/matmul_blocks.h"
 #include "plan/matmul_fit.h"
@@ -15,13 +16,15 @@
 namespace tilewright {
 namespace {
 
-// The cost model counts nanoseconds on an H100. It was fitted to a sweep of 801 tilings of products
-// with 1 to 1,024 rows.
-constexpr double kClock = 0.51;
+// The cost model counts nanoseconds on an H100. It was fitted to sweeps of some 2,400 tilings of
+// products with 1 to 2,049 rows.
+constexpr double kClock = 0.57;
 constexpr double kMemoryBytesPerNs = 3000;
-constexpr double kCacheBytesPerNs = 7200;  // From L2 to all multiprocessors.
+constexpr double kCacheBytesPerNs = 8300;  // From L2 to all multiprocessors.
 constexpr double kCoreBytesPerNs = 127;    // From L2 to one.
 constexpr double kIdleMemoryShare = 0.35;
+constexpr double kWaitOfFour =
+    1.04;  // A stage is free only when a cluster's slowest block is done.
 constexpr double kShortestStep = 82;
 constexpr double kTileTime = 750;
 constexpr double kBulkRowTime = 6;
@@ -84,6 +87,10 @@ std::int64_t steps_in(const MatmulProblem& problem, std::int64_t depth) {
   return ceil_div(depth * size_of(problem.dtype()), kGpuStepBytes);
 }
 
+std::int64_t resident_clusters(const Platform& platform, int cluster) {
+  return std::min<std::int64_t>(platform.cores, resident_blocks(platform, 1, cluster)) / cluster;
+}
+
 int consumers_of(const MatmulTiling& tiling) {
   return static_cast<int>(ceil_div(tiling.tile_columns, wgmma::kWarpgroupColumns));
 }
@@ -138,7 +145,7 @@ class Search {
                  ? 0
                  : steps * step_time(static_cast<double>(tiles * tiling.cluster)) + epilogues;
     };
-    const std::int64_t clusters = platform_.cores / tiling.cluster;
+    const std::int64_t clusters = resident_clusters(platform_, tiling.cluster);
     const auto [rounds, rest] = std::div(expected_tiles(problem_, tiling), clusters);
     const double own = static_cast<double>(rounds) * round_time(clusters) + round_time(rest);
     const auto sums = static_cast<double>(shared_sums_bytes(problem_, tiling));
@@ -207,7 +214,8 @@ double wgmma_step_time(const MatmulProblem& problem, const MatmulTiling& tiling,
   const double bytes =
       (rows / tiling.cluster + static_cast<double>(tiling.tile_columns)) * kGpuStepBytes;
   return overlapped(std::max({multiply, bytes / kCoreBytesPerNs, kShortestStep}),
-                    bytes * busy / kCacheBytesPerNs);
+                    bytes * busy / kCacheBytesPerNs) *
+         (tiling.cluster == 4 ? kWaitOfFour : 1);
 }
 
 MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform) {
@@ -219,7 +227,10 @@ MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform
     search.consider(tiling, [&](double busy) { return wgmma_step_time(problem, tiling, busy); });
   };
   const bool shrinks = platform.techniques.shrink_tiles;
-  const bool pairs = platform.techniques.multicast && platform.cores > 1;
+  const int most_blocks =
+      platform.techniques.multicast
+          ? std::min({problem.groups.present ? 2 : 4, platform.cores, platform.max_cluster})
+          : 1;
   // A gated tile holds 8 gates and their 8 linear terms in turn.
   const int line_granule = problem.gated ? 16 : 8;
   const int granule = can_read_b_transposed(problem) ? kWarpgroupColumns : line_granule;
@@ -240,7 +251,9 @@ MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform
         round_up(std::max<std::int64_t>(ceil_div(problem.n, tiles), kFewestColumns), granule));
     for (const int columns : {kMostColumns, kWarpgroupColumns, even}) {
       consider(rows, columns, 1);
-      if (pairs && rows >= wgmma::kMostSmallRows && problem.n > columns) consider(rows, columns, 2);
+      for (int blocks = 2; blocks <= most_blocks && rows >= wgmma::kMostSmallRows; blocks *= 2) {
+        if (problem.n > (blocks - 1) * columns) consider(rows, columns, blocks);
+      }
       if (!shrinks) break;
     }
   }
@@ -251,8 +264,7 @@ MatmulTiling fit_wgmma(const MatmulProblem& problem, const Platform& platform) {
   MatmulTiling tiling = search_wgmma(problem, platform);
   GpuMatmulTiling& gpu = tiling.gpu;
   gpu.stores_in_bulk = gpu.stores_in_bulk && tiling.split == SplitK::kNone;
-  const std::int64_t clusters =
-      std::min<std::int64_t>(platform.cores / tiling.cluster, tiling.tiles);
+  const std::int64_t clusters = std::min(resident_clusters(platform, tiling.cluster), tiling.tiles);
   tiling.cores = static_cast<int>(clusters) * tiling.cluster;
 
   // If every tile has the same B and each stage always holds the same step of it, it is loaded

@@ -45,8 +45,8 @@ void count_tiles(const MatmulProblem& problem, MatmulTiling& tiling) {
 }
 
 std::string strategy_of(const MatmulTiling& tiling) {
-  constexpr std::array<std::string_view, 6> kKernels = {"packed",        "matrix_vector", "wgmma",
-                                                        "wgmma_small_m", "mma",           "fma"};
+  constexpr std::array<std::string_view, 7> kKernels = {
+      "packed", "matrix_vector", "dots", "wgmma", "wgmma_small_m", "mma", "fma"};
   constexpr std::array<std::string_view, 4> kSplits = {"", "+split_k_in_order",
                                                        "+split_k_workspace", "+split_k_atomic"};
   return fmt::format("{}{}", kKernels.at(static_cast<int>(tiling.kernel)),
@@ -54,9 +54,10 @@ std::string strategy_of(const MatmulTiling& tiling) {
 }
 
 std::string reason_for(const MatmulTiling& tiling) {
-  constexpr std::array<std::string_view, 6> kKernels = {
+  constexpr std::array<std::string_view, 7> kKernels = {
       "enough rows share b to pay for packing it",
       "the rows are so few that b is read where it lies",
+      "each matrix has too few results to fill a vector",
       "of the tensor cores' tiles, this one has the lowest estimated time",
       "tiles of a few rows have the lowest estimated time, which is mostly that of streaming b",
       "wgmma needs Hopper, and a K that isn't 0",

@@ -15,6 +15,7 @@ namespace tilewright {
 enum class MatmulKernel : std::uint8_t {
   kPacked,        // CPU: a micro-kernel over packed blocks.
   kMatrixVector,  // CPU: a few rows, which read B where it lies.
+  kDots,          // CPU: a few results, one dot product at a time.
   kWgmma,         // Hopper's tensor cores.
   kWgmmaSmallM,   // The same for up to 64 rows, which leaves room for other kernels.
   kMma,           // Earlier tensor cores.

@@ -28,6 +28,25 @@ constexpr QuantThreadShape quant_thread_shape(int element_bytes, Pairing pairing
 /// Whether a static scale or offset differs along a span, and so is hoisted like a weight scale.
 constexpr bool varies_by_column(const RowOperand& operand) { return operand.column_stride != 0; }
 
+/// A GPU thread computes this many values at a time. Options are branches around a whole chunk,
+/// which costs little and keeps the number of kernels small.
+inline constexpr int kChunk = 16;
+
+/// Which of x and y have contiguous rows that aren't whole, aligned packets. A GPU warp then moves
+/// its stretch of them through an image in shared memory.
+struct Realigning {
+  explicit Realigning(const QuantProblem& problem);
+
+  bool x = false;
+  /// A thread's bytes of y's image, if there is one.
+  int y_bytes = 0;
+
+  /// A warp's images are a packet longer than its stretch. This gives it room for eight.
+  static constexpr int kSpareBytes = 4;
+
+  [[nodiscard]] int thread_bytes() const { return x || y_bytes > 0 ? y_bytes + kSpareBytes : 0; }
+};
+
 RowWork quant_work(const QuantProblem& problem);
 
 /// 2 if `platform` runs the problem with hardware approximations, else 1.

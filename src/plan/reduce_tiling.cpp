@@ -105,11 +105,11 @@ Plan describe(const ReduceProblem& problem, const ReduceTiling& tiling, const Pl
   if (tiling.layout == FiberLayout::kColumns && tiling.gpu.cluster == 1)
     plan.schedule.place = down_the_columns(plan.schedule);
   if (platform.kind == Device::Kind::kCpu) {
-    // CPUs have no exponential instruction, so there the strict code is the fast code too.
     plan.buffers = {{"l1", tiling.near_bytes}, {"l2", tiling.on_chip_bytes}};
     plan.tiling.emplace_back("streams_results", tiling.streams ? 1 : 0);
     return plan;
   }
+  // CPUs have no exponential instruction, so there the strict code is the fast code too.
   plan.tier = problem.fast ? 2 : 1;
   plan.buffers = {{"registers", tiling.near_bytes}, {"shared", tiling.on_chip_bytes}};
   plan.tiling.insert(plan.tiling.end(), {{"threads_per_segment", tiling.gpu.threads},

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/integer.h"
+#include "plan/clusters.h"
 #include "plan/row_fit.h"
 
 namespace tilewright {
@@ -33,7 +34,8 @@ constexpr int mailbox_bytes(int warps) {
 }
 
 int thread_bytes(const RowWork& work, int stages) {
-  return work.values_per_thread * (stages * work.input_bytes + work.parameter_bytes);
+  return work.values_per_thread * (stages * work.input_bytes + work.parameter_bytes) +
+         work.realigning_bytes;
 }
 
 int max_splits(const Platform& platform) { return std::min(platform.max_cluster, kMaxSplits); }
@@ -59,16 +61,6 @@ int max_blocks_per_core(const RowWork& work, const Platform& platform, const Gpu
                                         .registers = work.registers,
                                         .shared_bytes = grid.shared_bytes,
                                         .cluster = grid.cluster});
-}
-
-// The blocks that run at once if each multiprocessor holds `per_core`.
-std::int64_t resident_blocks(const Platform& platform, int per_core, int cluster) {
-  if (cluster == 1) return std::int64_t{platform.cores} * per_core;
-  std::int64_t clusters = 0;
-  for (const int cores : platform.cluster_domains) {
-    if (cores >= cluster) clusters += cores * per_core / cluster;
-  }
-  return std::max<std::int64_t>(clusters, 1) * cluster;
 }
 
 // Teams of a warp or less, several to a block.

@@ -31,6 +31,8 @@ struct RowWork {
   int packet = 0;
   /// On a GPU: the most registers that the kernel is compiled to use.
   int registers = 0;
+  /// On a GPU: the shared memory that a thread needs to realign its rows.
+  int realigning_bytes = 0;
 };
 
 /// A CPU thread takes one tile at a time: some rows of some spans, or of one segment of a span.

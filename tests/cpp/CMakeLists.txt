@@ -16,7 +16,7 @@ target_link_libraries(tilewright_tests PRIVATE tilewright_objects GTest::gtest_m
 target_link_options(tilewright_tests PRIVATE LINKER:--allow-shlib-undefined)
 
 include(GoogleTest)
-gtest_discover_tests(tilewright_tests DISCOVERY_MODE PRE_TEST)
+gtest_discover_tests(tilewright_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 
 # Installs the library, then builds and runs the example against that copy.
 set(prefix ${CMAKE_CURRENT_BINARY_DIR}/installed)

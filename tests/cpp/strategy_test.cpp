@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 #include <string>
 
@@ -48,6 +49,14 @@ class SameBits : public testing::Test {
     return memory;
   }
 
+  // TILEWRIGHT_SEEDS shortens a run under a sanitizer or an emulator, but never to fewer
+  // strategies.
+  [[nodiscard]] bool goes_on(unsigned seed, const Strategies& strategies) const {
+    const char* most = std::getenv("TILEWRIGHT_SEEDS");  // NOLINT(concurrency-mt-unsafe)
+    return !HasFailure() &&
+           (most == nullptr || seed < std::stoul(most) || strategies_ != strategies);
+  }
+
   void expect_same(const Memory& actual, const Memory& expected) {
     const std::size_t plus = plan_.strategy.find('+');
     strategies_.insert({plan_.strategy.substr(0, plus), plan_.strategy.substr(plus + 1)});
@@ -64,7 +73,7 @@ class SameBits : public testing::Test {
          .cores = 1,
          .near_bytes = 1 << 20,
          .on_chip_bytes = 1 << 24,
-         .techniques = {.n_last = false, .gather = false, .hoist = false}},
+         .techniques = {.shrink_tiles = false, .n_last = false, .gather = false, .hoist = false}},
         {.name = "tiny L1",
          .cores = 3,
          .near_bytes = 512,
@@ -77,7 +86,7 @@ class SameBits : public testing::Test {
          .techniques = {.stagger = true}},
         {.name = "many cores", .cores = 24, .near_bytes = 512, .on_chip_bytes = 2048}};
     const std::vector<std::string> instruction_sets = cpu::instruction_sets();
-    for (unsigned seed = 0; seed < Family::kSeeds && !HasFailure(); ++seed) {
+    for (unsigned seed = 0; seed < Family::kSeeds && goes_on(seed, strategies); ++seed) {
       Family call(seed);
       const Memory expected = on_cpu(call, platform_of(Device::cpu()));
       for (const std::string& instruction_set : instruction_sets) {
@@ -101,7 +110,7 @@ class SameBits : public testing::Test {
     shrink(platforms[2]);
     platforms[3].max_cluster = 1;
     shrink(platforms[3]);
-    for (unsigned seed = 0; seed < Family::kSeeds && !HasFailure(); ++seed) {
+    for (unsigned seed = 0; seed < Family::kSeeds && goes_on(seed, strategies); ++seed) {
       SCOPED_TRACE(seed);
       Family call(seed);
       const Memory expected = on_cpu(call, platform_of(Device::cpu()));
@@ -132,8 +141,8 @@ TEST_F(SameBits, OfQuantizersOnEveryCpu) { try_cpus<RandomQuant>(quant_strategie
 TEST_F(SameBits, OfReductionsOnEveryCpu) { try_cpus<RandomReduction>(reduce_strategies()); }
 
 TEST_F(SameBits, OfProductsOnEveryCpu) {
-  try_cpus<RandomProduct<false>>(
-      {"packed", "matrix_vector", "split_k_in_order", "split_k_workspace", "gate_in_quantizer"});
+  try_cpus<RandomProduct<false>>({"packed", "matrix_vector", "dots", "split_k_in_order",
+                                  "split_k_workspace", "gate_in_quantizer"});
 }
 
 Strategies layout_strategies() { return {"copy", "n_last", "gather", "small", "elements"}; }

@@ -144,7 +144,7 @@ def attempt(op, arguments, **out):
     except (tw.ArgumentError, TypeError) as error:
         message = str(error)
     names = "|".join(parameters_of(op))
-    subject = rf"(each (of )?|the \w+ in )?({names})|Tilewright has no dtype"
+    subject = rf"(each (of )?|the \w+ in )?({names})"
     assert re.match(rf"{op}: ({subject}) ", message), message
     return None
 

@@ -93,3 +93,20 @@ def test_a_tensor_with_no_axes(run):
 def test_static_groups_with_blocks(run, random):
     x = normal(random, (8, 100))
     run.check(tw.quantize, x, positive(random, (2, 4)), block=32, group_sizes=np.array([5, 2]))
+
+
+@pytest.mark.parametrize("dtype", CODES)
+@pytest.mark.parametrize("offset", [0.0, -0.0, 0.5, -3.25, 1e-30, 1e9])
+def test_static_division_is_exact_beside_every_tie(run, random, dtype, offset):
+    """A GPU multiplies by a row's inverse scale and corrects, where it safely can."""
+    scale = np.ldexp(random.uniform(-2, 2, (600, 1)), random.integers(-40, 40, (600, 1)))
+    scale = scale.astype(np.float32)
+    grid = np.unique(np.nan_to_num(np.arange(256, dtype=np.uint8).view(dtype).astype(float)))
+    ties = (((grid[1:] + grid[:-1]) / 2 - offset) * scale).astype(np.float32)
+    beside = [ties * np.float32(1 + step * 2**-24) for step in (-2, -1, 0, 2, 4)]
+    extremes = np.array([0, 1e-45, 1e-38, 1e-31, 3e38, np.inf], np.float32)
+    x = np.hstack([*beside, np.tile([*extremes, *-extremes], (600, 1))])
+    with np.errstate(all="ignore"):
+        exact = np.clip(x / scale + np.float32(offset), grid[0], grid[-1])
+    expected = (np.rint(exact) if dtype == "int8" else exact).astype(dtype)
+    assert_same_bits(run(tw.quantize, x, scale, offset, dtype=dtype), expected)

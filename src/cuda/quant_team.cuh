@@ -1,14 +1,13 @@
-// Which columns and rows a thread works on. plan/row_tiling.h describes the grid.
+// Which columns and rows a quantizer's thread works on. plan/row_tiling.h describes the grid.
 #pragma once
 
 #include <cstdint>
 
 #include "core/rows.h"
+#include "cuda/threads.cuh"
 #include "plan/row_tiling.h"
 
 namespace tilewright::cuda {
-
-inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
 /// The part of a tiling that kernels read, with its divisions done on the host.
 struct Schedule {
@@ -29,14 +28,6 @@ struct Schedule {
   int cluster;
 };
 
-__device__ __forceinline__ int thread_in_block() {
-  return static_cast<int>(threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z));
-}
-
-__device__ __forceinline__ int threads_in_block() {
-  return static_cast<int>(blockDim.x * blockDim.y * blockDim.z);
-}
-
 /// A thread's columns, which are the same in every row. Each warp of a team has a stretch of the
 /// segment, dealt to its lanes in packets of neighbouring columns so that requests coalesce.
 struct Columns {
@@ -47,6 +38,8 @@ struct Columns {
   int lanes = 0;
   /// How many of the thread's values lie inside the row. They are its first ones.
   int count = 0;
+  /// The same for the whole stretch.
+  int stretch = 0;
   /// Whether this thread writes its span's one result.
   bool leads = false;
 };
@@ -64,6 +57,8 @@ __device__ __forceinline__ Columns find_columns(const RowShape& shape, const Sch
   const int offset = static_cast<int>(threadIdx.x / kWarpThreads * kWarpThreads * kValues +
                                       threadIdx.x % kWarpThreads * kPacket);
   columns.first = start + offset;
+  const int before = static_cast<int>(threadIdx.x / kWarpThreads * kWarpThreads * kValues);
+  columns.stretch = min(max(length - before, 0), lanes * kValues);
 #pragma unroll
   for (int value = 0; value < kValues; value += kPacket) {
     columns.count += min(max(length - offset - value * lanes, 0), kPacket);
