@@ -6,9 +6,10 @@ CASES ?=
 export PATH := $(ENV)/bin:$(PATH)
 export PIP_ROOT_USER_ACTION := ignore
 
+PIP_BUILD = . --quiet --no-build-isolation --no-deps -Cbuild-dir=$(BUILD) -Ccmake.define.TILEWRIGHT_TESTS=ON
 CXX_FILES = $(shell find include src python tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test bench conformance lint format install clean
+.PHONY: demo test bench conformance lint format wheel sanitize test-arm install clean
 
 demo: install
 	@tilewright demo
@@ -36,20 +37,69 @@ format: $(ENV)/.created
 	ruff check --select I --fix --quiet
 	ruff format
 
+# auditwheel copies in the shared libraries, and tags the wheel with the oldest glibc that it runs on.
+wheel: $(ENV)/.created
+	rm -rf build/wheel dist
+	CMAKE_PREFIX_PATH=$(ENV) python -m pip wheel $(PIP_BUILD) --wheel-dir build/wheel
+	auditwheel repair build/wheel/*.whl --wheel-dir dist
+
+# Sanitizers and emulators are slow, so there each random test stops after this many calls, or once
+# it has seen every strategy.
+SEEDS ?= 100
+CTEST = TILEWRIGHT_SEEDS=$(SEEDS) ctest --output-on-failure --parallel $$(nproc) --exclude-regex '^Package'
+CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTILEWRIGHT_CUDA=OFF -DTILEWRIGHT_TESTS=ON
+
+sanitize: sanitize-address sanitize-thread
+sanitize-address: SANITIZERS = address,undefined,float-cast-overflow
+sanitize-thread: SANITIZERS = thread
+sanitize-%: $(ENV)/.created
+	$(CONFIGURE) -B build/$* -DCMAKE_PREFIX_PATH=$(ENV) -DCMAKE_BUILD_TYPE=Sanitize \
+		-DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=$(SANITIZERS) -fno-sanitize-recover=all"
+	cmake --build build/$* --target tilewright_tests
+	$(CTEST) --test-dir build/$*
+
+# The module has the stable ABI, so this machine's Python headers serve. GoogleTest is built from
+# the system's copy of its source, if there is one.
+ARM := $(CURDIR)/build/arm
+test-arm: $(ENV)/.created $(ARM)/.created
+	$(CONFIGURE) -B $(ARM)/build --toolchain $(CURDIR)/tests/arm/toolchain.cmake \
+		-DTILEWRIGHT_PYTHON=ON -DPython_EXECUTABLE=$(ENV)/bin/python \
+		-Dnanobind_DIR=$$(python -m nanobind --cmake_dir) -Ddlpack_DIR=$(ENV)/lib/cmake/dlpack \
+		-DFETCHCONTENT_SOURCE_DIR_GTEST=$(wildcard /usr/src/googletest)
+	cmake --build $(ARM)/build --target _core tilewright_tests
+	rm -rf $(ARM)/site/tilewright && cp -r python/tilewright $(ARM)/site
+	cmake --install $(ARM)/build --component python --prefix $(ARM)/site
+	PYTHONPATH=$(ARM)/site $(ARM)/tools/bin/qemu-execve-aarch64 \
+		-L $(ARM)/tools/aarch64-conda-linux-gnu/sysroot $(ARM)/libraries/bin/python \
+		-m pytest --noconftest --verbose tests/python/test_digests.py
+	$(CTEST) --test-dir $(ARM)/build
+
 # One incremental build gives the library, the C++ tests and the Python package.
 install: $(ENV)/.created
-	@echo "Building. The first time takes a few minutes."
-	@CMAKE_PREFIX_PATH=$(ENV) python -m pip install . --quiet --no-build-isolation --no-deps --force-reinstall \
-		-Cbuild-dir=$(BUILD) -Ccmake.define.TILEWRIGHT_TESTS=ON
+	@echo "Building. The first time takes about ten minutes on two cores."
+	@CMAKE_PREFIX_PATH=$(ENV) python -m pip install $(PIP_BUILD) --force-reinstall
+
+# $(call create,PREFIX,FILE[,VARIABLE=VALUE])
+define create
+@tool=$$(command -v micromamba || command -v mamba || command -v conda) || { \
+	echo "Tilewright's environment needs micromamba, mamba or conda on the PATH." >&2; \
+	echo "Install one: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2; \
+	exit 2; }; \
+echo "Creating $(1) with $$tool."; \
+rm -rf $(1) && $(3) "$$tool" env create --yes --quiet --prefix $(1) --file $(2)
+endef
 
 $(ENV)/.created: environment.yml
-	@tool=$$(command -v micromamba || command -v mamba || command -v conda) || { \
-		echo "Tilewright's environment needs micromamba, mamba or conda on the PATH." >&2; \
-		echo "Install one: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2; \
-		exit 2; }; \
-	echo "Creating $(ENV) with $$tool."; \
-	rm -rf $(ENV) $(BUILD) && "$$tool" env create --yes --quiet --prefix $(ENV) --file environment.yml
+	$(call create,$(ENV),$<)
+	@rm -rf $(BUILD) && touch $@
+
+$(ARM)/.created: tests/arm/tools.yml tests/arm/libraries.yml | $(ENV)/.created
+	@rm -rf $(ARM)
+	$(call create,$(ARM)/tools,tests/arm/tools.yml)
+	$(call create,$(ARM)/libraries,tests/arm/libraries.yml,CONDA_SUBDIR=linux-aarch64)
+	python -m pip install ml_dtypes --quiet --no-deps --only-binary=:all: --target $(ARM)/site \
+		--platform manylinux_2_28_aarch64 --python-version 3.13
 	@touch $@
 
 clean:
-	rm -rf build
+	rm -rf build dist

@@ -15,6 +15,8 @@ dependencies:
   - fmt
   - nlohmann_json
   - libboost-headers
+  - auditwheel
+  - patchelf
   # Run
   - numpy>=2.1
   - ml_dtypes
