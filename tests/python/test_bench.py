@@ -67,6 +67,12 @@ def test_checks_each_kind_of_mapping(bench, device):
     assert [row["passed"] for row in report["results"]] == [True] * 7
 
 
+def test_sweeps_each_family(bench, device):
+    rows = bench([], f"--sweep --filter *-1x*7 --device {device}")["results"]
+    assert {"dsq-int32-1x4097", "sum-axis0-1x4097", "transpose-1x4097"} < {r["id"] for r in rows}
+    assert all(row["passed"] for row in rows)
+
+
 def test_flips_the_techniques_that_change_a_plan(bench):
     (row,) = bench([PRODUCT], "--device cpu --techniques")["results"]
     assert [(one["technique"], one["allowed"]) for one in row["effects"]] == [("stagger", False)]
@@ -74,9 +80,9 @@ def test_flips_the_techniques_that_change_a_plan(bench):
 
 def test_with_its_peers(tmp_path):
     (tmp_path / "list.json").write_text(json.dumps([SMALL]))
-    printed = succeed_alone(
-        "bench --device cpu --workloads", tmp_path / "list.json", with_torch=True
-    )
+    options = ["--workloads", tmp_path / "list.json", "--plot", tmp_path / "chart.svg"]
+    printed = succeed_alone("bench --device cpu", *options, with_torch=True)
+    assert "Gain over the best peer" in (tmp_path / "chart.svg").read_text()
     (row,) = [line.split() for line in printed.splitlines() if "small" in line]
     assert row[:2] == ["small", "ok"]
     assert len(row) == 8, printed

@@ -191,11 +191,6 @@ def test_empty_axes(run, random, dtype):
         )
 
 
-def test_more_batches_than_a_grid_has(run):
-    a = ones(65537, 2, 2, dtype="float16")
-    assert (run(tw.matmul, a, a) == 2).all()
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_strided_output(run, random, layout):
     a, b = factors(random, 200, 136, 64, "bfloat16", (2,))

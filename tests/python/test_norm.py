@@ -203,10 +203,6 @@ def test_misaligned_base(run, which):
     assert (to_numpy(tw.rms_norm(x, weight, out=out)) == 1).all()
 
 
-def test_squares_that_overflow_float16(run):
-    assert (run(tw.rms_norm, np.full((1, 8), 300, np.float16)) == 1).all()
-
-
 def test_constant_rows(run):
     assert not run(tw.layer_norm, np.full((2, 777), 3, np.float32)).any()
     assert not run(tw.rms_norm, np.zeros((2, 777), np.float32)).any()

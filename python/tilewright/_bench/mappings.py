@@ -20,7 +20,6 @@ _FAMILIES = {family.__name__ for family in (_layout, _elementwise, _math)}
 OPS = [name for name, function in OPERATORS.items() if function.__module__ in _FAMILIES]
 _CHECKED_ELEMENTS = 200_000
 _RANDOM_BYTES = {"cpu": 25_000_000, "cuda": 200_000_000}
-# Where a function has no real value for much of -4 to 4.
 
 
 @functools.lru_cache(maxsize=1)

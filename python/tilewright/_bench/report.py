@@ -52,6 +52,11 @@ class Report:
     torch_mul_us: float | None = None
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def heading(self) -> str:
+        peer = f", PyTorch {self.pytorch}" if self.pytorch else ""
+        return f"{self.hardware}{peer}. Copy at {self.copy_gb_per_s:.0f} GB/s."
+
 
 def _find_peers(report: Report) -> ModuleType | None:
     if importlib.util.find_spec("torch") is None:
@@ -162,8 +167,7 @@ def _cells(row: Row) -> dict[str, str]:
 
 def show(report: Report, console: Console) -> None:
     """Print the tables."""
-    peer = f", PyTorch {report.pytorch}" if report.pytorch else ""
-    console.print(f"{report.hardware}{peer}. Copy at {report.copy_gb_per_s:.0f} GB/s. Times in µs.")
+    console.print(f"{report.heading} Times in µs.")
     _print_table(console, list(map(_cells, report.results)))
     effects = [
         {

@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 import tilewright as tw
-from tilewright._bench import devices, mappings, report, workloads
-from tilewright._cli.output import AsJson, plain_console
+from tilewright._bench import devices, mappings, report, sweep, workloads
+from tilewright._cli.output import AsJson, Picture, picture_format, plain_console, write_file
 
 
 class DeviceName(enum.StrEnum):
@@ -35,17 +35,25 @@ def bench(
     permutations: Annotated[
         int, typer.Option(min=0, metavar="N", help="N random transposes, in place of the built-in.")
     ] = 0,
+    sweeps: Annotated[
+        bool,
+        typer.Option("--sweep", help="Many row counts and widths, in place of the built-in."),
+    ] = False,
     peers: Annotated[bool, typer.Option(help="Also time PyTorch, if it is installed.")] = True,
     techniques: Annotated[
         bool,
         typer.Option("--techniques", help="Also time with each technique on and off."),
     ] = False,
+    picture: Picture = None,
     as_json: AsJson = False,
 ) -> None:
     """Check and time the operators, beside a plain copy and PyTorch."""
+    file_format = picture_format(picture) if picture else ""
     on_gpu = device == DeviceName.CUDA or (device is None and tw.cuda_device_count() > 0)
     where: devices.Device = devices.Cuda() if on_gpu else devices.Cpu()
-    listed, unsupported = workloads.load(file, where.name) if file or not permutations else ([], [])
+    reads_list = file or not (permutations or sweeps)
+    listed, unsupported = workloads.load(file, where.name) if reads_list else ([], [])
+    listed += sweep.workloads(where.name) if sweeps else []
     listed += mappings.random_transposes(permutations, where.name)
 
     def wanted(name: str) -> bool:
@@ -65,5 +73,9 @@ def bench(
         typer.echo(json.dumps(dataclasses.asdict(result), indent=2))
     else:
         report.show(result, plain_console())
+    if picture:
+        from tilewright._cli.bench_picture import draw  # Importing matplotlib takes a while.
+
+        write_file(picture, draw(result, file_format))
     if not all(row.passed for row in result.results):
         raise typer.Exit(1)
