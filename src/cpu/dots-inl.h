@@ -8,9 +8,11 @@
 #define TILEWRIGHT_CPU_DOTS_INL_H
 #endif
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 
 #include "core/bytes.h"
 #include "cpu/matmul_kernels.h"
@@ -34,37 +36,48 @@ HWY_INLINE std::uint32_t integer_dot(const Lines& a, const Lines& b) {
                                                     : along(a.depth_stride, b.depth_stride);
 }
 
-/// The chains of kColumns neighbouring results hide each other's latency.
-template <DType kDType, int kColumns>
-HWY_INLINE void float_dots(const Lines& a, const Lines& b, std::byte* sums) {
-  std::array<float, kColumns> chains{};
+/// The chains of kChains results from `first` on hide each other's latency. Any that are past the
+/// last result repeat it.
+template <DType kDType, int kChains>
+HWY_INLINE void float_dots(const Lines& a, const Lines& b, std::int64_t first, Sums sums) {
+  struct Chain {
+    const std::byte* a;
+    const std::byte* b;
+    std::byte* target;
+    float sum;
+  };
+  std::array<Chain, kChains> chains{};
+  for (Chain& chain : chains) {
+    const auto [row, column] = std::div(std::min(first++, a.count * b.count - 1), b.count);
+    chain = {.a = a.lines(row, 1).data,
+             .b = b.lines(column, 1).data,
+             .target = sums.from(row, column).data,
+             .sum = 0};
+  }
   for (std::int64_t k = 0; k < a.depth; ++k) {
-    const float factor = scalar::read_float(a.data + k * a.depth_stride, kDType);
-    for (int i = 0; i < kColumns; ++i) {
-      const std::byte* other = b.data + i * b.line_stride + k * b.depth_stride;
-      chains[i] = std::fma(factor, scalar::read_float(other, kDType), chains[i]);
+    HWY_UNROLL(4)
+    for (Chain& chain : chains) {
+      chain.sum = std::fma(scalar::read_float(chain.a + k * a.depth_stride, kDType),
+                           scalar::read_float(chain.b + k * b.depth_stride, kDType), chain.sum);
     }
   }
-  write_element(sums, chains);
+  for (const Chain& chain : chains) write_element(chain.target, chain.sum);
 }
 
 template <DType kDType>
 HWY_FLATTEN void dots(const Lines& a, const Lines& b, Sums sums) {
-  for (std::int64_t row = 0; row < a.count; ++row) {
-    for (std::int64_t column = 0; column < b.count;) {
-      const Lines rest = b.lines(column, b.count);
-      std::byte* target = sums.from(row, column).data;
-      if constexpr (kDType == DType::kInt8) {
-        write_element(target, integer_dot(a.lines(row, 1), rest));
-        ++column;
-      } else if (rest.count >= 4) {
-        float_dots<kDType, 4>(a.lines(row, 1), rest, target);
-        column += 4;
-      } else {
-        float_dots<kDType, 1>(a.lines(row, 1), rest, target);
-        ++column;
-      }
+  constexpr int kChains = 4;
+  const std::int64_t results = a.count * b.count;
+  if constexpr (kDType == DType::kInt8) {
+    for (std::int64_t result = 0; result < results; ++result) {
+      const auto [row, column] = std::div(result, b.count);
+      write_element(sums.from(row, column).data, integer_dot(a.lines(row, 1), b.lines(column, 1)));
     }
+  } else if (results == 1) {
+    float_dots<kDType, 1>(a, b, 0, sums);
+  } else {
+    for (std::int64_t first = 0; first < results; first += kChains)
+      float_dots<kDType, kChains>(a, b, first, sums);
   }
 }
 

@@ -247,6 +247,7 @@ def plan(m, n, k, dtype="bfloat16", target="h100", batch=(), **options):
         ((4096, 4096, 4096), "bfloat16", "wgmma", "packed"),
         ((1, 28672, 4096), "int8", "wgmma_small_m", "matrix_vector"),
         ((4096, 4096, 4096), "float32", "fma", "packed"),
+        ((2, 3, 1000), "float32", "fma", "dots"),
         (
             (60, 64, 131072),
             "bfloat16",
@@ -260,6 +261,19 @@ def test_strategies(threads, shape, dtype, on_h100, on_cpu):
     threads(4)
     assert plan(*shape, dtype).strategy == on_h100
     assert plan(*shape, dtype, "cpu").strategy == on_cpu
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+def test_four_blocks_share_a_where_the_last_ones_hang_over(run, random, dtype):
+    assert plan(257, 4000, 2048, dtype).tiling["cluster"] == 4
+    op = tw.quant_matmul if dtype == "int8" else tw.matmul
+    a, b = factors(random, 257, 4000, 2048, dtype)
+    last_rows = run.check(op, a[-3:], b)
+    whole = run(op, a, b)
+    assert_same_bits(whole[-3:], last_rows)
+    assert_same_bits(
+        whole[:-3], np.vstack([run(op, part, b) for part in np.array_split(a[:-3], 5)])
+    )
 
 
 def test_plans():

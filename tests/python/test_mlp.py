@@ -66,6 +66,12 @@ def test_has_the_bits_of_the_separate_operators(run, random, dtype, shape, inner
     assert_same_bits(run.check(tw.quant_mlp, x, **arguments), in_steps(x, **arguments))
 
 
+def test_a_gate_in_clusters_of_four(run, random):
+    x, arguments = normal(random, (257, 2048), "bfloat16"), weights(random, 2048, 2000)
+    assert tw.plan(tw.quant_mlp, x, **arguments, target="h100").tiling["gate_up.cluster"] == 4
+    assert_same_bits(run(tw.quant_mlp, x, **arguments), in_steps(x, **arguments))
+
+
 @pytest.mark.parametrize("sizes", [[16, 0, 16], [300, 1, 0, 70]], ids=str)
 def test_groups(run, random, sizes):
     x = normal(random, (sum(sizes) + 9, 128), "bfloat16")
