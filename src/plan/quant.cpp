@@ -40,14 +40,18 @@ RowWork quant_work(const QuantProblem& problem) {
   if (varies_by_column(operands[kStaticScale])) ++parameters;
   if (varies_by_column(operands[kStaticOffset])) ++parameters;
   const QuantThreadShape thread = quant_thread_shape(element_bytes, problem.pairing);
+  const int realigning_bytes = Realigning(problem).thread_bytes();
+  const bool reduces = problem.sink == Sink::kDynamic;
+  const bool gates_16_bits = inputs == 2 && element_bytes == 2 && !problem.gate.fast;
   return {.shape = static_cast<const RowShape&>(problem),
-          .reduces = problem.sink == Sink::kDynamic,
+          .reduces = reduces,
           .input_bytes = inputs * element_bytes,
           .parameter_bytes = 4 * parameters,
           .values_per_thread = thread.values,
           .packet = thread.packet,
           .registers = thread.registers,
-          .realigning_bytes = Realigning(problem).thread_bytes()};
+          .realigning_bytes = realigning_bytes,
+          .is_heavy = realigning_bytes > 0 || (gates_16_bits && reduces)};
 }
 
 int quant_tier(const QuantProblem& problem, const Platform& platform) {

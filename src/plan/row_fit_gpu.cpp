@@ -22,7 +22,8 @@ constexpr int kSmallTeamsBlock = 128;
 constexpr int kSegmentAlignment = 128;
 
 // Measured on an H100. Multiprocessors get unequal shares of the bandwidth, so where a block has no
-// parameters to load, many short blocks beat a few long ones: 99% of copy speed against 92%.
+// parameters to load, many short blocks beat a few long ones: 99% of copy speed against 92%. Heavy
+// work loses up to a fifth by them, to each block's start.
 constexpr int kStepsWithoutParameters = 4;
 // A step takes one unit for each warp on the busiest scheduler, and this many for latency.
 constexpr double kStepLatency = 1.5;
@@ -106,7 +107,8 @@ double deal_rows(const RowWork& work, const Platform& platform, RowTiling& tilin
   std::int64_t wanted =
       resident_blocks(platform, max_blocks_per_core(work, platform, grid), grid.cluster) /
       grid.column_blocks;
-  if (work.parameter_bytes == 0) wanted = std::max(wanted, steps / kStepsWithoutParameters);
+  if (work.parameter_bytes == 0 && !work.is_heavy)
+    wanted = std::max(wanted, steps / kStepsWithoutParameters);
   grid.row_blocks = static_cast<int>(
       std::clamp<std::int64_t>(wanted, 1, std::min<std::int64_t>(steps, kMaxRowBlocks)));
   if (grid.row_blocks == steps) set_stages(work, 1, grid);

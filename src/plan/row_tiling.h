@@ -33,6 +33,8 @@ struct RowWork {
   int registers = 0;
   /// On a GPU: the shared memory that a thread needs to realign its rows.
   int realigning_bytes = 0;
+  /// On a GPU: instructions are its limit, and not memory.
+  bool is_heavy = false;
 };
 
 /// A CPU thread takes one tile at a time: some rows of some spans, or of one segment of a span.
