@@ -65,7 +65,13 @@ class RandomReduction : public RandomCall {
            over_);
   }
 
+  // In rows of one element, a row's scale or rstd would look like a result that may be in place.
+  void keep_row_results_apart() {
+    if (shape_.back() == 1) over_.clear();
+  }
+
   void make_layer_norm(const Place& x, bool rms) {
+    if (rms) keep_row_results_apart();
     const Dims normalized =
         shape_.slice(shape_.rank() - (rms || !chance(3) ? 1 : 2), shape_.rank());
     finish(
@@ -94,6 +100,7 @@ class RandomReduction : public RandomCall {
   void make_add_norm(const Place& x, bool quantizes) {
     const Place residual = place(shape_, x.spec.dtype);
     if (chance(3)) over_.push_back(residual);
+    keep_row_results_apart();
     finish(
         [=, this, weight = place({shape_.back()}, any_float()), smooth = maybe({shape_.back()}),
          dtype = any_code(), bias = chance(2) ? maybe({shape_.back()}) : Optional(),
