@@ -110,8 +110,7 @@ __device__ __forceinline__ void queue_jobs(const MappedLaunch& launch, const Blo
   const bool is_first_lane = threadIdx.x % kWarpThreads == 0;
   Ring queue = block.jobs();
   const auto publish = [&] {
-    __syncwarp();
-    if (is_first_lane) arrive(queue.filled());
+    arrive(queue.filled());
     queue.advance();
   };
   if (launch.problem.groups.present) await_earlier_kernel();

@@ -38,8 +38,8 @@ class Consumer {
         if (job.ends_block) admit_next_kernel();
         results.write(job, sums);
       }
+      arrive(queue.emptied());
       __syncwarp();
-      if (threadIdx.x % kWarpThreads == 0) arrive(queue.emptied());
     }
     results.finish();
   }
@@ -145,7 +145,9 @@ __global__ __maxnreg__(HopperForm<kMostRows>::kRegisters) void hopper_product(
     set_up(control.handover_barriers, 1, 1);
     init_barrier(shared_address(&control.pace_barrier), 1);
   }
-  if (thread < kQueuedJobs) set_up(control.job_barriers[thread], 1, consumer_warps + kProducers);
+  // Every thread that touches a job arrives for itself, or racecheck can't see the order.
+  if (thread < kQueuedJobs)
+    set_up(control.job_barriers[thread], kWarpThreads, consumer_warps * kWarpThreads + kProducers);
   if (thread < launch.tiling.stages) {
     set_up(control.stage_barriers[thread], kProducers, consumer_warps * launch.tiling.cluster);
   }
