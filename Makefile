@@ -49,6 +49,7 @@ SEEDS ?= 100
 CTEST = TILEWRIGHT_SEEDS=$(SEEDS) ctest --output-on-failure --parallel $$(nproc) --exclude-regex '^Package'
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTILEWRIGHT_CUDA=OFF -DTILEWRIGHT_TESTS=ON
 
+# Without die_after_fork=0, TSan refuses the threads that the test of fork starts.
 sanitize: sanitize-address sanitize-thread
 sanitize-address: SANITIZERS = address,undefined,float-cast-overflow
 sanitize-thread: SANITIZERS = thread
@@ -56,7 +57,7 @@ sanitize-%: $(ENV)/.created
 	$(CONFIGURE) -B build/$* -DCMAKE_PREFIX_PATH=$(ENV) -DCMAKE_BUILD_TYPE=Sanitize \
 		-DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=$(SANITIZERS) -fno-sanitize-recover=all"
 	cmake --build build/$* --target tilewright_tests
-	$(CTEST) --test-dir build/$*
+	TSAN_OPTIONS=die_after_fork=0 $(CTEST) --test-dir build/$*
 
 # The module has the stable ABI, so this machine's Python headers serve. GoogleTest is built from
 # the system's copy of its source, if there is one.

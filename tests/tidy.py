@@ -28,6 +28,8 @@ NOT_FOR_CUDA = [
 
 def command_for(path, build, compiled):
     start = ["clang-tidy", "--quiet", str(path)]
+    if path.suffix == ".cu" or '.cuh"' in path.read_text():
+        start.append("--checks=" + ",".join(f"-{check}" for check in NOT_FOR_CUDA))
     if path.suffix == ".cpp" and path in compiled:
         return [*start, f"-p={build}", "--extra-arg=-Wno-unused-command-line-argument"]
     nvcc = shutil.which("nvcc")
@@ -38,7 +40,6 @@ def command_for(path, build, compiled):
     toolkit = Path(nvcc).resolve().parent.parent
     return [
         *start,
-        "--checks=" + ",".join(f"-{check}" for check in NOT_FOR_CUDA),
         "--",
         *FLAGS,
         f"--cuda-path={toolkit}",

@@ -194,7 +194,9 @@ void lay_out_gather(const GatherShape& shape, bool avoids_conflicts, CopyTiling&
   const bool in_packets = layout.source_step == word;
   const int row_bytes = layout.row_bytes.most;
   const int before = kPacketBytes - std::min(shape.row.alignment, kPacketBytes);
-  layout.has_aligned_rows = in_packets && before == 0 && layout.row_bytes.total % kPacketBytes == 0;
+  // A halo may end a row inside a packet, whose rest would land on the next row of the image.
+  layout.has_aligned_rows =
+      in_packets && before == 0 && (row_bytes | layout.row_bytes.total) % kPacketBytes == 0;
   layout.row_loads =
       Divisor(in_packets ? ceil_div(before + row_bytes, kPacketBytes) : row_bytes / word);
   layout.segments = Divisor(ceil_div(layout.run_bytes.step, segment_bytes_of(word)));

@@ -2,12 +2,16 @@ add_executable(tilewright_tests
   ascend_test.cpp
   copy_plan_test.cpp
   core_test.cpp
+  gather_on_host_test.cpp
   matmul_plan_test.cpp
   numeric_test.cpp
   plan_test.cpp
   reduce_plan_test.cpp
   strategy_test.cpp
   thread_pool_test.cpp)
+# It includes kernels, whose pragmas are nvcc's, and whose packets are only read where they were loaded.
+set_source_files_properties(gather_on_host_test.cpp PROPERTIES
+  COMPILE_OPTIONS "-Wno-unknown-pragmas;-Wno-uninitialized")
 if(TILEWRIGHT_CUDA)
   target_sources(tilewright_tests PRIVATE numeric_gpu_test.cu)
 endif()

@@ -74,6 +74,14 @@ def test_each_strategy(run, shape, perm, strategy, dtype):
     assert_same_bits(run(tw.transpose, x, perm), x.transpose(perm))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])
+@pytest.mark.parametrize("shape", [(33, 4096), (43, 5632), (29, 5376), (65, 4096), (257, 1088)])
+def test_an_odd_number_of_aligned_rows(run, random, shape, dtype):
+    """A GPU tile's halo then ends its rows inside a packet."""
+    x = random.integers(-128, 128, shape).astype(dtype)
+    assert_same_bits(run(tw.transpose, x), x.T.copy())
+
+
 def test_axes_are_reversed_by_default_and_may_count_from_the_end(run):
     x = noise((2, 3, 4), "int32")
     assert_same_bits(run(tw.transpose, x), x.T)
