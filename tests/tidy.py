@@ -23,6 +23,7 @@ NOT_FOR_CUDA = [
     "misc-const-correctness",  # It doesn't see that inline PTX writes its outputs.
     "readability-implicit-bool-conversion",  # Warp votes take and give int.
     "bugprone-dynamic-static-initializers",  # It takes `extern __shared__` for one.
+    "bugprone-multi-level-implicit-pointer-conversion",  # Shared memory holds pointers too.
 ]
 
 

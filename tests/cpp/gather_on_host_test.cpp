@@ -26,7 +26,8 @@ void gather_on_host(const cuda::GatherLaunch& launch, std::int64_t tiles, bool b
       step();
     }
   };
-  for (blockIdx.x = 0; blockIdx.x < tiles; ++blockIdx.x) {
+  for (std::int64_t block = 0; block < tiles; ++block) {
+    blockIdx.x = block;
     shared_memory.fill(std::byte{0xA5});
     const cuda::GatherTile tile(launch, &shared_memory[kReservedSharedBytes]);
     const cuda::RowLoader<Word> rows(tile);
