@@ -46,7 +46,7 @@ wheel: $(ENV)/.created
 # Sanitizers and emulators are slow, so there each random test stops after this many calls, or once
 # it has seen every strategy.
 SEEDS ?= 100
-CTEST = TILEWRIGHT_SEEDS=$(SEEDS) ctest --output-on-failure --parallel $$(nproc) --exclude-regex '^Package'
+CTEST = TILEWRIGHT_SEEDS=$(SEEDS) ctest --output-on-failure --parallel $$(nproc) --exclude-regex '^Package$(ALSO_EXCLUDED)'
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTILEWRIGHT_CUDA=OFF -DTILEWRIGHT_TESTS=ON
 
 # Without die_after_fork=0, TSan refuses the threads that the test of fork starts.
@@ -62,6 +62,8 @@ sanitize-%: $(ENV)/.created
 # The module has the stable ABI, so this machine's Python headers serve. GoogleTest is built from
 # the system's copy of its source, if there is one.
 ARM := $(CURDIR)/build/arm
+# QEMU itself aborts if the child of a fork starts a thread.
+test-arm: ALSO_EXCLUDED = |AfterFork
 test-arm: $(ENV)/.created $(ARM)/.created
 	$(CONFIGURE) -B $(ARM)/build --toolchain $(CURDIR)/tests/arm/toolchain.cmake \
 		-DTILEWRIGHT_PYTHON=ON -DPython_EXECUTABLE=$(ENV)/bin/python \
@@ -77,7 +79,7 @@ test-arm: $(ENV)/.created $(ARM)/.created
 
 # One incremental build gives the library, the C++ tests and the Python package.
 install: $(ENV)/.created
-	@echo "Building. The first time takes about ten minutes on two cores."
+	@echo "Building. The first time takes about a quarter of an hour on two cores."
 	@CMAKE_PREFIX_PATH=$(ENV) python -m pip install $(PIP_BUILD) --force-reinstall
 
 # $(call create,PREFIX,FILE[,VARIABLE=VALUE])

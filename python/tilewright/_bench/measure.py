@@ -90,13 +90,11 @@ def measure(workload: AnyWorkload, tensors: dict[str, Array], device: Device) ->
     results = [device.get(result) for result in _reference.as_tuple(run())]
     moved = sum(array.nbytes for array in [*tensors.values(), *results])
     sets = min(math.ceil(_ROTATED_BYTES / moved), _MOST_SETS)
-    # A CPU's allocator hands PyTorch the same block for every result, so our calls share one too.
-    shared_out = tuple(map(device.put, results)) if device.name == "cpu" else None
     calls = [
         partial(
             run,
             **{name: device.put(tensors[name]) for name in workload.streamed & tensors.keys()},
-            out=shared_out or tuple(map(device.put, results)),
+            out=tuple(map(device.put, results)),
         )
         for _ in range(sets)
     ]
