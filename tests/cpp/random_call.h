@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -14,6 +15,10 @@
 #include "tilewright/tilewright.h"
 
 namespace tilewright {
+
+/// Small calls reach the rare strategies on made-up platforms. Large ones have a model's sizes, and
+/// reach the plans that real calls get.
+enum class Size : std::uint8_t { kSmall, kLarge };
 
 /// All tensors lie in `memory()`, with garbage around them and in the outputs. Comparing the whole
 /// of it after two runs therefore also finds stray writes.
@@ -34,7 +39,8 @@ class RandomCall {
   }
 
  protected:
-  explicit RandomCall(unsigned seed) : random_(seed), tidy_(chance(2)) {}
+  RandomCall(unsigned seed, Size size)
+      : random_(seed), large_(size == Size::kLarge), tidy_(chance(2) || (large_ && chance(2))) {}
 
   struct Place {
     Spec spec;
@@ -55,8 +61,39 @@ class RandomCall {
   DType any_float() { return pick({DType::kFloat32, DType::kFloat16, DType::kBFloat16}); }
   DType any_code() { return pick({DType::kInt8, DType::kFloat8E4M3}); }
 
-  /// Of up to about 200,000 elements, with axes that are short, long, or multiples of 16.
+  [[nodiscard]] bool is_large() const { return large_; }
+
+  /// From half of `most` to about all of it, and often at a tile's edge.
+  std::int64_t near_edge(std::int64_t most) {
+    const auto power = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(most | 1));
+    return std::max<std::int64_t>(pick({power - 1, power, power + 1, most, most | 1}), 1);
+  }
+
+  /// From about a hundred to 16,000, and mostly aligned.
+  std::int64_t model_width() {
+    const std::int64_t least = 64 << below(8);
+    return round_up(least + below(least), pick({1, 8, 16, 64, 128, 128, 1024}));
+  }
+
+  /// Of 100,000 to 4 million elements. One axis, most often the last, has a model's width.
+  Dims large_shape(int rank) {
+    Dims shape = Dims::zeros(rank);
+    const std::int64_t least = std::int64_t{1} << (17 + below(5));
+    std::int64_t left = least + below(least);
+    const std::int64_t wide = chance(4) ? below(rank) : rank - 1;
+    for (int done = 0; done < rank; ++done) {
+      const std::int64_t size = done == rank - 1 ? near_edge(left)
+                                : done == 0      ? model_width()
+                                                 : std::min(up_to(4), left);
+      shape[static_cast<int>((wide + done) % rank)] = size;
+      left = std::max<std::int64_t>(left / size, 1);
+    }
+    return shape;
+  }
+
+  /// If small, of up to about 200,000 elements, with axes that are short, long, or multiples of 16.
   Dims any_shape(int rank) {
+    if (large_) return large_shape(std::max(rank, 2));
     Dims shape = Dims::zeros(rank);
     std::int64_t left = up_to(18) + (chance(2) ? 20'000 : 0);
     const std::int64_t first = below(std::max(rank, 1));
@@ -162,6 +199,7 @@ class RandomCall {
   }
 
   std::mt19937 random_;
+  bool large_;
   bool tidy_;  // Contiguous and aligned.
   float magnitude_ = 1;
   bool whole_numbers_ = false;

@@ -10,8 +10,8 @@ class RandomElementwise : public RandomCall {
  public:
   static constexpr unsigned kSeeds = 2000;
 
-  explicit RandomElementwise(unsigned seed)
-      : RandomCall(seed), shape_(any_shape(static_cast<int>(below(5)))) {
+  RandomElementwise(unsigned seed, Size size)
+      : RandomCall(seed, size), shape_(any_shape(static_cast<int>(below(5)))) {
     if (chance(4)) {
       const Place x = operand(any_real());
       const DType dtype = any_real();

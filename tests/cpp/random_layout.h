@@ -9,7 +9,7 @@ class RandomLayout : public RandomCall {
  public:
   static constexpr unsigned kSeeds = 1500;
 
-  explicit RandomLayout(unsigned seed) : RandomCall(seed) {
+  RandomLayout(unsigned seed, Size size) : RandomCall(seed, size) {
     const DType dtype = pick({DType::kUInt8, DType::kUInt8, DType::kInt16, DType::kInt16,
                               DType::kUInt32, DType::kInt64, DType::kComplex128});
     if (chance(10)) {

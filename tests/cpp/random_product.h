@@ -12,7 +12,20 @@ class RandomProduct : public RandomCall {
  public:
   static constexpr unsigned kSeeds = kExact ? 1200 : 400;
 
-  explicit RandomProduct(unsigned seed) : RandomCall(seed) {
+  RandomProduct(unsigned seed, Size size) : RandomCall(seed, size) {
+    is_large() ? choose_large_sizes() : choose_small_sizes();
+    const int op = pick({0, 0, 0, 1, 1, 2, 3});
+    if (op >= 2 && (op == 2 || chance(3))) groups_ = place_groups(up_to(is_large() ? 2 : 6), m_);
+    if (op < 2 && !is_large() && chance(3))
+      batches_ = chance(2) ? Dims{up_to(2)} : Dims{up_to(1), up_to(2)};
+    if (op == 0) make_float();
+    if (op == 1) make_integer();
+    if (op == 2) make_grouped();
+    if (op == 3) make_block();
+  }
+
+ private:
+  void choose_small_sizes() {
     const bool is_deep = chance(6);
     const std::int64_t granule = chance(2) ? 16 : 1;
     m_ = up_to(kExact ? 10 : 8);
@@ -24,16 +37,16 @@ class RandomProduct : public RandomCall {
       std::int64_t& longer = m_ > n_ ? m_ : n_;
       longer = (longer + 1) / 2;
     }
-    const int op = pick({0, 0, 0, 1, 1, 2, 3});
-    if (op >= 2 && (op == 2 || chance(3))) groups_ = place_groups(up_to(6), m_);
-    if (op < 2 && chance(3)) batches_ = chance(2) ? Dims{up_to(2)} : Dims{up_to(1), up_to(2)};
-    if (op == 0) make_float();
-    if (op == 1) make_integer();
-    if (op == 2) make_grouped();
-    if (op == 3) make_block();
   }
 
- private:
+  void choose_large_sizes() {
+    do {
+      n_ = model_width();
+      k_ = model_width();
+    } while (n_ * k_ > 4'000'000);
+    m_ = near_edge(std::min(up_to(12), 2'000'000 / std::max(n_, k_)));
+  }
+
   // Some of the batch axes, as ones.
   Dims some_batches() {
     Dims own = batches_;
@@ -146,9 +159,9 @@ class RandomProduct : public RandomCall {
     });
   }
 
-  std::int64_t m_;
-  std::int64_t n_;
-  std::int64_t k_;
+  std::int64_t m_ = 0;
+  std::int64_t n_ = 0;
+  std::int64_t k_ = 0;
   Dims batches_;
   Optional groups_;
 };

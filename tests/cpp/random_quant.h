@@ -7,11 +7,11 @@ namespace tilewright {
 
 class RandomQuant : public RandomCall {
  public:
-  explicit RandomQuant(unsigned seed) : RandomCall(seed) {
-    const std::int64_t columns = chance(2) ? 8 * up_to(10) : up_to(13);
-    leading_ = chance(4) ? Dims{up_to(2), up_to(3)} : Dims{up_to(columns > 1000 ? 6 : 9)};
+  RandomQuant(unsigned seed, Size size) : RandomCall(seed, size) {
+    const Dims shape = is_large() ? large_shape(2) : small_shape();
+    const std::int64_t columns = shape.back();
+    leading_ = shape.slice(0, shape.rank() - 1);
     const int op = pick({0, 0, 0, 1, 2, 2, 3, 4});
-    const Dims shape = leading_.append(columns);
     if (op != 1 && op != 4 && chance(3)) groups_ = place_groups(up_to(7), leading_.product());
     if (op == 0) make_fused(columns);
     if (op == 1) make_swiglu(columns);
@@ -20,6 +20,12 @@ class RandomQuant : public RandomCall {
   }
 
  private:
+  Dims small_shape() {
+    const std::int64_t columns = chance(2) ? 8 * up_to(10) : up_to(13);
+    const Dims leading = chance(4) ? Dims{up_to(2), up_to(3)} : Dims{up_to(columns > 1000 ? 6 : 9)};
+    return leading.append(columns);
+  }
+
   Optional maybe_per_column(std::int64_t columns, DType dtype) {
     if (chance(3)) return std::nullopt;
     return place(groups_ ? Dims{groups_->spec.shape[0], columns} : Dims{columns}, dtype);

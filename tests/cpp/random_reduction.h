@@ -7,7 +7,7 @@ namespace tilewright {
 
 class RandomReduction : public RandomCall {
  public:
-  explicit RandomReduction(unsigned seed) : RandomCall(seed), shape_(random_shape()) {
+  RandomReduction(unsigned seed, Size size) : RandomCall(seed, size), shape_(random_shape()) {
     const int op = pick({0, 0, 1, 1, 2, 2, 3, 3, 3, 4, 5, 6, 6, 7, 8});
     const DType dtype = (op == 0 || op == 2) && chance(4) ? any_integer() : any_float();
     const Place x = place(shape_, dtype, chance(5));
@@ -22,6 +22,7 @@ class RandomReduction : public RandomCall {
  private:
   // Any axis may be the long one.
   Dims random_shape() {
+    if (is_large()) return large_shape(pick({2, 2, 2, 3, 4}));
     Dims shape = Dims::zeros(pick({2, 2, 2, 3, 3, 4}));
     const int longest = chance(3) ? shape.rank() - 1 : static_cast<int>(below(shape.rank()));
     std::int64_t room = std::int64_t{1} << pick({8, 12, 15, 16, 17});

@@ -49,12 +49,14 @@ class SameBits : public testing::Test {
     return memory;
   }
 
-  // TILEWRIGHT_SEEDS shortens a run under a sanitizer or an emulator, but never to fewer
-  // strategies.
-  [[nodiscard]] bool goes_on(unsigned seed, const Strategies& strategies) const {
+  // TILEWRIGHT_SEEDS shortens a run under a sanitizer or an emulator.
+  static bool is_asked_for(unsigned seed) {
     const char* most = std::getenv("TILEWRIGHT_SEEDS");  // NOLINT(concurrency-mt-unsafe)
-    return !HasFailure() &&
-           (most == nullptr || seed < std::stoul(most) || strategies_ != strategies);
+    return most == nullptr || seed < std::stoul(most);
+  }
+
+  [[nodiscard]] bool goes_on(unsigned seed, const Strategies& strategies) const {
+    return !HasFailure() && (is_asked_for(seed) || strategies_ != strategies);
   }
 
   void expect_same(const Memory& actual, const Memory& expected) {
@@ -87,7 +89,7 @@ class SameBits : public testing::Test {
         {.name = "many cores", .cores = 24, .near_bytes = 512, .on_chip_bytes = 2048}};
     const std::vector<std::string> instruction_sets = cpu::instruction_sets();
     for (unsigned seed = 0; seed < Family::kSeeds && goes_on(seed, strategies); ++seed) {
-      Family call(seed);
+      Family call(seed, Size::kSmall);
       const Memory expected = on_cpu(call, platform_of(Device::cpu()));
       for (const std::string& instruction_set : instruction_sets) {
         SCOPED_TRACE(instruction_set + ", seed " + std::to_string(seed));
@@ -112,12 +114,30 @@ class SameBits : public testing::Test {
     shrink(platforms[3]);
     for (unsigned seed = 0; seed < Family::kSeeds && goes_on(seed, strategies); ++seed) {
       SCOPED_TRACE(seed);
-      Family call(seed);
+      Family call(seed, Size::kSmall);
       const Memory expected = on_cpu(call, platform_of(Device::cpu()));
       for (const Platform& platform : platforms) expect_same(on_gpu(call, platform), expected);
     }
     if (platforms[0].max_cluster > 1) {
       EXPECT_EQ(strategies_, strategies);
+    }
+  }
+
+  // The device's own plan, against one core's. A large call counts as `cost` small ones.
+  template <class Family>
+  void try_large(Device device, unsigned cost) {
+    const bool on_device = device != Device::cpu();
+    if (on_device && cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+    const Platform own = platform_of(device);
+    Platform one_core = platform_of(Device::cpu());
+    one_core.cores = 1;
+    one_core.techniques.stream_results = false;
+    for (unsigned seed = 0; seed < Family::kSeeds && is_asked_for(seed) && !HasFailure();
+         seed += cost) {
+      SCOPED_TRACE(seed);
+      Family call(seed, Size::kLarge);
+      const Memory expected = on_cpu(call, one_core);
+      expect_same(on_device ? on_gpu(call, own) : on_cpu(call, own), expected);
     }
   }
 
@@ -189,6 +209,17 @@ TEST_F(SameBits, OfReductionsOnTheGpu) {
   try_gpus<RandomReduction>(reduce_strategies({"split_row", "split_columns"}),
                             [](Platform& platform) { platform.near_bytes = 48 << 10; });
 }
+
+template <class Family>
+class LargeCalls : public SameBits {};
+
+using Families = testing::Types<RandomQuant, RandomReduction, RandomProduct<true>, RandomLayout,
+                                RandomElementwise>;
+TYPED_TEST_SUITE(LargeCalls, Families);
+
+TYPED_TEST(LargeCalls, OnTheCpu) { this->template try_large<TypeParam>(Device::cpu(), 60); }
+
+TYPED_TEST(LargeCalls, OnTheGpu) { this->template try_large<TypeParam>(Device::cuda(), 4); }
 
 }  // namespace
 }  // namespace tilewright
