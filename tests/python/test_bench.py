@@ -3,7 +3,10 @@
 import json
 
 import pytest
-from cli_support import refusal, succeed_alone
+from cli_support import cli, refusal, succeed_alone
+
+from tilewright._bench import report as reporting
+from tilewright._bench.measure import measure
 
 SMALL = {"id": "small", "op": "dequant_swiglu_quant", "shape": [2, 32, 512], "dtype": "int32"}
 PRODUCT = {"id": "product", "op": "matmul", "m": 50, "n": 70, "k": 90, "dtype": "bfloat16"}
@@ -86,6 +89,22 @@ def test_with_its_peers(tmp_path):
     (row,) = [line.split() for line in printed.splitlines() if "small" in line]
     assert row[:2] == ["small", "ok"]
     assert len(row) == 8, printed
+
+
+def test_ctrl_c_keeps_the_rows_so_far(tmp_path, monkeypatch):
+    def measure_until_the_second(workload, *arguments):
+        if workload.id == "second":
+            raise KeyboardInterrupt
+        return measure(workload, *arguments)
+
+    monkeypatch.setattr(reporting, "measure", measure_until_the_second)
+    monkeypatch.setattr(reporting, "keep_freed_memory_warm", lambda: None)
+    (tmp_path / "list.json").write_text(json.dumps([SMALL, SMALL | {"id": "second"}]))
+    outcome = cli("bench --device cpu --no-peers --json --workloads", tmp_path / "list.json")
+    printed = json.loads(outcome.out)
+    assert outcome.status == 130
+    assert [row["id"] for row in printed["results"]] == ["small"]
+    assert printed["notes"] == ["Interrupted at second."]
 
 
 @pytest.mark.parametrize(

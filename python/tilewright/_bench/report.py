@@ -50,6 +50,7 @@ class Report:
     results: list[Row] = field(default_factory=list)
     python_call_us: float | None = None
     torch_mul_us: float | None = None
+    interrupted: bool = False
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -116,7 +117,7 @@ def _run_one(
 def run(
     workloads: list[AnyWorkload], device: Device, *, with_peers: bool, with_techniques: bool
 ) -> Report:
-    """Check and time each workload, with a progress bar on standard error."""
+    """Check and time each workload, with a progress bar. Ctrl-C keeps the rows so far."""
     keep_freed_memory_warm()
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
@@ -126,10 +127,16 @@ def run(
         if peers:
             ours, theirs = peers.time_python_calls(device.name)
             report.python_call_us, report.torch_mul_us = ours * 1e6, theirs * 1e6
-        for workload in workloads:
-            progress.update(task, description=escape(workload.id))
-            _run_one(workload, device, peers, report, flips=with_techniques)
-            progress.advance(task)
+        try:
+            for workload in workloads:
+                progress.update(task, description=escape(workload.id))
+                _run_one(workload, device, peers, report, flips=with_techniques)
+                progress.advance(task)
+        except KeyboardInterrupt:
+            if not report.results:
+                raise
+            report.interrupted = True
+            report.notes.append(f"Interrupted at {workload.id}.")
     return report
 
 

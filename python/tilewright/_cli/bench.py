@@ -79,3 +79,5 @@ def bench(
         write_file(picture, draw(result, file_format))
     if not all(row.passed for row in result.results):
         raise typer.Exit(1)
+    if result.interrupted:
+        raise KeyboardInterrupt
