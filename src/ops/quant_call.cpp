@@ -261,9 +261,9 @@ Plan QuantCall::do_plan(const Platform& platform, std::span<const MutableTensor>
   arguments_.check_results(kOutputNames, results(), planned);
   TransposedInputs transposed(platform);
   const QuantProblem problem = problem_for(planned, transposed);
-  Plan plan = platform.is_ascend()
-                  ? ascend::plan_for(arguments_.op(), problem, platform)
-                  : describe(problem, plan_rows(quant_work(problem), platform), platform);
+  const RowWork work = quant_work(problem);
+  Plan plan = platform.is_ascend() ? ascend::plan_for(arguments_.op(), problem, platform)
+                                   : describe(work, plan_rows(work, platform), platform);
   plan.op = arguments_.op();
   plan.tier = quant_tier(problem, platform);
   transposed.add_to(plan);

@@ -1,5 +1,7 @@
 // Lists the tilings that a GPU can run, and takes the one with the lowest estimated time.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -326,7 +328,10 @@ void lay_out_workspace(const MatmulProblem& problem, bool by_wgmma, MatmulTiling
     if (can_read_ends && has_aligned_rows(problem, term, rows)) return {};
     const std::int64_t lines = problem.distinct_matrices(problem[term]) * rows;
     if (lines > kMostWorkspace / row_bytes) {
-      throw ArgumentError("an operand is too large to be copied into aligned rows");
+      throw ArgumentError(
+          fmt::format("a product's {} factor, with {} rows of {} bytes, is too large to be copied "
+                      "for alignment",
+                      term == Term::kA ? "first" : "second", lines, row_bytes));
     }
     return {.needed = true, .offset = take(lines * row_bytes), .row_bytes = row_bytes};
   };

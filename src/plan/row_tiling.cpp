@@ -69,7 +69,8 @@ RowTiling plan_rows(const RowWork& work, const Platform& platform) {
   return tiling;
 }
 
-Plan describe(const RowShape& shape, const RowTiling& tiling, const Platform& platform) {
+Plan describe(const RowWork& work, const RowTiling& tiling, const Platform& platform) {
+  const RowShape& shape = work.shape;
   Plan plan;
   plan.target = platform.name;
   plan.strategy = name_of(tiling.strategy);
@@ -102,6 +103,8 @@ Plan describe(const RowShape& shape, const RowTiling& tiling, const Platform& pl
                                            {"row_blocks", gpu.row_blocks},
                                            {"cluster", gpu.cluster},
                                            {"stages", gpu.stages}});
+    const bool realigns = work.realigning_bytes > 0 && gpu.team_threads >= kWarpThreads;
+    plan.tiling.emplace_back("realigns_rows", realigns ? 1 : 0);
   }
   return plan;
 }

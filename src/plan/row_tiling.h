@@ -92,6 +92,6 @@ constexpr unsigned mailbox_side_bytes(unsigned warps) { return (warps + 3) / 4 *
 RowTiling plan_rows(const RowWork& work, const Platform& platform);
 
 /// Everything of a Plan but the operator's name and tier.
-Plan describe(const RowShape& shape, const RowTiling& tiling, const Platform& platform);
+Plan describe(const RowWork& work, const RowTiling& tiling, const Platform& platform);
 
 }  // namespace tilewright

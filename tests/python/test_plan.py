@@ -108,6 +108,11 @@ def test_specs_are_values():
     assert len(specs) == 2
 
 
+@pytest.mark.parametrize(("columns", "realigns"), [(4096, 0), (4097, 1), (33, 0)])
+def test_a_gpu_realigns_long_odd_rows(columns, realigns):
+    assert fused_plan(64, 2 * columns, target="h100").tiling["realigns_rows"] == realigns
+
+
 def test_static_plan():
     assert fused_plan(8, 64, scale=1.0).strategy == "stream"
 
