@@ -2,12 +2,12 @@
 
 #include <dlpack/dlpack.h>
 #include <fmt/format.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <utility>
 
 #include "cuda/harness.h"
@@ -99,17 +99,38 @@ Borrowed borrow_exchanged(nb::handle object, const DLPackExchangeAPI& api) {
                            Dims(std::span(lent.strides, rank)), device_of(lent.device))};
 }
 
+// Nothing if a stride isn't whole elements. No format is asked for, as bfloat16 has none.
+std::optional<Borrowed> borrow_buffer(nb::handle object, DType dtype) {
+  Py_buffer lent;
+  if (PyObject_GetBuffer(object.ptr(), &lent, PyBUF_STRIDES) != 0) throw nb::python_error();
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> held(&lent, PyBuffer_Release);
+  const Dims shape(std::span(lent.shape, lent.ndim));
+  Dims strides(std::span(lent.strides, lent.ndim));
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] % size_of(dtype) != 0) return std::nullopt;
+    strides[axis] /= size_of(dtype);
+  }
+  return Borrowed{.tensor = Tensor(lent.buf, dtype, shape, strides),
+                  .writable = lent.readonly == 0};
+}
+
 std::optional<Borrowed> borrow_numpy(nb::handle object) {
-  static const nb::handle kExport = helper("export").release();
-  const nb::object exported = kExport(object);
-  if (exported.is_none()) return std::nullopt;
-  nb::object view = exported[0];
-  const auto array = nb::cast<nb::ndarray<nb::ro>>(view, /*convert=*/false);
-  return Borrowed{.tensor = Tensor(array.data(), to_dtype(exported[1]),
-                                   Dims(std::span(array.shape_ptr(), array.ndim())),
-                                   Dims(std::span(array.stride_ptr(), array.ndim()))),
-                  .owner = std::move(view),
-                  .writable = nb::cast<bool>(exported[2])};
+  static const nb::handle kArray = nb::getattr(helper("np"), "ndarray").release();
+  static const nb::handle kNames = helper("NUMPY_NAMES").release();
+  static const nb::handle kDType = PyUnicode_InternFromString("dtype");
+  if (PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(kArray.ptr())) == 0)
+    return std::nullopt;
+  const nb::object type = object.attr(kDType);
+  const nb::handle name = PyDict_GetItem(kNames.ptr(), type.ptr());
+  const DType dtype = to_dtype(name.is_valid() ? name : type);
+  if (auto borrowed = borrow_buffer(object, dtype)) return borrowed;
+  nb::object copy = object.attr("copy")();  // It is a field of a packed record.
+  std::optional<Borrowed> borrowed = borrow_buffer(copy, dtype);
+  if (borrowed) {
+    borrowed->owner = std::move(copy);
+    borrowed->writable = false;
+  }
+  return borrowed;
 }
 
 }  // namespace

@@ -19,37 +19,22 @@ type DTypeLike = Any
 
 type Precision = Literal["strict", "fast"]
 
-# DLPack won't carry these from NumPy, so they cross as unsigned integers.
-_CARRIERS = {np.dtype(ml_dtypes.bfloat16): np.uint16, np.dtype(ml_dtypes.float8_e4m3fn): np.uint8}
+_SCALARS = [*"?bhiqBHIQefdFD", ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn]
 # Reading `dtype.name` takes longer than a small operator.
-_NAMES = {dtype: dtype.name for dtype in [*map(np.dtype, "?bhiqBHIQefdFD"), *_CARRIERS]}
-_KNOWN = frozenset(_NAMES.values())
+NUMPY_NAMES = {dtype: dtype.name for dtype in map(np.dtype, _SCALARS)}
+_KNOWN = frozenset(NUMPY_NAMES.values())
 # Indices and truth values, unlike codes, stand for no real number.
 _WITHOUT_GRADIENT = frozenset({"bool", "int32", "int64"})
 _WORDS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64", 16: "complex128"}
-
-
-def export(array: object) -> tuple[Array, str, bool] | None:
-    """Return a NumPy array as DLPack can carry it, its dtype, and whether writes will reach it."""
-    if not isinstance(array, np.ndarray):
-        return None
-    dtype = array.dtype
-    name = _NAMES.get(dtype)
-    if name is None:  # The binding refuses it by this name.
-        return np.empty(0), str(dtype), False
-    writable = array.flags.writeable
-    may_be_packed = dtype.kind == "c" or not array.flags.aligned
-    if may_be_packed and any(stride % dtype.itemsize for stride in array.strides):
-        array, writable = array.copy(), False  # A field of a packed record.
-    carrier = _CARRIERS.get(dtype)
-    return (array if carrier is None else array.view(carrier)), name, writable
 
 
 def as_words(array: Any) -> Any:
     """Return a view in one of Tilewright's dtypes, if a tensor has another that can be copied."""
     dtype = getattr(array, "dtype", None)
     if isinstance(array, np.ndarray):
-        foreign = dtype not in _NAMES and not array.dtype.hasobject and array.itemsize in _WORDS
+        foreign = (
+            dtype not in NUMPY_NAMES and not array.dtype.hasobject and array.itemsize in _WORDS
+        )
         return array.view(_WORDS[array.itemsize]) if foreign else array
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(array, torch.Tensor) or dtype_name(dtype) in _KNOWN:
@@ -63,7 +48,8 @@ def allocate(like: Array, shape: tuple[int, ...], dtype: str) -> Array:
         return np.empty(shape, dtype)
     if isinstance(like, DeviceArray):
         return DeviceArray(Spec(shape, dtype))
-    return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+    # PyTorch parses a named size in two thirds of the time.
+    return like.new_empty(size=shape, dtype=getattr(sys.modules["torch"], dtype))
 
 
 def lend_workspace(like: Array, size: int) -> Array:

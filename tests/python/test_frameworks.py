@@ -65,6 +65,19 @@ def test_unusual_numpy_arrays(random):
     records["value"] = x
     assert_same_bits(tw.swiglu(records["value"]), expected)
     assert_same_bits(tw.swiglu(np.broadcast_to(x[0], (3, 40)))[2], expected[0])
+    assert_same_bits(tw.swiglu(np.asfortranarray(x)), expected)
+    for unreachable in (records["value"], read_only_at_an_odd_address.reshape(3, 40)):
+        with pytest.raises(ValueError, match="out must be writable"):
+            tw.add(x, x, out=unreachable)
+
+
+def test_a_numpy_array_is_let_go():
+    x = np.ones(8, np.float32)
+    before = sys.getrefcount(x)
+    tw.add(x, x, out=x)
+    with pytest.raises(ValueError, match="must broadcast"):
+        tw.add(x, x[:3])
+    assert sys.getrefcount(x) == before
 
 
 def test_a_column_slice_is_not_copied():
