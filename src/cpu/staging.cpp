@@ -15,6 +15,8 @@ namespace {
 // Shorter rows are copied a column at a time.
 constexpr std::int64_t kShortRow = 8;
 constexpr std::int64_t kFillBytes = sizeof(SixteenBytes);
+// Up to this, a call of memcpy costs more than the copy.
+constexpr std::int64_t kMostInlineBytes = 256;
 
 }  // namespace
 
@@ -55,6 +57,17 @@ void copy_rows(std::byte* target, RowStrides to, const std::byte* source, RowStr
         write_element(first + row_bytes - kFillBytes, copies);
       }
     });
+    return;
+  }
+  if (from.column == element_bytes && to.column == element_bytes && row_bytes >= kFillBytes &&
+      row_bytes <= kMostInlineBytes) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t next = 0; next < row_bytes; next += kFillBytes) {
+        const std::int64_t at = std::min(next, row_bytes - kFillBytes);
+        write_element(target + row * to.row + at,
+                      read_element<SixteenBytes>(source + row * from.row + at));
+      }
+    }
     return;
   }
   if (count < kShortRow && count < rows) {

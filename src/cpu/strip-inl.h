@@ -9,6 +9,7 @@
 #endif
 
 #include <array>
+#include <atomic>
 
 #include "core/bytes.h"
 #include "cpu/elementwise_kernels.h"
@@ -49,8 +50,11 @@ HWY_INLINE void for_each_step_of(const ElementStrip& shared, const Step& step) {
   StepBuffer pending;                        // NOLINT(*-member-init)
   StepBuffer outgoing;                       // NOLINT(*-member-init)
   std::array<std::int64_t, kInputs> sizes{};
-  for (int i = 0; i < kInputs; ++i)
+  bool waits = false;
+  for (int i = 0; i < kInputs; ++i) {
     sizes[i] = strip.inputs[i].repeats ? 0 : size_of(strip.inputs[i].dtype);
+    waits |= overlaps && strip.inputs[i].data == strip.result;
+  }
 
   for (std::int64_t row = 0; row < strip.rows; ++row) {
     StepInputs starts{};
@@ -64,7 +68,7 @@ HWY_INLINE void for_each_step_of(const ElementStrip& shared, const Step& step) {
       starts[i] = repeated[i].bytes.data();
     }
     std::byte* result = strip.result + row * strip.row_stride;
-    // A last step that overlaps the one before goes first and waits, as the result may be an input.
+    // A last step that overlaps the one before goes first, and waits if the result is an input.
     for (std::int64_t next = overlaps ? -kCpuStep : 0; next <= last; next += kCpuStep) {
       const std::int64_t first = next < 0 ? last : next;
       StepInputs inputs{};
@@ -75,15 +79,17 @@ HWY_INLINE void for_each_step_of(const ElementStrip& shared, const Step& step) {
       }
       std::byte* place = result + first * result_bytes;
       std::byte* buffer = (next < 0 ? pending : outgoing).bytes.data();
-      step(inputs, next < 0 || strip.streams ? buffer : place);
+      step(inputs, (next < 0 ? waits : strip.streams) ? buffer : place);
       if (next < 0 || !strip.streams) continue;
       for (std::int64_t at = 0; at < kCpuStep * result_bytes; at += kPieceBytes) {
         stream_floats(load_lanes(piece, buffer + at, Whole{}), place + at);
       }
     }
-    for (std::int64_t at = 0; overlaps && at < kCpuStep * result_bytes; at += kPieceBytes) {
+    for (std::int64_t at = 0; waits && at < kCpuStep * result_bytes; at += kPieceBytes) {
       store_lanes(load_lanes(piece, &pending.bytes[at], Whole{}), result + last * result_bytes + at,
                   Whole{});
+      // Or GCC makes this loop a string instruction, which takes longer to start than a short row.
+      std::atomic_signal_fence(std::memory_order_seq_cst);
     }
   }
 }
