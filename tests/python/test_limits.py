@@ -92,7 +92,7 @@ def test_huge_shapes_get_a_sound_plan_or_an_error(op):
         assert min(plan.workspace, *plan.shape, *plan.buffers.values(), *plan.tiling.values()) >= 0
         assert plan.cores >= has_work, plan
     for error in errors:
-        assert re.search(f"^{op}: .*(too large|there is no plan)|^an operand is too large", error)
+        assert re.search(f"^({op}: |a product's ).*(too large|there is no plan)", error)
 
 
 @pytest.mark.parametrize("op", PLANNED)
