@@ -12,11 +12,12 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <cstdlib>
+#include <utility>
 
 #include "core/bytes.h"
 #include "cpu/matmul_kernels.h"
 #include "numeric/results.h"
+#include "plan/matmul_tiling.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
@@ -36,48 +37,67 @@ HWY_INLINE std::uint32_t integer_dot(const Lines& a, const Lines& b) {
                                                     : along(a.depth_stride, b.depth_stride);
 }
 
-/// The chains of kChains results from `first` on hide each other's latency. Any that are past the
-/// last result repeat it.
+/// Adds the sum of each slice of `length` to its result, in order. Slices and results are taken
+/// kChains at a time, which hide each other's latency.
 template <DType kDType, int kChains>
-HWY_INLINE void float_dots(const Lines& a, const Lines& b, std::int64_t first, Sums sums) {
+HWY_INLINE void add_float_dots(const Lines& a, const Lines& b, std::int64_t length, Sums totals) {
   struct Chain {
     const std::byte* a;
     const std::byte* b;
-    std::byte* target;
-    float sum;
+    std::byte* total;
   };
   std::array<Chain, kChains> chains{};
-  for (Chain& chain : chains) {
-    const auto [row, column] = std::div(std::min(first++, a.count * b.count - 1), b.count);
-    chain = {.a = a.lines(row, 1).data,
-             .b = b.lines(column, 1).data,
-             .target = sums.from(row, column).data,
-             .sum = 0};
-  }
-  for (std::int64_t k = 0; k < a.depth; ++k) {
-    HWY_UNROLL(4)
-    for (Chain& chain : chains) {
-      chain.sum = std::fma(scalar::read_float(chain.a + k * a.depth_stride, kDType),
-                           scalar::read_float(chain.b + k * b.depth_stride, kDType), chain.sum);
+  const auto run = [&](int count) HWY_ATTR {
+    std::fill(chains.begin() + count, chains.end(), chains[0]);
+    std::array<float, kChains> sums{};
+    for (std::int64_t k = 0; k < length; ++k) {
+      HWY_UNROLL(4)
+      for (int i = 0; i < kChains; ++i) {
+        sums[i] = std::fma(scalar::read_float(chains[i].a + k * a.depth_stride, kDType),
+                           scalar::read_float(chains[i].b + k * b.depth_stride, kDType), sums[i]);
+      }
+    }
+    for (int i = 0; i < count; ++i)
+      write_element(chains[i].total, read_element<float>(chains[i].total) + sums[i]);
+  };
+  int waiting = 0;
+  for (std::int64_t k = 0; k < a.depth; k += length) {
+    for (std::int64_t row = 0; row < a.count; ++row) {
+      for (std::int64_t column = 0; column < b.count; ++column) {
+        chains[waiting++] = {.a = a.lines(row, 1).along(k, length).data,
+                             .b = b.lines(column, 1).along(k, length).data,
+                             .total = totals.from(row, column).data};
+        if (waiting == kChains) run(std::exchange(waiting, 0));
+      }
     }
   }
-  for (const Chain& chain : chains) write_element(chain.target, chain.sum);
+  if (waiting > 0) run(waiting);
 }
 
 template <DType kDType>
-HWY_FLATTEN void dots(const Lines& a, const Lines& b, Sums sums) {
-  constexpr int kChains = 4;
-  const std::int64_t results = a.count * b.count;
-  if constexpr (kDType == DType::kInt8) {
-    for (std::int64_t result = 0; result < results; ++result) {
-      const auto [row, column] = std::div(result, b.count);
-      write_element(sums.from(row, column).data, integer_dot(a.lines(row, 1), b.lines(column, 1)));
+HWY_FLATTEN void dots(const Lines& a, const Lines& b, std::int64_t slice_length, Sums totals) {
+  for (std::int64_t row = 0; row < a.count; ++row) {
+    for (std::int64_t column = 0; column < b.count; ++column) {
+      std::byte* total = totals.from(row, column).data;
+      if constexpr (kDType == DType::kInt8) {
+        write_element(total, integer_dot(a.lines(row, 1), b.lines(column, 1)));
+      } else {
+        write_element(total, -0.0F);  // Adding to it changes no sum.
+      }
     }
-  } else if (results == 1) {
-    float_dots<kDType, 1>(a, b, 0, sums);
-  } else {
-    for (std::int64_t first = 0; first < results; first += kChains)
-      float_dots<kDType, kChains>(a, b, first, sums);
+  }
+  if constexpr (kDType != DType::kInt8) {
+    // The whole slices, and then a shorter one.
+    for (std::int64_t k = 0; k < a.depth;) {
+      const std::int64_t length = std::min(slice_length, a.depth - k);
+      const std::int64_t depth = quick_quotient(a.depth - k, length) * length;
+      if (a.count * b.count == 1 && depth == length) {
+        add_float_dots<kDType, 1>(a.along(k, depth), b.along(k, depth), length, totals);
+      } else {
+        add_float_dots<kDType, kDotChains>(a.along(k, depth), b.along(k, depth), length, totals);
+      }
+      k += depth;
+    }
   }
 }
 

@@ -59,12 +59,7 @@ class Worker {
       return;
     }
     const Sums totals = sums_in(totals_, tile);
-    multiply_slice(tile, tile.first_slice, totals);
-    for (std::int64_t slice = tile.first_slice + 1; slice < tile.end_slice; ++slice) {
-      const Sums sums = sums_in(slice_sums_, tile);
-      multiply_slice(tile, slice, sums);
-      add(tile, sums, totals);
-    }
+    add_up_slices(tile, totals);
     if (tiling_.shares_slices()) {
       copy(tile, totals, shared(tile, tile.first_slice));
     } else {
@@ -109,8 +104,9 @@ class Worker {
     }
   }
 
+  // Along all of the tile's slices.
   [[nodiscard]] Lines lines_of(Term term, const MatmulTile& tile, std::int64_t first,
-                               std::int64_t count, std::int64_t slice) const {
+                               std::int64_t count) const {
     const Matrix& matrix = problem_[term];
     const Lines all{
         .data = matrix.data + problem_.offset(matrix, tile.batch) + first * matrix.row_stride,
@@ -118,17 +114,28 @@ class Worker {
         .depth_stride = matrix.column_stride,
         .count = count,
         .depth = problem_.k};
-    return all.along(slice * tiling_.slice_length, tiling_.slice_length);
+    return all.along(tile.first_slice * tiling_.slice_length,
+                     (tile.end_slice - tile.first_slice) * tiling_.slice_length);
   }
 
-  void multiply_slice(const MatmulTile& tile, std::int64_t slice, Sums sums) {
+  void add_up_slices(const MatmulTile& tile, Sums totals) {
     if (problem_.k == 0) {  // The operands may have no memory to point into.
-      std::memset(sums.data, 0, tile.rows * sums.row_stride);
+      std::memset(totals.data, 0, tile.rows * totals.row_stride);
       return;
     }
-    multiplier_.multiply(lines_of(Term::kA, tile, tile.first_row, tile.rows, slice),
-                         lines_of(Term::kB, tile, tile.first_column, columns_of(tile), slice),
-                         sums);
+    const Lines a = lines_of(Term::kA, tile, tile.first_row, tile.rows);
+    const Lines b = lines_of(Term::kB, tile, tile.first_column, columns_of(tile));
+    const std::int64_t length = tiling_.slice_length;
+    if (tiling_.kernel == MatmulKernel::kDots) {
+      kernels_.dots(a, b, length, totals);
+      return;
+    }
+    multiplier_.multiply(a.along(0, length), b.along(0, length), totals);
+    for (std::int64_t k = length; k < a.depth; k += length) {
+      const Sums sums = sums_in(slice_sums_, tile);
+      multiplier_.multiply(a.along(k, length), b.along(k, length), sums);
+      add(tile, sums, totals);
+    }
   }
 
   const MatmulProblem& problem_;

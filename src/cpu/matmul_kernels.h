@@ -114,8 +114,8 @@ struct MatmulKernels {
                    bool is_first, const Lines& next_b);
   /// Sets `sums` for up to kMatrixVectorRows. B is contiguous along one axis.
   void (*matrix_vector)(const Lines& a, const Lines& b, Sums sums, Buffer& scratch);
-  /// Sets `sums` one by one, for any strides.
-  void (*dots)(const Lines& a, const Lines& b, Sums sums);
+  /// Sets `totals` one by one, for any strides. The depth may be several slices.
+  void (*dots)(const Lines& a, const Lines& b, std::int64_t slice_length, Sums totals);
   /// Adds a run of sums to another.
   void (*add)(const std::byte* sums, std::int64_t columns, std::byte* totals);
   /// Turns a row's sums into its values, in place.

@@ -12,9 +12,7 @@ Sums reserve_sums(Buffer& buffer, std::int64_t rows, std::int64_t columns) {
 }
 
 void Multiplier::multiply(const Lines& a, const Lines& b, Sums sums) {
-  if (tiling_.kernel == MatmulKernel::kDots) {
-    kernels_.dots(a, b, sums);
-  } else if (tiling_.cpu.swaps_factors) {
+  if (tiling_.cpu.swaps_factors) {
     const Sums transposed = reserve_sums(transposed_, b.count, a.count);
     multiply_along_b(b, a, transposed);  // NOLINT(readability-suspicious-call-argument)
     for (std::int64_t column = 0; column < b.count; ++column) {

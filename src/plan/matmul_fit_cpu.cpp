@@ -26,6 +26,8 @@ constexpr std::int64_t kMostVectorColumns = 2048;
 // Costs in multiply-adds, measured on Zen 3: packing an element of B, and one of A.
 constexpr double kPackB = 12;
 constexpr double kPackA = 6;
+// A term of a scalar chain, which takes a cycle if there are enough chains.
+constexpr double kDotTerm = 16;
 // About 20 us, the price of waking a thread.
 constexpr double kWorkPerThread = 1e6;
 // Threads finish up to a tile apart.
@@ -41,6 +43,12 @@ int most_unpacked_rows(const Matrix& b) {
 }
 
 double tile_cost(const MatmulProblem& problem, const MatmulTiling& tiling) {
+  if (tiling.kernel == MatmulKernel::kDots && !problem.is_integer()) {
+    const std::int64_t chains = std::min(tiling.tile_rows, problem.m) * problem.n *
+                                (tiling.shares_slices() ? 1 : tiling.slices);
+    return kDotTerm * static_cast<double>(round_up(chains, kDotChains)) *
+           static_cast<double>(tiling.slice_length + kCpuStep);
+  }
   auto rows = static_cast<double>(std::min(tiling.tile_rows, typical_rows(problem)));
   auto columns = static_cast<double>(tiling.tile_columns);
   if (tiling.cpu.swaps_factors) columns = std::exchange(rows, static_cast<double>(problem.n));

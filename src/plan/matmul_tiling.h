@@ -33,6 +33,8 @@ enum class SplitK : std::uint8_t {
 /// The rows of the CPU's micro-kernel, and the most that its matrix-vector loops take.
 inline constexpr int kBaseRows = 6;
 inline constexpr int kMatrixVectorRows = 3;
+/// The scalar sums that a CPU keeps going at once: as many as an FMA takes cycles.
+inline constexpr int kDotChains = 4;
 /// The longest step along K that its panel of A holds.
 inline constexpr int kMostCpuStepBytes = 2048;
 

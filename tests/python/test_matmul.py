@@ -74,7 +74,7 @@ def test_vectors_follow_numpy(run, random, shapes):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("n", "k"), [(1096, 712), (40, 8300), (2, 5000)])
+@pytest.mark.parametrize(("n", "k"), [(1096, 712), (40, 8300), (2, 5000), (1, 13001)])
 def test_a_rows_bits_depend_on_no_other_row(run, random, threads, dtype, n, k):
     a, b = factors(random, 1100, n, k, dtype)
     whole = run(tw.matmul, a, b, out_dtype="float32")
