@@ -18,10 +18,12 @@ inline constexpr std::int64_t kTileBytes = 128 << 10;
 /// A CPU's cache line.
 inline constexpr int kCacheLineBytes = 64;
 
-/// Whether results of this size would leave a CPU's L3 before anyone read them.
+/// Whether results of this size would leave a CPU's L3 before anyone read them. The L3 that is
+/// reported may be a whole host's, so a core's share is guessed from its L2, up to 8 MB.
 inline bool outgrows_caches(std::int64_t bytes, const Platform& platform) {
   constexpr int kLevel2Caches = 16;
-  return bytes > kLevel2Caches * platform.cores * platform.on_chip_bytes;
+  constexpr std::int64_t kLargestShare = 8 << 20;
+  return bytes > platform.cores * std::min(kLevel2Caches * platform.on_chip_bytes, kLargestShare);
 }
 
 /// Of each part of a workspace.

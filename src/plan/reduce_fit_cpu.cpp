@@ -112,7 +112,8 @@ void account_cpu(const ReduceProblem& problem, const Platform& platform, ReduceT
     tiling.workspace = fibers * (tiling.segments * summary_bytes(problem.statistic) +
                                  (problem.has(Role::kScale) ? 4 : 0));
   }
-  tiling.streams = should_stream(problem, platform, tiling.layout);
+  tiling.streams =
+      platform.techniques.stream_results && should_stream(problem, platform, tiling.layout);
   const std::int64_t held = tiling.tile_fibers * tiling.segment * bytes;
   tiling.near_bytes = held <= platform.near_bytes ? held : 0;
   tiling.on_chip_bytes = std::min(held, platform.on_chip_bytes);
