@@ -14,7 +14,8 @@ namespace {
 
 // Shorter rows are copied a column at a time.
 constexpr std::int64_t kShortRow = 8;
-constexpr std::int64_t kFillBytes = sizeof(SixteenBytes);
+constexpr std::int64_t kPieceBytes = sizeof(SixteenBytes);
+static_assert(kPieceBytes == kShortestVectorRow);
 // Up to this, a call of memcpy costs more than the copy.
 constexpr std::int64_t kMostInlineBytes = 256;
 
@@ -46,24 +47,24 @@ void copy_strided(std::byte* target, std::int64_t target_stride, const std::byte
 void copy_rows(std::byte* target, RowStrides to, const std::byte* source, RowStrides from,
                int element_bytes, std::int64_t count, std::int64_t rows) {
   const std::int64_t row_bytes = count * element_bytes;
-  if (from.column == 0 && to.column == element_bytes && row_bytes >= kFillBytes) {
+  if (from.column == 0 && to.column == element_bytes && row_bytes >= kPieceBytes) {
     with_word_type(element_bytes, [=]<class Word>(Word /*zero*/) {
       for (std::int64_t row = 0; row < rows; ++row) {
-        std::array<Word, kFillBytes / sizeof(Word)> copies{};
+        std::array<Word, kPieceBytes / sizeof(Word)> copies{};
         copies.fill(read_element<Word>(source + row * from.row));
         std::byte* first = target + row * to.row;
-        for (std::int64_t at = 0; at < row_bytes - kFillBytes; at += kFillBytes)
+        for (std::int64_t at = 0; at < row_bytes - kPieceBytes; at += kPieceBytes)
           write_element(first + at, copies);
-        write_element(first + row_bytes - kFillBytes, copies);
+        write_element(first + row_bytes - kPieceBytes, copies);
       }
     });
     return;
   }
-  if (from.column == element_bytes && to.column == element_bytes && row_bytes >= kFillBytes &&
+  if (from.column == element_bytes && to.column == element_bytes && row_bytes >= kPieceBytes &&
       row_bytes <= kMostInlineBytes) {
     for (std::int64_t row = 0; row < rows; ++row) {
-      for (std::int64_t next = 0; next < row_bytes; next += kFillBytes) {
-        const std::int64_t at = std::min(next, row_bytes - kFillBytes);
+      for (std::int64_t next = 0; next < row_bytes; next += kPieceBytes) {
+        const std::int64_t at = std::min(next, row_bytes - kPieceBytes);
         write_element(target + row * to.row + at,
                       read_element<SixteenBytes>(source + row * from.row + at));
       }

@@ -34,7 +34,10 @@ struct RowStrides {
   std::int64_t row;
 };
 
-/// The same for `rows` rows.
+/// In bytes. Shorter rows are copied element by element.
+inline constexpr std::int64_t kShortestVectorRow = 16;
+
+/// As `copy_strided`, for `rows` rows.
 void copy_rows(std::byte* target, RowStrides to, const std::byte* source, RowStrides from,
                int element_bytes, std::int64_t count, std::int64_t rows);
 

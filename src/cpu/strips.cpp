@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "plan/hardware.h"
+
 namespace tilewright::cpu {
 namespace {
 
@@ -12,6 +14,10 @@ struct Side {
   std::int64_t first;
   std::int64_t count;
   std::int64_t step;
+
+  [[nodiscard]] std::int64_t straight_from(std::int64_t done) const {
+    return std::min(axes->straight_from(first + done), count - done);
+  }
 };
 
 }  // namespace
@@ -45,6 +51,8 @@ Strip StripAccess::locate(const Window& window) {
         problem_.address(role_, window.first_fiber) + problem_.reduced.offset(role_, window.first);
   } else {
     strip.pitch = strip.width * bytes;
+    // Lines of columns are filled side by side, so they mustn't fall into the same sets of L1.
+    if (!rows_ && strip.pitch % (8 * kCacheLineBytes) == 0) strip.pitch += kCacheLineBytes;
     copy_.reserve(ceil_div(strip.lines * strip.pitch, 4));
     strip.first = copy_.bytes();
   }
@@ -61,26 +69,34 @@ void StripAccess::copy(const Window& window, const Strip& strip, bool inward) co
              .first = window.first_fiber,
              .count = window.fibers,
              .step = rows_ ? strip.pitch : bytes};
-  // The inner loop takes the longer runs.
-  if (std::min(outer.count, outer.axes->run()) > std::min(inner.count, inner.axes->run())) {
-    std::swap(inner, outer);
-  }
-  const std::int64_t stride = inner.axes->stride(role_);
+  const auto is_contiguous = [&](const Side& side) {
+    return side.axes->stride(role_) == bytes && side.step == bytes;
+  };
+  // The inner loop takes runs that move as vectors, or else the longer ones.
+  const auto merit = [&](const Side& side) {
+    const std::int64_t run = std::min(side.count, side.axes->run());
+    return std::pair(is_contiguous(side) && run * bytes >= kShortestVectorRow, run);
+  };
+  if (merit(outer) > merit(inner)) std::swap(inner, outer);
+  const RowStrides own_strides{.column = inner.axes->stride(role_),
+                               .row = outer.axes->stride(role_)};
+  const RowStrides packed_strides{.column = inner.step, .row = outer.step};
   // Strided lines share cache lines, which short runs leave in L1 for the next.
-  const std::int64_t longest = stride == bytes && inner.step == bytes ? inner.count : kChunkLength;
+  const std::int64_t longest = is_contiguous(inner) ? inner.count : kChunkLength;
   for (std::int64_t done = 0; done < inner.count;) {
-    const std::int64_t count =
-        std::min({inner.axes->straight_from(inner.first + done), inner.count - done, longest});
+    const std::int64_t count = std::min(inner.straight_from(done), longest);
     std::byte* start =
         problem_.operands[role_].data + inner.axes->offset(role_, inner.first + done);
-    for (std::int64_t line = 0; line < outer.count; ++line) {
+    for (std::int64_t line = 0; line < outer.count;) {
+      const std::int64_t lines = outer.straight_from(line);
       std::byte* own = start + outer.axes->offset(role_, outer.first + line);
       std::byte* packed = strip.first + done * inner.step + line * outer.step;
       if (inward) {
-        copy_strided(packed, inner.step, own, stride, bytes, count);
+        copy_rows(packed, packed_strides, own, own_strides, bytes, count, lines);
       } else {
-        copy_strided(own, stride, packed, inner.step, bytes, count);
+        copy_rows(own, own_strides, packed, packed_strides, bytes, count, lines);
       }
+      line += lines;
     }
     done += count;
   }
