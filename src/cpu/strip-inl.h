@@ -79,7 +79,8 @@ HWY_INLINE void for_each_step_of(const ElementStrip& shared, const Step& step) {
       }
       std::byte* place = result + first * result_bytes;
       std::byte* buffer = (next < 0 ? pending : outgoing).bytes.data();
-      step(inputs, (next < 0 ? waits : strip.streams) ? buffer : place);
+      const bool buffered = next < 0 ? waits : strip.streams;
+      step(inputs, buffered ? buffer : place);
       if (next < 0 || !strip.streams) continue;
       for (std::int64_t at = 0; at < kCpuStep * result_bytes; at += kPieceBytes) {
         stream_floats(load_lanes(piece, buffer + at, Whole{}), place + at);

@@ -82,9 +82,8 @@ class RandomCall {
     std::int64_t left = least + below(least);
     const std::int64_t wide = chance(4) ? below(rank) : rank - 1;
     for (int done = 0; done < rank; ++done) {
-      const std::int64_t size = done == rank - 1 ? near_edge(left)
-                                : done == 0      ? model_width()
-                                                 : std::min(up_to(4), left);
+      std::int64_t size = done == 0 ? model_width() : std::min(up_to(4), left);
+      if (done == rank - 1) size = near_edge(left);
       shape[static_cast<int>((wide + done) % rank)] = size;
       left = std::max<std::int64_t>(left / size, 1);
     }
