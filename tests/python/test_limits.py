@@ -91,8 +91,9 @@ def test_huge_shapes_get_a_sound_plan_or_an_error(op):
     for plan, has_work in plans:
         assert min(plan.workspace, *plan.shape, *plan.buffers.values(), *plan.tiling.values()) >= 0
         assert plan.cores >= has_work, plan
+    uncopied = "^a product's (first|second) factor, .* is too large to be copied"
     for error in errors:
-        assert re.search(f"^({op}: |a product's ).*(too large|there is no plan)", error)
+        assert re.search(f"^{op}: .*(too large|there is no plan)|{uncopied}", error)
 
 
 @pytest.mark.parametrize("op", PLANNED)
