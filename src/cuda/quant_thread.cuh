@@ -79,8 +79,8 @@ class QuantThread {
     at.stages = after(at.static_offset, varies_by_column(operands[kStaticOffset]), 1);
     const Realigning realigning(problem);
     at.y_image = tiling.gpu.thread_bytes - realigning.thread_bytes();
-    at.realigns_x = realigning.x && tiling.gpu.team_threads >= kWarpThreads;
-    at.realigns_y = realigning.y_bytes > 0 && tiling.gpu.team_threads >= kWarpThreads;
+    at.realigns_x = tiling.gpu.realigns_rows && realigning.x;
+    at.realigns_y = tiling.gpu.realigns_rows && realigning.y_bytes > 0;
     return at;
   }
 

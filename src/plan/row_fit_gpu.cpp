@@ -162,6 +162,7 @@ void fit_gpu(const RowWork& work, const Platform& platform, RowTiling& tiling) {
   } else {
     shape_small_teams(work, tiling);
   }
+  tiling.gpu.realigns_rows = work.realigning_bytes > 0 && tiling.gpu.team_threads >= kWarpThreads;
   deal_rows(work, platform, tiling);
 }
 

@@ -102,9 +102,8 @@ Plan describe(const RowWork& work, const RowTiling& tiling, const Platform& plat
                                            {"column_blocks", gpu.column_blocks},
                                            {"row_blocks", gpu.row_blocks},
                                            {"cluster", gpu.cluster},
-                                           {"stages", gpu.stages}});
-    const bool realigns = work.realigning_bytes > 0 && gpu.team_threads >= kWarpThreads;
-    plan.tiling.emplace_back("realigns_rows", realigns ? 1 : 0);
+                                           {"stages", gpu.stages},
+                                           {"realigns_rows", gpu.realigns_rows ? 1 : 0}});
   }
   return plan;
 }
