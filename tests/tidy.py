@@ -25,10 +25,15 @@ NOT_FOR_CUDA = [
     "bugprone-dynamic-static-initializers",  # It takes `extern __shared__` for one.
     "bugprone-multi-level-implicit-pointer-conversion",  # Shared memory holds pointers too.
 ]
+# The static analyzer explores up to 225,000 steps in each instance of a template, and a file of
+# kernels has many. At that depth those files take half of the linter's time, so they get a ninth.
+FOR_KERNELS = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=25000"]
 
 
 def command_for(path, build, compiled):
     start = ["clang-tidy", "--quiet", str(path)]
+    if path.stem.endswith("_kernels"):
+        start += [f"--extra-arg={flag}" for flag in FOR_KERNELS]
     if path.suffix == ".cu" or '.cuh"' in path.read_text():
         start.append("--checks=" + ",".join(f"-{check}" for check in NOT_FOR_CUDA))
     if path.suffix == ".cpp" and path in compiled:
