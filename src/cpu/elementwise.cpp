@@ -44,7 +44,7 @@ struct Recipe {
 };
 
 StripLoop conversion(DType source, DType target) {
-  return is_float_cast(source, target) ? float_cast_loop() : cast_loop(source, target);
+  return is_float_cast(source, target) ? float_cast_loop(target) : cast_loop(source, target);
 }
 
 StripLoop main_loop(const ElementwiseProblem& problem, const ElementwiseTiling& tiling) {

@@ -38,8 +38,8 @@ using StripLoop = void (*)(const ElementStrip& strip);
 /// Each operand is float32, float16 or bfloat16.
 StripLoop float_loop(Function function);
 
-/// Between those and float8.
-StripLoop float_cast_loop();
+/// From those and float8, to a target that is_float_cast allows.
+StripLoop float_cast_loop(DType target);
 
 /// Every operand is float32.
 StripLoop library_loop(Function function);

@@ -1,6 +1,8 @@
 // The loops of the elementwise functions that have a formula on floats.
 
 #include <array>
+#include <cstdint>
+#include <type_traits>
 
 #include "cpu/elementwise_kernels.h"
 
@@ -82,6 +84,32 @@ HWY_FLATTEN void apply(const ElementStrip& strip) {
   });
 }
 
+// Towards zero, and NaN gives 0. The conversion saturates, and so does each narrowing.
+template <class Integer>
+HWY_INLINE void store_truncated(const bundle::Float& values, std::byte* data, std::int64_t first) {
+  const auto whole = [&](int i) HWY_ATTR {
+    const Float x = values.vectors[i];
+    return hn::ConvertTo(kIntegers, hn::IfThenZeroElse(hn::IsNaN(x), x));
+  };
+  const hn::ScalableTag<Integer> tag;
+  const hn::ScalableTag<std::int16_t> halves;
+  HWY_UNROLL(4)
+  for (int i = 0; i < static_cast<int>(sizeof(Integer)); ++i) {
+    std::byte* to = data + first * sizeof(Integer) + i * sizeof(Float);
+    if constexpr (sizeof(Integer) == 4) {
+      store_lanes(whole(i), to, Whole{});
+    } else if constexpr (sizeof(Integer) == 2) {
+      store_lanes(hn::OrderedDemote2To(tag, whole(2 * i), whole(2 * i + 1)), to, Whole{});
+    } else {
+      store_lanes(hn::OrderedDemote2To(tag, hn::OrderedDemote2To(halves, whole(0), whole(1)),
+                                       hn::OrderedDemote2To(halves, whole(2), whole(3))),
+                  to, Whole{});
+    }
+  }
+}
+
+// `Target` is an integer type, or float for any float dtype.
+template <class Target>
 HWY_FLATTEN void cast_floats(const ElementStrip& strip) {
   constexpr DType kFloat8 = DType::kFloat8E4M3;
   const DType source = strip.inputs[0].dtype;
@@ -91,7 +119,9 @@ HWY_FLATTEN void cast_floats(const ElementStrip& strip) {
     for (std::int64_t first = 0; first < kCpuStep; first += kStep) {
       const bundle::Float values = source == kFloat8 ? load_bundle<kFloat8>(inputs[0], first)
                                                      : load_any(inputs[0], source, first);
-      if (target == kFloat8) {
+      if constexpr (std::is_integral_v<Target>) {
+        store_truncated<Target>(values, result, first);
+      } else if (target == kFloat8) {
         store_bundle<kFloat8>(values, result, first);
       } else {
         store_any(values, result, target, first);
@@ -106,7 +136,22 @@ StripLoop pick_float_loop(Function function) {
   return loop;
 }
 
-StripLoop pick_float_cast_loop() { return cast_floats; }
+StripLoop pick_float_cast_loop(DType target) {
+  switch (target) {
+    case DType::kInt8:
+      return cast_floats<std::int8_t>;
+    case DType::kUInt8:
+      return cast_floats<std::uint8_t>;
+    case DType::kInt16:
+      return cast_floats<std::int16_t>;
+    case DType::kUInt16:
+      return cast_floats<std::uint16_t>;
+    case DType::kInt32:
+      return cast_floats<std::int32_t>;
+    default:
+      return cast_floats<float>;
+  }
+}
 
 }  // namespace
 }  // namespace tilewright::cpu::HWY_NAMESPACE
@@ -119,7 +164,9 @@ HWY_EXPORT(pick_float_loop);
 HWY_EXPORT(pick_float_cast_loop);
 
 StripLoop float_loop(Function function) { return HWY_DYNAMIC_DISPATCH(pick_float_loop)(function); }
-StripLoop float_cast_loop() { return HWY_DYNAMIC_DISPATCH(pick_float_cast_loop)(); }
+StripLoop float_cast_loop(DType target) {
+  return HWY_DYNAMIC_DISPATCH(pick_float_cast_loop)(target);
+}
 
 }  // namespace tilewright::cpu
 #endif

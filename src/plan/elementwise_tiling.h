@@ -75,9 +75,11 @@ struct ElementwiseTiling {
   std::int64_t workspace = 0;
 };
 
-/// Whether one CPU loop converts between the two, as it does among floats of up to 32 bits.
+/// Whether one CPU loop converts between the two in float32 lanes: from a float of up to 32 bits to
+/// another, or to an integer whose values fit int32.
 constexpr bool is_float_cast(DType source, DType target) {
-  return is_float(source) && is_float(target) && size_of(source) <= 4 && size_of(target) <= 4;
+  return is_float(source) && size_of(source) <= 4 && size_of(target) <= 4 &&
+         (is_float(target) || (is_integer(target) && target != DType::kUInt32));
 }
 
 /// The dtype in which a CPU's loop takes or gives an operand. Any other passes through a buffer.

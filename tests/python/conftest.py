@@ -6,6 +6,7 @@ import torch
 from support import Runner
 
 import tilewright as tw
+from tilewright import _core
 
 
 def pytest_runtest_setup(item):
@@ -23,6 +24,13 @@ def device(request):
 @pytest.fixture
 def run(device):
     return Runner(device)
+
+
+@pytest.fixture(params=_core.instruction_sets())
+def instruction_set(request):
+    _core.use_instruction_set(request.param)
+    yield
+    _core.use_instruction_set(_core.instruction_sets()[0])
 
 
 @pytest.fixture

@@ -280,6 +280,7 @@ def exact_cast(value, dtype):
     return np.copysign(float(round(exact / step) * step), float(value))
 
 
+@pytest.mark.usefixtures("instruction_set")
 @pytest.mark.parametrize("source", REALS)
 def test_cast_between_all_dtypes(run, random, source):
     # Just past a tie of float16 or bfloat16, where rounding twice would go the wrong way.

@@ -25,18 +25,10 @@ from support import (
 from valid_calls import MatrixCalls
 
 import tilewright as tw
-from tilewright import _core
 from tilewright._plan import OPERATORS
 
 fused = tw.dequant_swiglu_quant
 GROUPED = [fused, tw.dynamic_quant, tw.quantize, tw.grouped_matmul, tw.quant_mlp]
-
-
-@pytest.fixture(params=_core.instruction_sets())
-def instruction_set(request):
-    _core.use_instruction_set(request.param)
-    yield
-    _core.use_instruction_set(_core.instruction_sets()[0])
 
 
 def on_gpu(options):

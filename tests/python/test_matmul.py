@@ -20,7 +20,6 @@ from support import (
 )
 
 import tilewright as tw
-from tilewright import _core
 
 SIZES = st.integers(1, 40) | st.sampled_from([64, 65, 128, 200, 256, 264, 777])
 SHAPES = [(1, 520, 1000), (3, 64, 77), (33, 1000, 256), (300, 520, 264), (20, 24, 9000)]
@@ -142,17 +141,13 @@ def test_takes_the_scales_that_dynamic_quant_gives(run, random):
     assert_same_bits(run.check(tw.quant_matmul, a, w[1, 0], a_scale, w_scale[1, 0]), grouped[:, 0])
 
 
-@pytest.mark.parametrize("instruction_set", _core.instruction_sets())
+@pytest.mark.usefixtures("instruction_set")
 @pytest.mark.parametrize("rows", [1, 4])
 @pytest.mark.parametrize(("left", "right"), [(127, 127), (-128, -128), (-128, 127), (127, -128)])
-def test_int8_never_saturates(run, instruction_set, rows, left, right):
-    _core.use_instruction_set(instruction_set)
-    try:
-        for k in (64, 131_071):
-            a, b = np.full((rows, k), left, np.int8), np.full((64, k), right, np.int8).T
-            assert (run(tw.quant_matmul, a, b, out_dtype="int32") == k * left * right).all()
-    finally:
-        _core.use_instruction_set(_core.instruction_sets()[0])
+def test_int8_never_saturates(run, rows, left, right):
+    for k in (64, 131_071):
+        a, b = np.full((rows, k), left, np.int8), np.full((64, k), right, np.int8).T
+        assert (run(tw.quant_matmul, a, b, out_dtype="int32") == k * left * right).all()
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, "int8"])
