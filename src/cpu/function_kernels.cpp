@@ -93,8 +93,9 @@ HWY_INLINE void store_truncated(const bundle::Float& values, std::byte* data, st
   };
   const hn::ScalableTag<Integer> tag;
   const hn::ScalableTag<std::int16_t> halves;
+  constexpr int kVectors = sizeof(Integer);  // that the bundle's four become
   HWY_UNROLL(4)
-  for (int i = 0; i < static_cast<int>(sizeof(Integer)); ++i) {
+  for (int i = 0; i < kVectors; ++i) {
     std::byte* to = data + first * sizeof(Integer) + i * sizeof(Float);
     if constexpr (sizeof(Integer) == 4) {
       store_lanes(whole(i), to, Whole{});
