@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "cpu/elementwise_kernels.h"
+#include "numeric/cast.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/function_kernels.cpp"
@@ -91,21 +92,18 @@ HWY_INLINE void store_truncated(const bundle::Float& values, std::byte* data, st
     const Float x = values.vectors[i];
     return hn::ConvertTo(kIntegers, hn::IfThenZeroElse(hn::IsNaN(x), x));
   };
-  const hn::ScalableTag<Integer> tag;
-  const hn::ScalableTag<std::int16_t> halves;
-  constexpr int kVectors = sizeof(Integer);  // that the bundle's four become
-  HWY_UNROLL(4)
-  for (int i = 0; i < kVectors; ++i) {
-    std::byte* to = data + first * sizeof(Integer) + i * sizeof(Float);
-    if constexpr (sizeof(Integer) == 4) {
-      store_lanes(whole(i), to, Whole{});
-    } else if constexpr (sizeof(Integer) == 2) {
-      store_lanes(hn::OrderedDemote2To(tag, whole(2 * i), whole(2 * i + 1)), to, Whole{});
-    } else {
-      store_lanes(hn::OrderedDemote2To(tag, hn::OrderedDemote2To(halves, whole(0), whole(1)),
-                                       hn::OrderedDemote2To(halves, whole(2), whole(3))),
-                  to, Whole{});
-    }
+  std::byte* to = data + first * sizeof(Integer);
+  if constexpr (sizeof(Integer) == 1) {
+    const auto code = [&](int i) HWY_ATTR { return hn::BitCast(kWords, whole(i)); };
+    store_codes<Integer>(code(0), code(1), code(2), code(3), to, Whole{});
+  } else if constexpr (sizeof(Integer) == 2) {
+    const hn::ScalableTag<Integer> tag;
+    store_lanes(hn::OrderedDemote2To(tag, whole(0), whole(1)), to, Whole{});
+    store_lanes(hn::OrderedDemote2To(tag, whole(2), whole(3)), to + sizeof(Float), Whole{});
+  } else {
+    HWY_UNROLL(4)
+    for (int i = 0; i < bundle::kVectors; ++i)
+      store_lanes(whole(i), to + i * sizeof(Float), Whole{});
   }
 }
 
@@ -138,20 +136,13 @@ StripLoop pick_float_loop(Function function) {
 }
 
 StripLoop pick_float_cast_loop(DType target) {
-  switch (target) {
-    case DType::kInt8:
-      return cast_floats<std::int8_t>;
-    case DType::kUInt8:
-      return cast_floats<std::uint8_t>;
-    case DType::kInt16:
-      return cast_floats<std::int16_t>;
-    case DType::kUInt16:
-      return cast_floats<std::uint16_t>;
-    case DType::kInt32:
-      return cast_floats<std::int32_t>;
-    default:
-      return cast_floats<float>;
-  }
+  StripLoop loop = cast_floats<float>;
+  scalar::with_plain_type<4>(target, [&]<class Target>(Target /*zero*/) {
+    if constexpr (std::is_integral_v<Target> && !std::is_same_v<Target, std::uint32_t>) {
+      loop = cast_floats<Target>;
+    }
+  });
+  return loop;
 }
 
 }  // namespace

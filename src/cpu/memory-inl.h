@@ -132,12 +132,12 @@ HWY_INLINE void stream_floats(Vector x, std::byte* target) {
   }
 }
 
-/// Stores four vectors of sign-extended 8-bit codes as one.
-template <class Count>
+/// Stores four vectors of int32 as one of 8-bit codes, saturating.
+template <class Code = std::int8_t, class Count>
 HWY_INLINE void store_codes(Bits first, Bits second, Bits third, Bits fourth, std::byte* target,
                             Count count) {
   const hn::ScalableTag<std::int16_t> halves;
-  const hn::ScalableTag<std::int8_t> codes;
+  const hn::ScalableTag<Code> codes;
   const auto low =
       hn::OrderedDemote2To(halves, hn::BitCast(kIntegers, first), hn::BitCast(kIntegers, second));
   const auto high =
