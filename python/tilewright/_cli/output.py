@@ -1,12 +1,16 @@
 """What the commands share in printing and in writing files."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 
 import tilewright as tw
+from tilewright._json import to_json
+from tilewright._text import escaped
+from tilewright._writing import write_files
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Picture = Annotated[
@@ -14,6 +18,22 @@ Picture = Annotated[
 ]
 
 _PICTURES = (".png", ".svg", ".pdf")
+
+
+def say(*lines: object) -> None:
+    """Print each as one line, whatever names it holds."""
+    sys.stdout.write("".join(f"{escaped(line)}\n" for line in lines))
+    sys.stdout.flush()
+
+
+def complain(message: object) -> None:
+    """Print an error, as one line."""
+    sys.stderr.write(f"error: {escaped(message)}\n")
+
+
+def say_json(value: Any) -> None:
+    """Print a value as strict JSON."""
+    say(*to_json(value).splitlines())
 
 
 def plain_console() -> Console:
@@ -32,7 +52,4 @@ def picture_format(path: Path) -> str:
 
 def write_file(path: Path, data: bytes) -> None:
     """Write a file that an option names."""
-    try:
-        path.write_bytes(data)
-    except OSError as error:
-        raise tw.ArgumentError(f"{path}: can't be written: {error.strerror}") from error
+    write_files({path: data})

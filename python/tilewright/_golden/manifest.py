@@ -5,13 +5,13 @@ docs/golden.md specifies it. A new key needs no new version, unless ignoring it 
 
 import dataclasses
 import json
-import math
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import tilewright as tw
 from tilewright._golden import files, nz
 from tilewright._golden.files import DType, Location, Shape, Stored
+from tilewright._json import to_json as to_json
 
 NAME = "manifest.json"
 FORMAT = "tilewright-golden"
@@ -56,19 +56,6 @@ class Manifest:
     outputs: dict[str, Output]
     paths: set[Path]
     """All the files that `golden` wrote."""
-
-
-def to_json(value: Any) -> str:
-    """Return strict JSON, in which a number that isn't finite is "nan", "inf" or "-inf"."""
-
-    def strict(one: Any) -> Any:
-        if isinstance(one, dict):
-            return {key: strict(item) for key, item in one.items()}
-        if isinstance(one, list | tuple):
-            return [strict(item) for item in one]
-        return str(one) if isinstance(one, float) and not math.isfinite(one) else one
-
-    return json.dumps(strict(value), indent=2)
 
 
 def write(folder: Path, fields: dict[str, Any]) -> None:

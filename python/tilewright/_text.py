@@ -1,0 +1,20 @@
+"""Keeps users' text as text, wherever it is shown."""
+
+# Python holds a byte of a file's name that isn't UTF-8 as this plus the byte.
+_UNDECODED = 0xDC00
+
+
+def _escape(character: str) -> str:
+    if 0x80 <= (byte := ord(character) - _UNDECODED) <= 0xFF:
+        return f"\\x{byte:x}"
+    return character if character.isprintable() else repr(character)[1:-1]
+
+
+def escaped(value: object) -> str:
+    r"""Return a value's text as one line, with \n, \x1b, \u202e and the like spelled out.
+
+    What is left can neither steer a terminal nor break XML. Backslashes stay as they are, so
+    escaping twice changes nothing.
+    """
+    text = str(value)
+    return text if text.isprintable() else "".join(map(_escape, text))
