@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewright import _core
 from tilewright._core import ArgumentError, Plan
+from tilewright._json import TOO_DEEP, parse_json
 from tilewright._plan import find_operator
 
 type AnyPlan = Plan | Mapping[str, Any] | str
@@ -69,13 +70,24 @@ class ReplayReport:
         )
 
 
+def plan_from_values(values: Any) -> Plan:
+    """Return the plan that JSON's values describe."""
+    try:
+        text = json.dumps(values, default=float, allow_nan=False)
+    except RecursionError as error:
+        raise ArgumentError(TOO_DEEP) from error
+    except (ValueError, OverflowError) as error:
+        raise ArgumentError(f"the plan is not JSON: {error}") from error
+    return _core.plan_from_json(text)
+
+
 def _as_plan(plan: AnyPlan) -> Plan:
     if isinstance(plan, Plan):
         return plan
     if isinstance(plan, Mapping):
-        return _core.plan_from_json(json.dumps(dict(plan), default=float))
+        return plan_from_values(dict(plan))
     if isinstance(plan, str):
-        return _core.plan_from_json(plan)
+        return plan_from_values(parse_json(plan, "the plan"))
     raise TypeError(f"plan must be a Plan, a dict or JSON text, got {type(plan).__name__}")
 
 

@@ -80,14 +80,21 @@ void read_tiling_data(const Json& root, Plan& plan) {
 
 Json parse(std::string_view text) {
   // Copying a value recurses, so deep nesting would overflow the stack.
-  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-    constexpr int kMostDepth = 64;
+  constexpr int kMostDepth = 64;
+  // The parser searches all earlier keys for each new one. A plan has a few hundred values.
+  constexpr int kMostValues = 10'000;
+  int values = 0;
+  const auto limit = [&](int depth, Json::parse_event_t event, const Json& /*parsed*/) {
+    using enum Json::parse_event_t;
     if (depth > kMostDepth)
       throw ArgumentError(fmt::format("its values are nested more than {} deep", kMostDepth));
+    if (event == value || event == object_start || event == array_start) ++values;
+    if (values > kMostValues)
+      throw ArgumentError(fmt::format("it has more than {} values", kMostValues));
     return true;
   };
   try {
-    return Json::parse(text, limit_depth, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    return Json::parse(text, limit, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
     // What follows "last read" may be any bytes.

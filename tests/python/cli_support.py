@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import subprocess
 import sys
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from unittest import mock
 
 import pytest
 
+import tilewright as tw
 from tilewright import _cli
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from tilewright._cli import main; main()"
@@ -66,3 +68,35 @@ def refusal(*parts):
 def assert_refused(words, *messages):
     told = refusal(words)
     assert all(message in told for message in messages), told
+
+
+def in_shell(script):
+    """Runs a line of bash, in which `tw` is the command and even root obeys permissions."""
+    obey = "setpriv --bounding-set=-dac_override,-dac_read_search" if os.geteuid() == 0 else ""
+    define = f'set -o pipefail; tw() {{ {obey} "$0" -m tilewright "$@"; }}'
+    command = ["bash", "-c", f"{define}; {script}", sys.executable]
+    result = subprocess.run(command, capture_output=True, text=True, check=False, timeout=300)
+    return Outcome(result.returncode, result.stdout, result.stderr)
+
+
+def sum_case(shape=(4, 16), dim=1):
+    """Returns an item of a case list."""
+    x = {"name": "x", "dtype": "float32", "shape": list(shape)}
+    return {"inputs": [x, {"name": "dim", "value": dim}]}
+
+
+def tiling():
+    """Returns a sound one, as `check` reads it."""
+    return tw.plan("sum", tw.Spec((64, 512), "float32"), target="ascend910b").to_dict()
+
+
+def workload(**changes):
+    return {"id": "small", "op": "exp", "shape": [4, 16], "dtype": "float32"} | changes
+
+
+def files_in(folder):
+    """Returns every entry, hidden ones too, with a file's bytes."""
+    return {
+        path.relative_to(folder).as_posix(): path.is_file() and path.read_bytes()
+        for path in folder.rglob("*")
+    }

@@ -44,3 +44,13 @@ def threads():
     before = tw.get_num_threads()
     yield tw.set_num_threads
     tw.set_num_threads(before)
+
+
+@pytest.fixture
+def in_scratch(tmp_path, monkeypatch):
+    """Works in an empty folder, where `bench` checks on the CPU as usual but times nothing."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tw, "cuda_device_count", lambda: 0)
+    monkeypatch.setattr("tilewright._bench.report.keep_freed_memory_warm", lambda: None)
+    monkeypatch.setattr("tilewright._bench.devices.Cpu.copy_speed", 1e9)
+    monkeypatch.setattr("tilewright._bench.devices.Cpu.time", lambda *_, **__: 1e-6)

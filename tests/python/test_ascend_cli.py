@@ -38,8 +38,8 @@ def test_a_tiling_as_users_save_it(text, tmp_path, encoding):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda text: text[:300], "it is not JSON: parse error at line"),
-        (lambda _: "", "it is not JSON"),
+        (lambda text: text[:300], "broken JSON ("),
+        (lambda _: "", "there is no JSON in it"),
         (lambda _: "[]", "the plan must be an object, got an array"),
         (lambda text: text.replace('"baseK"', '"basek"'), "the tiling has no baseK"),
         (lambda text: text.replace('"baseM": ', '"baseM": -'), "baseM must be from 1"),

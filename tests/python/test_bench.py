@@ -110,8 +110,8 @@ def test_ctrl_c_keeps_the_rows_so_far(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[{", "can't read workloads"),
-        ("{}", "must hold a JSON list"),
+        ("[{", "list.json: broken JSON"),
+        ("{}", 'line 1: it must be an object with an "id"'),
         ("[]", "no workload to run"),
         ("[3]", "workload 1: it must be an object"),
         (json.dumps([SMALL, SMALL | {"shape": "4"}]), 'workload 2: "shape" must be a list'),

@@ -13,6 +13,7 @@ import tilewright as tw
 from tilewright import _elementwise, _layout, _math, _reference
 from tilewright._arrays import Array
 from tilewright._bench.products import spread
+from tilewright._json import is_shape
 from tilewright._plan import OPERATORS
 from tilewright._reference.elementwise import DOMAINS
 
@@ -134,9 +135,10 @@ class Mapping:
         return _reference.judge(self.op, y[chosen], *sample, **self.options)
 
 
-def _sizes(entry: dict[str, Any], key: str) -> tuple[int, ...]:
-    sizes = entry.get(key)
-    if not (isinstance(sizes, list) and sizes and all(type(n) is int and n > 0 for n in sizes)):
+def sizes_of(entry: dict[str, Any], key: str) -> tuple[int, ...]:
+    """Return a shape that an entry of a list of workloads gives."""
+    sizes: Any = entry.get(key)
+    if not (is_shape(sizes) and sizes and all(sizes)):
         raise tw.ArgumentError(f'"{key}" must be a list of positive integers, got {sizes!r}')
     return tuple(sizes)
 
@@ -154,10 +156,10 @@ def parse(entry: dict[str, Any]) -> Mapping:
     mapping = Mapping(
         entry["id"],
         entry["op"],
-        _sizes(entry, "shape"),
+        sizes_of(entry, "shape"),
         entry["dtype"],
         options | ({"perm": entry["perm"]} if "perm" in entry else {}),
-        _sizes(entry, "other") if "other" in entry else None,
+        sizes_of(entry, "other") if "other" in entry else None,
         entry.get("transposed", False),
     )
     specs = mapping.specs()

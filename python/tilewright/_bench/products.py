@@ -10,6 +10,7 @@ import numpy as np
 import tilewright as tw
 from tilewright import _reference
 from tilewright._arrays import Array
+from tilewright._json import is_shape
 
 _SIZES = {
     "matmul": ("m", "n", "k"),
@@ -157,7 +158,7 @@ def parse(entry: dict[str, Any]) -> Product:
     if unknown:
         raise tw.ArgumentError(f"unknown key {min(unknown)!r}")
     for key in (*sizes, *(entry.keys() & batches)):
-        if type(entry.get(key)) is not int or entry[key] < 1:
+        if not is_shape([entry.get(key)]) or entry[key] < 1:
             raise tw.ArgumentError(f'"{key}" must be a positive integer, got {entry.get(key)!r}')
     if not isinstance(entry.get("dtype"), str):
         raise tw.ArgumentError(f'"dtype" must be a name, got {entry.get("dtype")!r}')

@@ -3,15 +3,16 @@
 import importlib
 import importlib.util
 import statistics
+import sys
 from dataclasses import dataclass, field
 from types import ModuleType
 
 from rich import box
 from rich.console import Console
-from rich.markup import escape
 from rich.measure import Measurement
-from rich.progress import Progress
+from rich.progress import Progress, TextColumn
 from rich.table import Table
+from rich.text import Text
 
 from tilewright._arrays import Array
 from tilewright._bench import onednn, techniques
@@ -19,6 +20,7 @@ from tilewright._bench.devices import Device, keep_freed_memory_warm
 from tilewright._bench.measure import measure
 from tilewright._bench.products import Product
 from tilewright._bench.workloads import AnyWorkload, Workload
+from tilewright._text import escaped
 
 
 @dataclass
@@ -120,7 +122,10 @@ def run(
     """Check and time each workload, with a progress bar. Ctrl-C keeps the rows so far."""
     keep_freed_memory_warm()
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    columns = TextColumn("{task.description}", markup=False), *Progress.get_default_columns()[1:]
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as progress:
         task = progress.add_task("copy", total=len(workloads))
         report = Report(device.name, device.description, device.copy_speed / 1e9)
         peers = _find_peers(report) if with_peers else None
@@ -129,7 +134,7 @@ def run(
             report.python_call_us, report.torch_mul_us = ours * 1e6, theirs * 1e6
         try:
             for workload in workloads:
-                progress.update(task, description=escape(workload.id))
+                progress.update(task, description=escaped(workload.id))
                 _run_one(workload, device, peers, report, flips=with_techniques)
                 progress.advance(task)
         except KeyboardInterrupt:
@@ -152,15 +157,16 @@ def _print_table(console: Console, rows: list[dict[str, str]]) -> None:
         is_name = heading in ("Workload", "Technique")
         table.add_column(heading, justify="left" if is_name else "right", no_wrap=True)
     for row in rows:
-        table.add_row(*(row[heading] for heading in headings))
-    table.width = Measurement.get(console, console.options.update_width(1000), table).maximum
+        style = "red" if row.get("Check") == "FAILED" else None
+        table.add_row(*(Text(escaped(row[heading])) for heading in headings), style=style)
+    table.width = Measurement.get(console, console.options.update_width(sys.maxsize), table).maximum
     console.print(table, crop=False)
 
 
 def _cells(row: Row) -> dict[str, str]:
     return {
-        "Workload": escape(row.id),
-        "Check": "ok" if row.passed else "[red]FAILED[/]",
+        "Workload": row.id,
+        "Check": "ok" if row.passed else "FAILED",
         "Ours": _us(row.tilewright_us),
         "Copy": _us(row.copy_us),
         "Of copy": f"{row.share_of_copy:.0%}",
@@ -179,7 +185,7 @@ def show(report: Report, console: Console) -> None:
     effects = [
         {
             "Technique": effect.technique,
-            "Workload": escape(row.id),
+            "Workload": row.id,
             "Used": "yes" if effect.allowed else "no",
             "On": _us(effect.on_us),
             "Off": _us(effect.off_us),
@@ -202,4 +208,4 @@ def show(report: Report, console: Console) -> None:
             f"and torch.mul(out=) {report.torch_mul_us:.1f} µs."
         )
     for note in report.notes:
-        console.print(note, markup=False)
+        console.print(Text(escaped(note)))

@@ -1,10 +1,8 @@
 """Reads a list of workloads, and turns each into a call on random data."""
 
-import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ import numpy as np
 import tilewright as tw
 from tilewright._arrays import Array
 from tilewright._bench import mappings, products
+from tilewright._json import is_shape, read_list, whole
 from tilewright._plan import OPERATORS
 
 GPT_OSS = {"gate": "even", "clamp": 7.0, "alpha": 1.702, "linear_bias": 1.0}
@@ -99,16 +98,10 @@ type AnyWorkload = Workload | products.Product | mappings.Mapping
 
 def load(path: Path | None, device: str) -> tuple[list[AnyWorkload], list[str]]:
     """Return the workloads in a file, or the built-in ones, and the ids that have no operator."""
-    source = path or resources.files(__package__) / f"{device}.json"
-    try:
-        entries = json.loads(source.read_bytes())
-    except (OSError, ValueError) as error:
-        raise tw.ArgumentError(f"can't read workloads from {source}: {error}") from error
-    if not isinstance(entries, list):
-        raise tw.ArgumentError(f"{source} must hold a JSON list of workloads")
     workloads: list[AnyWorkload] = []
     unsupported = []
-    for number, entry in enumerate(entries, 1):
+    for place, listed in read_list(path or Path(__file__).with_name(f"{device}.json"), "workload"):
+        entry = whole(listed)
         try:
             match entry:
                 case {"id": str(), "op": "mul"}:  # PyTorch's name.
@@ -123,8 +116,8 @@ def load(path: Path | None, device: str) -> tuple[list[AnyWorkload], list[str]]:
                     workloads.append(_parse(entry))
                 case _:
                     raise tw.ArgumentError('it must be an object with an "id" and an "op"')
-        except (tw.ArgumentError, TypeError) as error:
-            raise tw.ArgumentError(f"{source}, workload {number}: {error}") from error
+        except (ValueError, TypeError, OverflowError) as error:
+            raise tw.ArgumentError(f"{place}: {error}") from error
     return workloads, unsupported
 
 
@@ -132,12 +125,11 @@ def _parse(entry: dict[str, Any]) -> Workload:
     unknown = entry.keys() - {"id", "op", "shape", "dtype", "axes", "mode", "options", "groups"}
     if unknown:
         raise tw.ArgumentError(f"unknown key {min(unknown)!r}")
-    shape, groups, mode = entry.get("shape"), entry.get("groups", 0), entry.get("mode", 0)
-    if not (isinstance(shape, list) and shape and all(type(n) is int and n > 0 for n in shape)):
-        raise tw.ArgumentError(f'"shape" must be a list of positive integers, got {shape!r}')
+    shape = mappings.sizes_of(entry, "shape")
+    groups, mode = entry.get("groups", 0), entry.get("mode", 0)
     if not isinstance(entry.get("dtype"), str):
         raise tw.ArgumentError(f'"dtype" must be a name, got {entry.get("dtype")!r}')
-    if type(groups) is not int or groups < 0:
+    if not is_shape([groups]):
         raise tw.ArgumentError(f'"groups" must be a count, got {groups!r}')
     if mode not in (0, 1):
         raise tw.ArgumentError(f'"mode" must be 0 or 1, got {mode!r}')
@@ -155,6 +147,6 @@ def _parse(entry: dict[str, Any]) -> Workload:
             options["axis"] = tuple(axes)
         case other:
             raise tw.ArgumentError(f'"axes" must be a list of integers, got {other!r}')
-    workload = Workload(entry["id"], entry["op"], tuple(shape), entry["dtype"], options, groups)
+    workload = Workload(entry["id"], entry["op"], shape, entry["dtype"], options, groups)
     tw.plan(workload.op, target="cpu", **workload.specs(), **options)  # Validates.
     return workload

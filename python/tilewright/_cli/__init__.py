@@ -1,14 +1,17 @@
 """The command line. Its modules read options and print; the work is done elsewhere."""
 
-import sys
+import warnings
 from typing import Annotated
 
 import typer
 
 import tilewright as tw
 from tilewright._cli import audit, bench, demo, golden, plan, verify
+from tilewright._cli.endings import Commands, guarding_streams
+from tilewright._cli.output import say
 
 app = typer.Typer(
+    cls=Commands,
     help="Operators for quantized LLM inference, with the same bits on CPU and GPU.",
     add_completion=False,
     no_args_is_help=True,
@@ -30,7 +33,7 @@ for command in (
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        typer.echo(f"tilewright {tw.__version__}")
+        say(f"tilewright {tw.__version__}")
         raise typer.Exit
 
 
@@ -45,8 +48,7 @@ def _options(
 
 def main() -> None:
     """Exit with 0 on success, 1 if a result is wrong, and 2 for input that can't be used."""
-    try:
+    with guarding_streams(), warnings.catch_warnings():
+        # A plot has a box for each character of a name that its font lacks.
+        warnings.filterwarnings("ignore", r"Glyph \d+ |Matplotlib currently does not support")
         app(prog_name="tilewright")
-    except (tw.ArgumentError, tw.DeviceError, MemoryError) as error:
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(2)

@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 import fnmatch
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,8 @@ import typer
 
 import tilewright as tw
 from tilewright._bench import devices, mappings, report, sweep, workloads
-from tilewright._cli.output import AsJson, Picture, picture_format, plain_console, write_file
+from tilewright._cli.output import AsJson, Picture, picture_format, plain_console, say_json
+from tilewright._writing import write_files
 
 
 class DeviceName(enum.StrEnum):
@@ -70,13 +70,13 @@ def bench(
     if skipped:
         result.notes.append(f"Skipped, as there is no such operator: {skipped}.")
     if as_json:
-        typer.echo(json.dumps(dataclasses.asdict(result), indent=2))
+        say_json(dataclasses.asdict(result))
     else:
         report.show(result, plain_console())
     if picture:
         from tilewright._cli.bench_picture import draw  # Importing matplotlib takes a while.
 
-        write_file(picture, draw(result, file_format))
+        write_files({picture: draw(result, file_format)})
     if not all(row.passed for row in result.results):
         raise typer.Exit(1)
     if result.interrupted:

@@ -6,9 +6,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from tilewright._bench.report import Report
+from tilewright._text import escaped
 
 _INCHES_A_ROW = 0.16
+_LONGEST_NAME = 60  # A longer one would leave the bars no room.
 _AHEAD, _BEHIND = "tab:blue", "tab:orange"
+
+
+def _shortened(name: str) -> str:
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
 
 
 def draw(report: Report, file_format: str) -> bytes:
@@ -22,7 +29,8 @@ def draw(report: Report, file_format: str) -> bytes:
     colors = [_AHEAD if row.tera_ops_per_s is None else "0.7" for row in rows]
     axes[0].barh(range(len(rows)), shares, color=colors)
     axes[0].axvline(100, color="black", linewidth=0.8)
-    axes[0].set_yticks(range(len(rows)), [row.id for row in rows], fontsize=7, parse_math=False)
+    names = [_shortened(escaped(row.id)) for row in rows]
+    axes[0].set_yticks(range(len(rows)), names, fontsize=7, parse_math=False)
     axes[0].set(ylim=(len(rows) - 0.5, -0.5), xlabel="% of copy speed (matrix products in grey)")
     if gains:
         bars = axes[1].barh(

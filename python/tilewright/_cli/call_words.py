@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tilewright as tw
+from tilewright._text import escaped
 
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -23,7 +24,7 @@ def _parse_spec(text: str) -> tw.Spec:
 def _parse_value(text: str) -> Any:
     if ":" in text:
         return _parse_spec(text)
-    if re.fullmatch(r"(-?\d+,)+(-?\d+)?", text):
+    if re.fullmatch(r"(-?\d{1,18},)+(-?\d{1,18})?", text):
         return tuple(map(int, re.findall(r"-?\d+", text)))
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
@@ -39,7 +40,7 @@ def parse_arguments(operator: Callable[..., Any], words: list[str]) -> dict[str,
     parameters = [name for name in signature if name != "out"]
     unnamed = iter(parameters)
     arguments: dict[str, Any] = {}
-    for word in words:
+    for word in map(escaped, words):  # C++ takes no bytes that aren't UTF-8.
         name, equals, value = word.rpartition("=")
         name = name if equals else next(unnamed, word)
         if name not in parameters:

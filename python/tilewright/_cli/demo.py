@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import typer
 from rich.console import Console
+from rich.text import Text
 
 import tilewright as tw
 from tilewright import _reference
@@ -46,7 +47,7 @@ class _Steps:
 
     def _show(self, heading: str, text: str) -> None:
         lines = textwrap.fill(text, 96, initial_indent=f"  {heading:7}", subsequent_indent=" " * 9)
-        self.console.print(lines, markup=False)
+        self.console.print(lines)
 
     def run(self, title: str, op: str, *args: Array, **options: Any) -> tuple[Array, ...]:
         placed = {name: self._place(value) for name, value in options.items()}
@@ -58,7 +59,7 @@ class _Steps:
         verdicts = _reference.judge(op, results, *args, **options)
         self.passed = self.passed and all(verdicts)
 
-        self.console.print(f"\n[bold]{op}[/]: {title}")
+        self.console.print(Text.assemble("\n", (op, "bold"), f": {title}"))
         self._show("plan", f"{plan.strategy}, on {plan.cores} cores: {plan.reason}")
         self._show("tiling", " ".join(f"{name}={n}" for name, n in plan.tiling.items() if n))
         self._show("time", f"{seconds * 1e6:,.1f} µs")

@@ -1,4 +1,4 @@
-"""What the commands share in printing and in writing files."""
+"""What the commands share in printing, and the options for it."""
 
 import sys
 from pathlib import Path
@@ -10,7 +10,6 @@ from rich.console import Console
 import tilewright as tw
 from tilewright._json import to_json
 from tilewright._text import escaped
-from tilewright._writing import write_files
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Picture = Annotated[
@@ -23,7 +22,6 @@ _PICTURES = (".png", ".svg", ".pdf")
 def say(*lines: object) -> None:
     """Print each as one line, whatever names it holds."""
     sys.stdout.write("".join(f"{escaped(line)}\n" for line in lines))
-    sys.stdout.flush()
 
 
 def complain(message: object) -> None:
@@ -37,8 +35,8 @@ def say_json(value: Any) -> None:
 
 
 def plain_console() -> Console:
-    """Return one that neither colours numbers nor breaks lines."""
-    return Console(highlight=False, soft_wrap=True)
+    """Return one that takes text literally, and breaks no lines."""
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def picture_format(path: Path) -> str:
@@ -48,8 +46,3 @@ def picture_format(path: Path) -> str:
     if not path.parent.is_dir():
         raise tw.ArgumentError(f"{path}: there is no folder {path.parent}")
     return path.suffix[1:].lower()
-
-
-def write_file(path: Path, data: bytes) -> None:
-    """Write a file that an option names."""
-    write_files({path: data})

@@ -1,17 +1,20 @@
 """The commands that show a plan, and that check one."""
 
 import dataclasses
-import json
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import tilewright as tw
+from tilewright._ascend import plan_from_values
 from tilewright._cli.call_words import parse_arguments
-from tilewright._cli.output import AsJson, Picture, picture_format, write_file
-from tilewright._core import plan_from_json
+from tilewright._cli.output import AsJson, Picture, picture_format, say, say_json
+from tilewright._json import read_json
 from tilewright._plan import find_operator
+from tilewright._text import escaped
+from tilewright._writing import write_files
 
 
 def plan(
@@ -35,9 +38,11 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show how a call would be tiled."""
+    if picture and cube_tiling and os.path.realpath(picture) == os.path.realpath(cube_tiling):
+        raise tw.ArgumentError(f"{picture}: --plot and --cube-tiling name the same file")
     operator = find_operator(op)
     try:
-        result = tw.plan(operator, target=target, **parse_arguments(operator, arguments))
+        result = tw.plan(operator, target=escaped(target), **parse_arguments(operator, arguments))
     except TypeError as error:  # An argument is missing, or of the wrong kind.
         raise tw.ArgumentError(error) from error
     files = {cube_tiling: result.cube_tiling_bytes()} if cube_tiling else {}
@@ -45,9 +50,11 @@ def plan(
         from tilewright._cli.plan_picture import draw  # Importing matplotlib takes a while.
 
         files[picture] = draw(result, picture_format(picture))
-    for path, data in files.items():
-        write_file(path, data)
-    typer.echo(json.dumps(result.to_dict(), indent=2) if as_json else result)
+    write_files(files)
+    if as_json:
+        say_json(result.to_dict())
+    else:
+        say(*str(result).splitlines())
 
 
 def check(
@@ -57,22 +64,18 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Check an Ascend tiling against the documented limits."""
+    values = read_json(file)
     try:
-        data = file.read_bytes()
-        # JSON's own rule, which also reads what PowerShell's > writes. Comments may be in any code.
-        tiling = plan_from_json(data.decode(json.detect_encoding(data), "replace"))
+        tiling = plan_from_values(values)
         violations = tw.check_plan(tiling)
-    except OSError as error:
-        raise tw.ArgumentError(f"{file}: {error.strerror}") from error
     except tw.ArgumentError as error:
         raise tw.ArgumentError(f"{file}: {error}") from error
     note = tiling.to_dict()["note"]
     if as_json:
         found = [dataclasses.asdict(violation) for violation in violations]
-        typer.echo(json.dumps({"passed": not found, "violations": found, "note": note}, indent=2))
+        say_json({"passed": not found, "violations": found, "note": note})
     else:
-        for line in [*map(str, violations)] or ["no rule is broken"]:
-            typer.echo(f"{file}: {line}")
-        typer.echo(note)
+        lines = [*map(str, violations)] or ["no rule is broken"]
+        say(*(f"{file}: {line}" for line in lines), note)
     if violations:
         raise typer.Exit(1)

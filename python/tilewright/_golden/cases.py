@@ -1,4 +1,4 @@
-"""NPUKernelBench's case lists: one JSON object a line, with each input's dtype and shape."""
+"""NPUKernelBench's case lists: a JSON object for each case, with its inputs' dtypes and shapes."""
 
 import dataclasses
 import json
@@ -12,10 +12,10 @@ import numpy as np
 
 import tilewright as tw
 from tilewright._arrays import Array
-from tilewright._golden.calls import Call
+from tilewright._golden.calls import Call, Draw
+from tilewright._json import is_shape, read_list, whole
 
 _FUSED = "dequant_swiglu_quant"
-_COMMENT = re.compile(r"\s*((#|//).*|/\*.*\*/\s*)?")
 
 
 class UnknownOperatorError(tw.ArgumentError):
@@ -34,7 +34,11 @@ class Case:
     """The inputs that the operator has no counterpart of, such as a choice of int4 output."""
 
     def fill(self, seed: int = 0) -> Call:
-        """Draw the inputs as the benchmark does."""
+        """Return the call with its inputs."""
+        return self.call.filled(self.drawing(seed))
+
+    def drawing(self, seed: int) -> Draw:
+        """Draw the inputs as the benchmark does: from one stream, in the call's order."""
         random = np.random.default_rng([self.number, seed])
 
         def draw(name: str, spec: tw.Spec) -> Array:
@@ -45,7 +49,7 @@ class Case:
                 return random.integers(0, 1000, spec.shape)
             return random.standard_normal(spec.shape, np.float32)
 
-        return self.call.filled(draw)
+        return draw
 
 
 class _Inputs:
@@ -66,10 +70,8 @@ class _Inputs:
         match self.left.pop(name, None):
             case None | {"shape": None}:
                 return None
-            case {"shape": list(shape), "dtype": str(dtype)} if all(
-                type(size) is int and 0 <= size < 2**63 for size in shape
-            ):
-                return tw.Spec(shape, dtype)
+            case {"shape": shape, "dtype": str(dtype)} if is_shape(whole(shape)):
+                return tw.Spec(whole(shape), dtype)
             case entry:
                 raise tw.ArgumentError(
                     f'{name} needs a "dtype", and a "shape" that is a list of sizes or null, got '
@@ -125,7 +127,7 @@ def _matmul(inputs: _Inputs) -> dict[str, Any]:
 
 
 def _sum(inputs: _Inputs) -> dict[str, Any]:
-    x, axis = inputs.tensor("x"), inputs.value("dim", None)
+    x, axis = inputs.tensor("x"), whole(inputs.value("dim", None))
     axis = tuple(axis) if isinstance(axis, list) else axis
     return {"x": x, "axis": axis, "keepdims": inputs.switch("keepdim")}
 
@@ -152,36 +154,14 @@ def _operator(path: Path, inputs: _Inputs) -> str:
     return op
 
 
-def _parse(line: str) -> Any:
-    start = len(line) - len(line.lstrip())
-    try:
-        case, end = json.JSONDecoder().raw_decode(line, start)
-        if not _COMMENT.fullmatch(line, end):
-            raise json.JSONDecodeError("Extra data", line, end)
-    except json.JSONDecodeError as error:
-        raise tw.ArgumentError(
-            f"broken JSON in column {error.colno} ({error.msg}). A list is UTF-8, with one object "
-            "a line"
-        ) from error
-    return case
-
-
 def read_cases(path: Path, op: str | None = None) -> list[Case]:
     """Read and validate a whole list. By default its name tells the operator, as in 7_Sum.json."""
     if op is not None and op not in _READERS:
         raise UnknownOperatorError(f"a list's op must be one of {', '.join(_READERS)}, got {op!r}")
-    try:
-        # Only comments go beyond ASCII, so their encoding doesn't matter.
-        text = path.read_text("utf-8-sig", errors="replace")
-    except OSError as error:
-        raise tw.ArgumentError(f"{path}: {error.strerror}") from error
     cases: list[Case] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        if _COMMENT.fullmatch(line):
-            continue
-        place = f"{path}, line {number}"
+    for place, case in read_list(path, "case"):
         try:
-            inputs = _Inputs(_parse(line))
+            inputs = _Inputs(case)
             op = op or _operator(path, inputs)
             given = _READERS[op](inputs)
             call = Call(op, {name: value for name, value in given.items() if value is not None})

@@ -11,7 +11,7 @@ from typing import Any
 import tilewright as tw
 from tilewright._golden import files, nz
 from tilewright._golden.files import DType, Location, Shape, Stored
-from tilewright._json import to_json as to_json
+from tilewright._json import is_shape, read_json, to_json, whole
 
 NAME = "manifest.json"
 FORMAT = "tilewright-golden"
@@ -47,6 +47,8 @@ class Output:
     tier: int
     expected: Entry
     bound: Entry | None
+    ties: Entry | None
+    op: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,31 +73,29 @@ def read(folder: Path) -> Manifest | None:
         return None
     if "cases" not in fields:
         return _read_call(folder, fields)
-    whole = Manifest({}, {folder / NAME})
+    joined = Manifest({}, {folder / NAME})
     match fields["cases"]:
         case [_, *_] as names if all(map(_is_inside, names)):
             pass
         case _:
             raise tw.ArgumentError(f'{folder / NAME}: "cases" must list folders within its own')
-    for name in names:
+    for name in dict.fromkeys(names):
         case_fields = _load(folder / name / NAME)
         if case_fields is None:
             raise tw.ArgumentError(f"{folder / name / NAME}: missing, or not a golden manifest")
         case = _read_call(folder / name, case_fields)
-        whole.outputs.update({f"{name}/{key}": one for key, one in case.outputs.items()})
-        whole.paths.update(case.paths)
-    return whole
+        joined.outputs.update({f"{name}/{key}": one for key, one in case.outputs.items()})
+        joined.paths.update(case.paths)
+    return joined
 
 
 def _load(path: Path) -> dict[str, Any] | None:
     try:
-        fields = json.loads(path.read_bytes())
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise tw.ArgumentError(f"{path}: {error.strerror}") from error
-    except ValueError as error:
-        raise tw.ArgumentError(f"{path}: broken JSON ({error})") from error
+        fields = whole(read_json(path))
+    except tw.ArgumentError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            return None
+        raise
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         return None
     version = fields.get("version")
@@ -118,19 +118,16 @@ def _is_file(name: Any) -> bool:
     return _is_inside(name) and PurePosixPath(name).suffix in files.SUFFIXES
 
 
-def _is_shape(shape: Any) -> bool:
-    return isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
-
-
 _RULES: dict[str, tuple[Any, str]] = {
     "tier": (lambda tier: type(tier) is int and 1 <= tier <= 3, "1, 2 or 3"),
     "inputs": (lambda inputs: isinstance(inputs, dict), "an object"),
     "outputs": (lambda outputs: isinstance(outputs, dict) and outputs, "an object with a result"),
     "dtype": (lambda name: name in list(files.DTYPES), f"one of {', '.join(files.DTYPES)}"),
-    "shape": (_is_shape, "a list of sizes"),
+    "shape": (is_shape, "a list of sizes"),
     "layout": (lambda layout: layout in ("nd", "nz"), '"nd" or "nz"'),
     "expected": (lambda entry: isinstance(entry, dict), "an object"),
     "bound": (lambda entry: isinstance(entry, dict | None), "an object or null"),
+    "ties": (lambda entry: isinstance(entry, dict | None), "an object or null"),
     "file": (_is_file, "a tensor file within the folder"),
 }
 
@@ -160,7 +157,7 @@ def _read_call(folder: Path, fields: dict[str, Any]) -> Manifest:
         if is_nz and len(shape) < 2:
             raise tw.ArgumentError(f"{folder / NAME}: {name} needs two axes to be in NZ layout")
         stored = nz.stored_shape(shape, dtype) if is_nz else shape
-        bound = get(record, "bound", name)
+        bound, ties = get(record, "bound", name), get(record, "ties", name)
         outputs[name] = Output(
             files.DTYPES[dtype],
             shape,
@@ -168,5 +165,7 @@ def _read_call(folder: Path, fields: dict[str, Any]) -> Manifest:
             get(fields, "tier"),
             entry(get(record, "expected", name), name, stored),
             None if bound is None else entry(bound, name, stored),
+            None if ties is None else entry(ties, name, stored),
+            str(fields.get("op")),
         )
     return Manifest(outputs, paths)
