@@ -25,6 +25,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 if(TILEWRIGHT_CUDA)
+  # Checked first, as an older nvcc fails CMake's own test of it with no word of the cause.
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_banner ERROR_QUIET)
+  if(nvcc_banner MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_LESS 12.5)
+    message(FATAL_ERROR
+      "${CMAKE_CUDA_COMPILER} is release ${CMAKE_MATCH_1}, and the CUDA back end needs 12.5 or later.\n"
+      "Put a later nvcc on the PATH, or pass -DTILEWRIGHT_CUDA=OFF (to pip, in CMAKE_ARGS).")
+  endif()
   # Hopper's own code, sm_80 code for Ampere and Ada, and its PTX for GPUs that come later.
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
     set(CMAKE_CUDA_ARCHITECTURES 80 90a-real)

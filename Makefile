@@ -67,7 +67,7 @@ test-arm: ALSO_EXCLUDED = |AfterFork
 test-arm: $(ENV)/.created $(ARM)/.created
 	$(CONFIGURE) -B $(ARM)/build --toolchain $(CURDIR)/tests/arm/toolchain.cmake \
 		-DTILEWRIGHT_PYTHON=ON -DPython_EXECUTABLE=$(ENV)/bin/python \
-		-Dnanobind_DIR=$$(python -m nanobind --cmake_dir) -Ddlpack_DIR=$(ENV)/lib/cmake/dlpack \
+		-Dnanobind_DIR=$$(python -m nanobind --cmake_dir) -DDLPACK_INCLUDE_DIR=$(ENV)/include \
 		-DFETCHCONTENT_SOURCE_DIR_GTEST=$(wildcard /usr/src/googletest)
 	cmake --build $(ARM)/build --target _core tilewright_tests
 	rm -rf $(ARM)/site/tilewright && cp -r python/tilewright $(ARM)/site

@@ -1,31 +1,25 @@
 # Each dependency is found if it is installed, and fetched at a pinned release otherwise.
-include(FetchContent)
-
-# The arguments after the tag are those of find_package.
-macro(tilewright_depend name repository tag)
-  find_package(${name} ${ARGN} CONFIG QUIET)
-  if(NOT ${name}_FOUND)
-    message(STATUS "${name} isn't installed, or is too old: fetching ${tag}")
-    FetchContent_Declare(${name} URL https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz
-                         SYSTEM)
-    FetchContent_MakeAvailable(${name})
-    # Builds only the targets that we link, and installs none of them.
-    FetchContent_GetProperties(${name} SOURCE_DIR fetched)
-    set_property(DIRECTORY ${fetched} PROPERTY EXCLUDE_FROM_ALL ON)
-  endif()
-endmacro()
+include(${CMAKE_CURRENT_LIST_DIR}/fetch.cmake)
 
 find_package(Threads REQUIRED)
 
 foreach(part CONTRIB EXAMPLES INSTALL TESTS)
   option(HWY_ENABLE_${part} "" OFF)
 endforeach()
-tilewright_depend(hwy google/highway 1.4.0 1.2)
+tilewright_depend(hwy
+  https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
+  e72241ac9524bb653ae52ced768b508045d4438726a303f10181a38f764a453c
+  "Highway 1.2 or later (libhwy on conda-forge, or libhwy-dev from Debian 13 on)"
+  1.2)
 if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
 
-tilewright_depend(fmt fmtlib/fmt 12.1.0 9)
+tilewright_depend(fmt
+  https://github.com/fmtlib/fmt/archive/12.1.0.tar.gz
+  ea7de4299689e12b6dddd392f9896f08fb0777ac7168897a244a6d6085043fea
+  "fmt 9 or later (fmt on conda-forge, or Debian's libfmt-dev)"
+  9)
 
 # An installed one may be a shared library in a place where the loader doesn't look.
 foreach(name hwy fmt)
@@ -34,28 +28,37 @@ foreach(name hwy fmt)
   endif()
 endforeach()
 
-tilewright_depend(nlohmann_json nlohmann/json v3.12.0 3.11)
+tilewright_depend(nlohmann_json
+  https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
+  4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187
+  "nlohmann_json 3.11 or later (nlohmann_json on conda-forge, or Debian's nlohmann-json3-dev)"
+  3.11)
 
-# Boost.Math is only headers, which Boost's packages don't all describe to CMake.
-find_path(BOOST_MATH_INCLUDE_DIR boost/math/tools/is_standalone.hpp)
-if(NOT BOOST_MATH_INCLUDE_DIR)
-  FetchContent_Declare(boost_math SOURCE_SUBDIR include
-                       URL https://github.com/boostorg/math/archive/refs/tags/boost-1.89.0.tar.gz)
-  FetchContent_MakeAvailable(boost_math)
-  set(BOOST_MATH_INCLUDE_DIR ${boost_math_SOURCE_DIR}/include)
-endif()
+# Boost's packages don't all describe Boost.Math to CMake.
+tilewright_depend_on_headers(boost_math
+  https://github.com/boostorg/math/archive/refs/tags/boost-1.89.0.tar.gz
+  1981aae64deba30df31965671d2aaaecf701bfc96a4bd5b44dd3bd88e1c247a4
+  "Boost 1.81 or later (libboost-headers on conda-forge, or Debian 12's libboost1.81-dev)"
+  boost/math/tools/is_standalone.hpp BOOST_MATH)
 
 if(TILEWRIGHT_CUDA)
-  find_package(CUDAToolkit 12.5 REQUIRED)
+  find_package(CUDAToolkit REQUIRED)
 endif()
 
 if(TILEWRIGHT_PYTHON)
   find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module Development.SABIModule)
   find_package(nanobind CONFIG REQUIRED)
-  option(BUILD_MOCK "" OFF)
-  tilewright_depend(dlpack dmlc/dlpack v1.3)
+  # DLPack tells CMake the same version in every release.
+  tilewright_depend_on_headers(dlpack
+    https://github.com/dmlc/dlpack/archive/v1.3.tar.gz
+    f3d567f885f6c142183afc91a58873b31d0e0b36faa2e45c232b98c74596404f
+    "DLPack 1.3 or later (dlpack on conda-forge)"
+    dlpack/dlpack.h DLPackExchangeAPI)
 endif()
 
 if(TILEWRIGHT_TESTS)
-  tilewright_depend(GTest google/googletest v1.17.0)
+  tilewright_depend(GTest
+    https://github.com/google/googletest/archive/refs/tags/v1.18.0.tar.gz
+    6e3191c1455468b3fc35a417fb565c1c5071aee1b7e7f85e30cf48a98d37d8b5
+    "GoogleTest (gtest on conda-forge, or Debian's libgtest-dev)")
 endif()
