@@ -79,9 +79,10 @@ Summary summarize_chunk(Statistic statistic, Buffer& scratch, std::int64_t count
   } else if constexpr (std::is_same_v<Summary, scalar::Moments>) {
     const float sum = fold(std::identity());
     const float mean = sum / static_cast<float>(count);
-    return {.count = static_cast<float>(count), .sum = sum, .squares = fold([&](float x) {
-                                                              return scalar::square(x - mean);
-                                                            })};
+    float common = count > 0 ? value(0) : 0;
+    for (std::int64_t i = 1; i < count; ++i) common = value(i) == common ? common : 0;
+    return scalar::chunk_moments(static_cast<float>(count), sum,
+                                 fold([&](float x) { return scalar::square(x - mean); }), common);
   } else {
     return {statistic == Statistic::kSquares ? fold(scalar::square) : fold(std::identity())};
   }

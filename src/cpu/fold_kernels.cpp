@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <type_traits>
 #include <utility>
 
 #include "cpu/join.h"
 #include "cpu/reduce_kernels.h"
+#include "numeric/results.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/fold_kernels.cpp"
@@ -77,6 +79,32 @@ HWY_INLINE float row_peak(const std::byte* x, std::int64_t length) {
   return hn::ReduceMax(kFloats, peak);
 }
 
+// The value that all of a row's elements have, or else 0.
+template <DType kDType>
+HWY_INLINE float common_value(const std::byte* x, std::int64_t length) {
+  const auto bits = [&](std::int64_t column) {
+    return read_element<UnsignedOf<size_of(kDType)>>(x + column * size_of(kDType));
+  };
+  if (HWY_LIKELY(length == 0 || bits(0) != bits(length - 1) || bits(0) == 0)) return 0;
+  const bool constant = std::memcmp(x, x + size_of(kDType), (length - 1) * size_of(kDType)) == 0;
+  return constant ? scalar::read_float(x, kDType) : 0;
+}
+
+// The same for each column.
+template <DType kDType>
+void find_common_values(const Strip& x, float* values) {
+  for_each_step<kLanes>(x.width, [&](std::int64_t column, auto lanes) HWY_ATTR {
+    const auto load = [&](std::int64_t line) HWY_ATTR {
+      return load_as_float<kDType>(x.line(line) + column * size_of(kDType), lanes);
+    };
+    const Float zero = splat(0.0F);
+    Float common = x.lines > 0 ? load(0) : zero;
+    for (std::int64_t line = 1; line < x.lines && !hn::AllTrue(kFloats, common == zero); ++line)
+      common = hn::IfThenElseZero(load(line) == common, common);
+    hn::Store(common, kFloats, values + column);
+  });
+}
+
 template <Statistic kStatistic, DType kDType>
 HWY_INLINE SummaryOf<kStatistic> summarize_row_chunk(const std::byte* x, std::int64_t length,
                                                      [[maybe_unused]] bool roomy,
@@ -102,10 +130,9 @@ HWY_INLINE SummaryOf<kStatistic> summarize_row_chunk(const std::byte* x, std::in
       const auto count = static_cast<float>(length);
       const float sum = fold_row<kDType>(x, length, roomy, same);
       const Float mean = splat(sum / count);
-      return {.count = count,
-              .sum = sum,
-              .squares = fold_row<kDType>(
-                  x, length, roomy, [&](Float value) HWY_ATTR { return square(value - mean); })};
+      const float squares = fold_row<kDType>(
+          x, length, roomy, [&](Float value) HWY_ATTR { return square(value - mean); });
+      return scalar::chunk_moments(count, sum, squares, common_value<kDType>(x, length));
     }
   }
 }
@@ -234,9 +261,10 @@ void summarize_column_chunk(const Strip& chunk, [[maybe_unused]] const Strip& ex
             HWY_ATTR { return square(value - centre(column)); },
         sums, pitch);
     fold_repeats(sums, columns, repeats);
-    for (std::int64_t i = 0; i < columns; ++i) {
-      summaries[i] = {.count = count, .sum = summaries[i].sum, .squares = sums[i]};
-    }
+    float* commons = centres;
+    find_common_values<kDType>(chunk, commons);
+    for (std::int64_t i = 0; i < columns; ++i)
+      summaries[i] = scalar::chunk_moments(count, summaries[i].sum, sums[i], commons[i]);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "cpu/join.h"
 #include "cpu/reduce_kernels.h"
+#include "numeric/cast.h"
 #include "numeric/words.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -34,12 +35,16 @@ class Keys {
     const Key top = kFloat || is_signed_integer(dtype) ? 0 : kLowest;
     flip_ = hn::Set(kTag, static_cast<Key>(problem.smallest ? ~top : top));
     infinity_ = hn::Set(kTag, static_cast<Key>(scalar::infinity_of(dtype)));
+    largest_byte_ = hn::Set(kBytes, scalar::largest_byte_of(dtype));
   }
 
   // Lanes past `count` have the lowest key.
   template <class Count>
   HWY_INLINE Vector load(const std::byte* line, std::int64_t column, Count count) const {
-    const Vector bits = load_lanes(kTag, line + column * sizeof(Key), count);
+    // NOLINTNEXTLINE(misc-const-correctness): bytes change it.
+    Vector bits = load_lanes(kTag, line + column * sizeof(Key), count);
+    if constexpr (sizeof(Key) == 1)
+      bits = hn::BitCast(kTag, hn::Min(hn::BitCast(kBytes, bits), largest_byte_));
     Vector key = bits ^ flip_;  // NOLINT(misc-const-correctness): floats change it.
     if constexpr (kFloat) {
       const Vector magnitude = bits & hn::Set(kTag, kHighest);
@@ -55,8 +60,11 @@ class Keys {
   }
 
  private:
+  static constexpr hn::ScalableTag<std::uint8_t> kBytes{};
+
   Vector flip_;
   Vector infinity_;
+  hn::Vec<hn::ScalableTag<std::uint8_t>> largest_byte_;
 };
 
 // Finds the first chunk with the largest key, and only then the place in it. That stands for all
@@ -147,7 +155,7 @@ void sum_integers(const Piece& piece, scalar::IntegerSum* HWY_RESTRICT summaries
   for (std::int64_t line = 0; line < x.lines; ++line) {
     for (std::int64_t i = 0; i < x.width; ++i) {
       summaries[kRows ? line : i].sum +=
-          static_cast<std::uint64_t>(read_element<Integer>(x.line(line) + i * sizeof(Integer)));
+          scalar::convert<std::uint64_t>(read_element<Integer>(x.line(line) + i * sizeof(Integer)));
     }
   }
 }
@@ -177,6 +185,7 @@ auto pick_adder(FiberLayout layout) {
 SummaryKernels<scalar::IntegerSum> pick_integer_sums(const ReduceProblem& problem,
                                                      FiberLayout layout) {
   const auto summarize = with_unsigned_type(problem.bytes(Role::kX), [&](auto zero) {
+    if (problem.dtype(Role::kX) == DType::kBool) return pick_adder<scalar::Truth>(layout);
     return is_signed_integer(problem.dtype(Role::kX))
                ? pick_adder<std::make_signed_t<decltype(zero)>>(layout)
                : pick_adder<decltype(zero)>(layout);

@@ -152,6 +152,10 @@ class ColumnTeam {
     return scalar::fold_halves<kChunkLanes>([&](int i) { return sums[i]; });
   }
 
+  [[nodiscard]] __device__ __forceinline__ bool any(bool condition) const {
+    return is_alone() ? condition : __syncthreads_or(condition);
+  }
+
   [[nodiscard]] __device__ __forceinline__ float chunk_max(float value) {
     if (is_alone()) return value;
     float values[kChunkLanes];

@@ -1,9 +1,11 @@
 // The kernels that give one result for each fiber.
 
+#include <algorithm>
 #include <type_traits>
 
 #include "cuda/summaries.cuh"
 #include "cuda/teams.cuh"
+#include "numeric/cast.h"
 #include "numeric/results.h"
 
 namespace tilewright::cuda {
@@ -72,8 +74,10 @@ __global__ void __maxnreg__(thread_registers(Access::kElements, Load::kNothing, 
     // Flipping the top bit takes an unsigned value to a signed one in the same order.
     const Unsigned top = is_signed ? 0 : Unsigned{1} << (8 * sizeof zero - 1);
     const Unsigned flip = problem.smallest ? ~top : top;
+    const Unsigned largest =
+        sizeof zero == 1 ? scalar::largest_byte_of(problem.dtype(Role::kX)) : ~Unsigned{0};
     const auto add = [&](int i, const std::byte* address) {
-      const auto bits = read_element<Unsigned>(address);
+      const Unsigned bits = std::min(read_element<Unsigned>(address), largest);
       if constexpr (kSums) {
         summary.sum += static_cast<Signed>(bits ^ top) + std::uint64_t{top};
       } else {

@@ -156,6 +156,11 @@ class RowTeam {
     return scalar::fold_halves<kPacket>([&](int i) { return sums[i]; });
   }
 
+  /// Whether it holds for any of the threads that must call `chunk_max` together.
+  static __device__ __forceinline__ bool any(bool condition) {
+    return __any_sync(kAllLanes, condition);
+  }
+
   /// Neither `value` nor the result is NaN.
   [[nodiscard]] __device__ __forceinline__ float chunk_max(float value) const {
 #pragma unroll

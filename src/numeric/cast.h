@@ -17,6 +17,9 @@ struct Truth {
   std::uint8_t byte;
 };
 
+/// Limiting an element of one byte to this makes every true the same, and changes no other dtype.
+constexpr std::uint8_t largest_byte_of(DType dtype) { return dtype == DType::kBool ? 1 : 0xFF; }
+
 /// A float32 that is on its way to a narrow float. It is rounded to odd, so that rounding it again
 /// gives what rounding once would.
 struct OddFloat {

@@ -43,9 +43,9 @@ template <class Place>
 TW_ANYWHERE void write_result(const ReduceProblem& problem, const Place& place, Moments whole) {
   const DType dtype = problem.dtype(Role::kY);
   write_float(place(Role::kY), dtype,
-              whole.count == 0 ? from_bits(kCanonicalNan) : whole.squares / problem.divisor);
+              whole.count() == 0 ? from_bits(kCanonicalNan) : whole.squares() / problem.divisor);
   if (problem.has(Role::kMean)) {
-    write_float(place(Role::kMean), dtype, mean_of(whole.sum, whole.count));
+    write_float(place(Role::kMean), dtype, mean_of(whole.sum, whole.count()));
   }
 }
 
@@ -72,8 +72,9 @@ TW_ANYWHERE Standard standard_of(const ReduceProblem& problem, Sum squares) {
 }
 
 TW_ANYWHERE Standard standard_of(const ReduceProblem& problem, Moments whole) {
-  return {.centre = mean_of(whole.sum, whole.count),
-          .scale = inverse_deviation(whole.squares / problem.divisor, problem.epsilon)};
+  return {
+      .centre = whole.is_constant() ? whole.squares_or_value : mean_of(whole.sum, whole.count()),
+      .scale = inverse_deviation(whole.squares() / problem.divisor, problem.epsilon)};
 }
 
 /// A fiber's value in an operand that has one for each.

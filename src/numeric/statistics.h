@@ -40,26 +40,45 @@ TW_ANYWHERE Candidate merge(Candidate a, Candidate b) {
 }
 
 /// It holds the sum, not the mean, so that the mean has the bits of `mean` and keeps infinities.
+///
+/// That mean is rounded, so equal elements would seem to deviate from it, and a norm would magnify
+/// the error. Their summary therefore has their value in place of the squares, and a negative count
+/// to say so. A fourth word would be plainer, but stored Ascend plans have room for three.
 struct Moments {
-  float count = 0;
+  float signed_count = 0;
   float sum = 0;
+  float squares_or_value = 0;
+
+  [[nodiscard]] TW_ANYWHERE bool is_constant() const { return signed_count < 0; }
+  [[nodiscard]] TW_ANYWHERE float count() const { return std::fabs(signed_count); }
   /// Of the deviations from the mean.
-  float squares = 0;
+  [[nodiscard]] TW_ANYWHERE float squares() const { return is_constant() ? 0 : squares_or_value; }
 };
+
+/// A chunk's summary. `common` is the value that all its elements have, or 0 if they differ: zeros
+/// sum exactly, and need no care.
+TW_ANYWHERE Moments chunk_moments(float count, float sum, float squares, float common) {
+  const bool constant = common != 0 && std::isfinite(common);
+  return {.signed_count = constant ? -count : count,
+          .sum = sum,
+          .squares_or_value = constant ? common : squares};
+}
 
 /// Welford's update, for two parts. In the tree the larger count is a power of two, so the gap
 /// between the means, times the smaller count, is rounded only once.
 TW_ANYWHERE Moments merge(Moments a, Moments b) {
-  const bool swaps = a.count < b.count;
+  const bool swaps = a.count() < b.count();
   const Moments large = swaps ? b : a;
   const Moments small = swaps ? a : b;
-  const float count = a.count + b.count;
-  const float gap = mul_add(large.sum, -small.count * reciprocal(large.count), small.sum);
-  const float weight = large.count * reciprocal(small.count * count);
-  const float squares = a.squares + b.squares;
-  return {.count = count,
+  const float count = a.count() + b.count();
+  const float gap = mul_add(large.sum, -small.count() * reciprocal(large.count()), small.sum);
+  const float weight = large.count() * reciprocal(small.count() * count);
+  const float squares = mul_add(gap * weight, gap, a.squares() + b.squares());
+  const bool is_as_large = small.count() == 0 || (a.is_constant() && b.is_constant() &&
+                                                  a.squares_or_value == b.squares_or_value);
+  return {.signed_count = is_as_large ? a.signed_count + b.signed_count : count,
           .sum = a.sum + b.sum,
-          .squares = small.count == 0 ? squares : mul_add(gap * weight, gap, squares)};
+          .squares_or_value = is_as_large ? large.squares_or_value : squares};
 }
 
 /// A peak is never under this, so that a chunk of -inf sums to 0 and not to NaN.

@@ -26,6 +26,7 @@ constexpr double kGuard = 1e-7;
 Wide read_number(const std::byte* address, DType dtype) {
   switch (dtype) {
     case DType::kBool:
+      return *address != std::byte{0} ? 1 : 0;
     case DType::kUInt8:
       return read_element<std::uint8_t>(address);
     case DType::kInt8:

@@ -159,6 +159,20 @@ class RandomCall {
     return result;
   }
 
+  /// Gives a tensor's first element's value to all but about one in `rarely` of the others.
+  void make_constant(const Place& where, unsigned rarely) {
+    const std::int64_t size = size_of(where.spec.dtype);
+    const Dims& shape = where.spec.shape;
+    for (std::int64_t index = 1; index < shape.product(); ++index) {
+      std::int64_t offset = 0;
+      std::int64_t rest = index;
+      for (int axis = 0; axis < shape.rank(); rest /= shape[axis++])
+        offset += rest % shape[axis] * where.strides[axis];
+      if (!chance(rarely))
+        std::memcpy(&memory_[where.offset + offset * size], &memory_[where.offset], size);
+    }
+  }
+
   std::uint32_t random_bits(DType dtype, bool specials) {
     if (specials && chance(2000)) return random_();
     float value = std::normal_distribution(0.0F, 3.0F)(random_);

@@ -11,6 +11,7 @@ class RandomReduction : public RandomCall {
     const int op = pick({0, 0, 1, 1, 2, 2, 3, 3, 3, 4, 5, 6, 6, 7, 8});
     const DType dtype = (op == 0 || op == 2) && chance(4) ? any_integer() : any_float();
     const Place x = place(shape_, dtype, chance(5));
+    if (chance(5)) make_constant(x, pick({300U, 10'000U, 1'000'000U}));
     if (chance(4)) over_.push_back(x);
     if (op <= 2) make_reduction(x, op);
     if (op == 3) make_softmax(x);
@@ -37,7 +38,7 @@ class RandomReduction : public RandomCall {
 
   DType any_integer() {
     return pick({DType::kInt8, DType::kInt16, DType::kInt32, DType::kInt64, DType::kUInt8,
-                 DType::kUInt16, DType::kUInt32, DType::kUInt64});
+                 DType::kUInt16, DType::kUInt32, DType::kUInt64, DType::kBool});
   }
 
   Optional maybe(const Dims& shape) { return chance(4) ? Optional() : place(shape, any_float()); }
