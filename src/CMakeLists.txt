@@ -44,6 +44,7 @@ add_library(tilewright_objects OBJECT
   cpu/special_functions.cpp
   cpu/staging.cpp
   cpu/strips.cpp
+  cpu/thread_limits.cpp
   cpu/thread_pool.cpp
   cpu/word_kernels.cpp
   plan/ascend/chip.cpp

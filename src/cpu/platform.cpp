@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <thread>
 
 #include "cpu/backend.h"
+#include "cpu/thread_limits.h"
 #include "tilewright/error.h"
 #include "tilewright/threads.h"
 
@@ -22,6 +24,18 @@ int cpus_in_affinity_mask() {
   cpu_set_t mask;
   if (sched_getaffinity(0, sizeof mask, &mask) == 0) return CPU_COUNT(&mask);
   return std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);  // Over 1,024 CPUs.
+}
+
+int default_threads() {
+  const auto variable = [](const char* name) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here changes the environment.
+    return cpu::parse_thread_count(std::getenv(name));
+  };
+  static const std::optional<int> asked = variable("OMP_NUM_THREADS");
+  static const int limit =
+      std::min(variable("OMP_THREAD_LIMIT").value_or(kMaxThreads), kMaxThreads);
+  static const int quota = cpu::cpu_quota().value_or(kMaxThreads);
+  return std::min(asked ? *asked : std::min(cpus_in_affinity_mask(), quota), limit);
 }
 
 std::int64_t cache_bytes(int name, std::int64_t typical) {
@@ -41,7 +55,7 @@ void set_num_threads(int count) {
 
 int get_num_threads() {
   const int chosen = chosen_threads;
-  return chosen > 0 ? chosen : cpus_in_affinity_mask();
+  return chosen > 0 ? chosen : default_threads();
 }
 
 Platform cpu::platform() {

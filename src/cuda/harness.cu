@@ -5,10 +5,12 @@
 
 #include "core/integer.h"
 #include "cuda/runtime.h"
+#include "tilewright/tensor.h"
 
 namespace tilewright::cuda {
 namespace {
 
+constexpr int kDevice = Device::cuda().index;
 constexpr int kCopyThreads = 256;
 
 __global__ void copy_kernel(uint4* target, const uint4* source, std::size_t count) {
@@ -42,18 +44,21 @@ auto capture(cudaStream_t stream, const std::function<void(void*)>& enqueue) {
 }  // namespace
 
 std::shared_ptr<std::byte> allocate(std::size_t bytes) {
+  const DeviceScope scope(kDevice);
   void* memory = nullptr;
   check(cudaMalloc(&memory, std::max<std::size_t>(bytes, 1)), "allocating memory");
   return {static_cast<std::byte*>(memory), cudaFree};
 }
 
 void transfer(void* target, const void* source, std::size_t bytes) {
+  const DeviceScope scope(kDevice);
   check(cudaDeviceSynchronize(), "finishing earlier work");
   check(cudaMemcpy(target, source, bytes, cudaMemcpyDefault), "copying memory");
   check(cudaDeviceSynchronize(), "finishing a copy");
 }
 
 void stream_copy(void* target, const void* source, std::size_t bytes, void* stream) {
+  const DeviceScope scope(kDevice);
   const std::size_t count = bytes / sizeof(uint4);
   const auto blocks =
       static_cast<unsigned>(ceil_div(static_cast<std::int64_t>(count), kCopyThreads));
@@ -63,6 +68,7 @@ void stream_copy(void* target, const void* source, std::size_t bytes, void* stre
 }
 
 std::vector<double> time_graph(const std::function<void(void*)>& enqueue, int replays) {
+  const DeviceScope scope(kDevice);
   const auto stream = own(cudaStreamDestroy, [](cudaStream_t* out) {
     return cudaStreamCreateWithFlags(out, cudaStreamNonBlocking);
   });

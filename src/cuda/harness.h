@@ -9,7 +9,7 @@
 
 namespace tilewright::cuda {
 
-/// Memory on the current device. Throws DeviceError.
+/// Memory on the first GPU, where all of these work. Throws DeviceError.
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
 
 /// Copies in any direction, after all earlier work, and waits for the copy.

@@ -12,16 +12,8 @@
 namespace tilewright::cuda {
 namespace {
 
-// Asked for at run time, so that the library loads without a driver.
 PFN_cuTensorMapEncodeTiled_v12000 encoder() {
-  static void* const function = [] {
-    void* found = nullptr;
-    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000,
-                                           cudaEnableDefault),
-          "looking for the driver's tensor maps");
-    if (found == nullptr) throw DeviceError("this CUDA driver has no tensor maps");
-    return found;
-  }();
+  static void* const function = driver_function("cuTensorMapEncodeTiled");
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
 }
 

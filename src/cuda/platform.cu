@@ -109,7 +109,8 @@ const Platform& platform(int device) {
     std::once_flag once;
     Platform platform;
   };
-  static std::vector<Entry> entries(device_count());
+  // Never destroyed, as other threads may still be in calls while the process exits.
+  static auto* const entries = new Entry[device_count()];
   Entry& entry = entries[device];
   std::call_once(entry.once, [&] { entry.platform = describe_device(device); });
   return entry.platform;

@@ -8,6 +8,7 @@ add_executable(tilewright_tests
   plan_test.cpp
   reduce_plan_test.cpp
   strategy_test.cpp
+  thread_limits_test.cpp
   thread_pool_test.cpp)
 # It includes kernels, whose pragmas are nvcc's, and whose packets are only read where they were loaded.
 set_source_files_properties(gather_on_host_test.cpp PROPERTIES
@@ -21,6 +22,15 @@ target_link_options(tilewright_tests PRIVATE LINKER:--allow-shlib-undefined)
 
 include(GoogleTest)
 gtest_discover_tests(tilewright_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
+
+# It defines the CUDA runtime's functions itself, so it can't share a program with them.
+if(TILEWRIGHT_CUDA)
+  add_executable(device_scope_test device_scope_test.cpp ${PROJECT_SOURCE_DIR}/src/cuda/runtime.cpp)
+  target_include_directories(device_scope_test PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(device_scope_test PRIVATE CUDA::toolkit fmt::fmt GTest::gtest_main)
+  target_link_options(device_scope_test PRIVATE LINKER:--allow-shlib-undefined)
+  gtest_discover_tests(device_scope_test DISCOVERY_MODE PRE_TEST)
+endif()
 
 # Installs the library, then builds and runs the example against that copy.
 set(prefix ${CMAKE_CURRENT_BINARY_DIR}/installed)
