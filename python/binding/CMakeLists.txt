@@ -9,8 +9,10 @@ nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   norm.cpp
   quant.cpp
   reduce.cpp
+  shutdown.cpp
   tensors.cpp)
-target_link_libraries(_core PRIVATE tilewright_objects dlpack::dlpack)
+target_link_libraries(_core PRIVATE tilewright_objects)
+target_include_directories(_core SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_compile_definitions(_core PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
 # Keeps our copy of the CUDA runtime apart from PyTorch's.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic)

@@ -6,13 +6,18 @@
 #include <functional>
 #include <utility>
 
+#include "shutdown.h"
+
 namespace tilewright::python {
 
 /// Binds a function of positional objects, any of which may be None.
 template <class Result, class... Handles>
 void define(nanobind::module_& module, const char* name,
             std::function<Result(Handles...)> function) {
-  module.def(name, std::move(function), (static_cast<void>(Handles()), nanobind::arg().none())...);
+  const auto guarded = [function = std::move(function)](Handles... arguments) {
+    return park_if_ended([&] { return function(arguments...); });
+  };
+  module.def(name, guarded, (static_cast<void>(Handles()), nanobind::arg().none())...);
 }
 
 template <class Result, class... Handles>

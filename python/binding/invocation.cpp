@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <utility>
 
 #include "core/float_mode.h"
@@ -43,7 +44,7 @@ std::optional<Borrowed> Invocation::borrow_named(std::string_view name, nb::hand
   }
   if (!borrowed) return std::nullopt;
   if (borrowed->owner.is_valid()) owners_.push_back(std::move(borrowed->owner));
-  if (!borrowed->has_data) without_data_ = name;
+  if (!borrowed->has_data) without_data_ = {name, object};
   if (!first_.is_valid()) {
     first_ = object;
     device_ = borrowed->tensor.device();
@@ -241,7 +242,19 @@ void Invocation::refuse_gradients(std::span<const Spec> results) const {
   if (with_gradient_.empty()) return;
   nb::list dtypes;
   for (const Spec& result : results) dtypes.append(name_of(result.dtype));
-  helper("refuse_gradient")(op_, with_gradient_, dtypes);
+  call_helper(helper("refuse_gradient"), op_, with_gradient_, dtypes);
+}
+
+void Invocation::require_data() const {
+  const auto& [name, object] = without_data_;
+  if (!object.is_valid()) return;
+  if (nb::isinstance<Spec>(object))
+    fail(fmt::format("{} is a Spec, which has no data: only tw.plan takes one", name));
+  fail(
+      fmt::format("{} is a {} with no memory of its own: it is fake, its storage was freed, or it "
+                  "wraps another "
+                  "tensor, which can be passed in its place",
+                  name, name_of_type(object)));
 }
 
 Platform Invocation::with_flip(Platform platform) {
@@ -263,11 +276,15 @@ nb::object Invocation::plan(const Call& call, const PlanRequest& request) {
 }
 
 void Invocation::run(const Call& call, std::span<const MutableTensor> outputs) {
+  // PyGILState_Ensure isn't safe once the interpreter is gone, but restoring a saved state is.
+  const auto restore = [](PyThreadState* state) { PyEval_RestoreThread(state); };
+  std::unique_ptr<PyThreadState, decltype(restore)> released;
   // The framework's allocator reuses the workspace only after the stream's work.
-  const auto lend = [this](std::size_t bytes) {
-    const nb::gil_scoped_acquire acquired;
-    const nb::object memory = owners_.emplace_back(lend_workspace(first_, bytes));
-    return const_cast<std::byte*>(output(memory).data());  // NOLINT(*-const-cast)
+  const auto lend = [&](std::size_t bytes) {
+    released.reset();
+    const Tensor memory = output(owners_.emplace_back(lend_workspace(first_, bytes)));
+    released.reset(PyEval_SaveThread());
+    return const_cast<std::byte*>(memory.data());  // NOLINT(*-const-cast)
   };
   std::optional<Platform> platform;
   if (flipped != nullptr) platform = with_flip(platform_of(device_));
@@ -275,7 +292,7 @@ void Invocation::run(const Call& call, std::span<const MutableTensor> outputs) {
                         .workspace = lend,
                         .platform = platform ? &*platform : nullptr};
   const cpu::OpenMpScope threads(is_from_pytorch(first_));
-  const nb::gil_scoped_release released;
+  released.reset(PyEval_SaveThread());
   call.run(outputs, context);
 }
 
@@ -291,9 +308,7 @@ void Invocation::replay(const Call& call, std::span<const MutableTensor> outputs
 
 nb::object Invocation::finish(const Call& call, nb::handle out) {
   if (nb::isinstance<PlanRequest>(out)) return plan(call, nb::cast<const PlanRequest&>(out));
-  if (!without_data_.empty()) {
-    fail(fmt::format("{} is a Spec, which has no data: only tw.plan takes one", without_data_));
-  }
+  require_data();
   const std::span<const Spec> results = call.results();
   refuse_gradients(results);
   const bool replays = nb::isinstance<ReplayRequest>(out);
@@ -305,6 +320,7 @@ nb::object Invocation::finish(const Call& call, nb::handle out) {
     if (object.is_none()) object = allocate(first_, results[outputs.size()]);
     outputs.push_back(output(object));
   }
+  require_data();
 
   if (replays) {
     replay(call, outputs, nb::cast<ReplayRequest&>(out));

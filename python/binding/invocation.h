@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tensors.h"
@@ -72,6 +73,9 @@ class Invocation {
     return static_cast<Enum>(index_among(name, object, names));
   }
 
+  /// Refuses the tensors so far if one of them can only be planned for.
+  void require_data() const;
+
   /// Returns the one result, a tuple of several, or the plan.
   nb::object finish(const Call& call, nb::handle out);
 
@@ -95,8 +99,8 @@ class Invocation {
   std::string_view op_;
   nb::handle first_;
   Device device_;
-  /// The name of an argument that is a Spec, if any.
-  std::string_view without_data_;
+  /// An argument that has no data, if any, after its name.
+  std::pair<std::string_view, nb::handle> without_data_;
   /// The name of an argument that requires a gradient, if any.
   std::string_view with_gradient_;
   std::vector<nb::object> owners_;

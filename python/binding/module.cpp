@@ -12,6 +12,7 @@
 #include "bindings.h"
 #include "invocation.h"
 #include "plan/ascend/chip.h"
+#include "shutdown.h"
 #include "tilewright/tilewright.h"
 
 namespace tilewright::python {
@@ -112,6 +113,7 @@ Comparison compare(nb::handle actual, nb::handle expected, nb::handle tier, nb::
       .tier = static_cast<int>(in.integer("tier", tier)),
       .atol = in.tensor("atol", atol),
       .standard = in.choice<CompareStandard>("standard", standard, kStandards)};
+  in.require_data();
   const nb::gil_scoped_release released;
   return tilewright::compare(result, reference, options);
 }
@@ -138,6 +140,7 @@ void bind_compare(nb::module_& module) {
 
 void bind_all(nb::module_& module) {
   nb::set_leak_warnings(false);  // A Spec or a Plan in some cache may outlive the interpreter.
+  park_instead_of_terminating();
   module.attr("__version__") = TILEWRIGHT_VERSION;
   const nb::exception<ArgumentError> argument_error(module, "ArgumentError", PyExc_ValueError);
   argument_error.doc() = "A call that breaks an operator's contract. No output has been written.";
@@ -147,7 +150,7 @@ void bind_all(nb::module_& module) {
   module.def("set_num_threads", set_num_threads, "n"_a,
              "Set how many threads a CPU call may use. Results don't depend on it.");
   module.def("get_num_threads", get_num_threads,
-             "The value last set, or else the number of CPUs that this process may run on.");
+             "The value last set, or else OMP_NUM_THREADS, or else the CPUs that may be used.");
   module.def("cuda_device_count", cuda_device_count,
              "The number of usable GPUs: 0 without a driver, or in a build without CUDA.");
   bind_spec(module);

@@ -70,14 +70,14 @@ Device device_of(DLDevice device) {
   throw ArgumentError("its device is neither the CPU nor a CUDA GPU");
 }
 
-// PyTorch puts off the negation in `z.conj().imag`, and DLPack doesn't tell. Asking is slow, and
-// such a view steps over the real parts, so a tensor with adjacent elements isn't asked.
-bool is_negated(nb::handle object, const DLTensor& lent) {
-  for (int axis = 0; axis < lent.ndim; ++axis) {
-    if (lent.shape[axis] > 1 && lent.strides[axis] == 1) return false;
-  }
-  static const nb::handle kMethod = PyUnicode_InternFromString("is_neg");
-  return nb::cast<bool>(object.attr(kMethod)());
+// A wrapper subclass, a fake tensor and one whose storage was freed all lend a null address plus
+// their offset. Asking for the offset takes time, so an address that no offset reaches is trusted.
+bool has_memory(nb::handle object, const Tensor& view) {
+  constexpr std::uintptr_t kLargestOffset = std::uintptr_t{1} << 40;
+  const auto address = reinterpret_cast<std::uintptr_t>(view.data());
+  if (address > kLargestOffset || view.size() == 0) return true;
+  return address >
+         nb::cast<std::uintptr_t>(object.attr("storage_offset")()) * size_of(view.dtype());
 }
 
 Borrowed borrow_exchanged(nb::handle object, const DLPackExchangeAPI& api) {
@@ -85,18 +85,26 @@ Borrowed borrow_exchanged(nb::handle object, const DLPackExchangeAPI& api) {
   if (api.dltensor_from_py_object_no_sync(object.ptr(), &lent) != 0) {
     const nb::python_error error;
     const std::string message = nb::str(error.value()).c_str();
-    throw ArgumentError(message.substr(0, message.find('\n')));
+    throw ArgumentError(fmt::format("PyTorch won't lend this {}: {}", name_of_type(object),
+                                    message.substr(0, message.find('\n'))));
   }
-  if (is_negated(object, lent)) {
+  const auto rank = static_cast<std::size_t>(lent.ndim);
+  const Tensor view(static_cast<std::byte*>(lent.data) + lent.byte_offset, dtype_of(lent.dtype),
+                    Dims(std::span(lent.shape, rank)), Dims(std::span(lent.strides, rank)),
+                    device_of(lent.device));
+  if (!has_memory(object, view)) {
+    return {.tensor = Tensor(nullptr, view.dtype(), view.shape(), view.strides(), view.device()),
+            .has_data = false};
+  }
+  // PyTorch puts off negating and conjugating, and DLPack doesn't tell.
+  static const nb::handle kIsNegated = PyUnicode_InternFromString("is_neg");
+  if (object.attr(kIsNegated)().is(Py_True)) {
     throw ArgumentError("it is a negated view: call resolve_neg() on it first");
   }
   if (lent.dtype.code == kDLComplex && nb::cast<bool>(object.attr("is_conj")())) {
     throw ArgumentError("it is a conjugated view: call resolve_conj() on it first");
   }
-  const auto rank = static_cast<std::size_t>(lent.ndim);
-  return {.tensor = Tensor(static_cast<std::byte*>(lent.data) + lent.byte_offset,
-                           dtype_of(lent.dtype), Dims(std::span(lent.shape, rank)),
-                           Dims(std::span(lent.strides, rank)), device_of(lent.device))};
+  return {.tensor = view};
 }
 
 // Nothing if a stride isn't whole elements. No format is asked for, as bfloat16 has none.
@@ -123,6 +131,11 @@ std::optional<Borrowed> borrow_numpy(nb::handle object) {
   const nb::object type = object.attr(kDType);
   const nb::handle name = PyDict_GetItem(kNames.ptr(), type.ptr());
   const DType dtype = to_dtype(name.is_valid() ? name : type);
+  if (!object.type().is(kArray) &&
+      call_helper(helper("np").attr("ma").attr("is_masked"), object).is(Py_True)) {
+    throw ArgumentError(fmt::format("this {} has masked elements: call filled() on it first",
+                                    name_of_type(object)));
+  }
   if (auto borrowed = borrow_buffer(object, dtype)) return borrowed;
   nb::object copy = object.attr("copy")();  // It is a field of a packed record.
   std::optional<Borrowed> borrowed = borrow_buffer(copy, dtype);
@@ -189,21 +202,21 @@ void announce_writes(std::span<const nb::object> objects) {
     if (!object.is_none() && is_from_pytorch(object)) tensors.append(object);
   }
   static const nb::handle kAnnounce = helper("announce_writes").release();
-  if (!tensors.empty()) kAnnounce(tensors);
+  if (!tensors.empty()) call_helper(kAnnounce, tensors);
 }
 
 nb::object allocate(nb::handle like, const Spec& spec) {
   static const nb::handle kAllocate = helper("allocate").release();
-  return kAllocate(like, to_tuple(spec.shape), name_of(spec.dtype));
+  return call_helper(kAllocate, like, to_tuple(spec.shape), name_of(spec.dtype));
 }
 
 nb::object lend_workspace(nb::handle like, std::size_t bytes) {
-  return helper("lend_workspace")(like, bytes);
+  return call_helper(helper("lend_workspace"), like, bytes);
 }
 
 DType to_dtype(nb::handle dtype) {
   const nb::object name =
-      nb::isinstance<nb::str>(dtype) ? nb::borrow(dtype) : helper("dtype_name")(dtype);
+      nb::isinstance<nb::str>(dtype) ? nb::borrow(dtype) : call_helper(helper("dtype_name"), dtype);
   const auto text = nb::cast<std::string_view>(name);
   if (const auto known = dtype_named(text)) return *known;
   throw ArgumentError(fmt::format("Tilewright has no dtype {}", text));

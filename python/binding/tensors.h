@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 
+#include "shutdown.h"
 #include "tilewright/plan.h"
 #include "tilewright/tensor.h"
 
@@ -37,15 +38,20 @@ struct Borrowed {
   /// Keeps the memory alive if it isn't the object's own.
   nb::object owner{};
   bool writable = true;
-  /// False for a Spec.
+  /// False for a Spec, and for a tensor without memory of its own. Those can only be planned for.
   bool has_data = true;
 };
 
 /// A function of tilewright._arrays: the part of the exchange that is easier in Python.
 nb::object helper(const char* name);
 
-/// Nothing if the object is not a kind of tensor. Throws ArgumentError if it is one that no
-/// operator can take.
+template <class... Arguments>
+nb::object call_helper(nb::handle function, const Arguments&... arguments) {
+  return park_if_ended([&] { return function(arguments...); });
+}
+
+/// The one place that decides whether an object's bytes may stand for its values. Nothing if it is
+/// not a kind of tensor. Throws ArgumentError if it is one that no operator can take.
 std::optional<Borrowed> borrow(nb::handle object);
 
 bool is_from_pytorch(nb::handle object);

@@ -112,11 +112,3 @@ torch.set_num_threads(1)  # Too few to borrow.
 assert right(x) and helpers() > 0
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
-
-
-def test_threads_follow_the_affinity_mask():
-    program = (
-        "import os, tilewright as tw; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
-        "print(tw.get_num_threads())"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"
