@@ -249,10 +249,11 @@ def test_triton_findings_are_advice(write):
     path = write(KERNEL, "a.py")
     result = cli("audit", path, "--tier", 1)
     assert result.status == 0
-    finding, remedy, summary = result.out.splitlines()
+    finding, remedy, tier, summary = result.out.splitlines()
     assert finding.startswith(f"{path}:5: invariant-load: the load from value")
     assert remedy.startswith("    remedy: load it once, above line 4")
-    assert "No tier was checked" in summary
+    assert tier == f"{path}: Triton, tier 1"
+    assert summary.endswith("The claim of tier 1 holds.")
 
 
 def test_a_folder_is_audited_to_the_end(write, tmp_path):

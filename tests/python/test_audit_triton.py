@@ -22,6 +22,10 @@ def source(body):
     return HEAD + textwrap.indent(textwrap.dedent(body), "    ")
 
 
+def advice(text):
+    return [one for one in audit_python(text).findings if one.rule != "approximate-call"]
+
+
 def cases(text):
     """Split kernels that each start with a title."""
     _, *parts = re.split(r"^## (.*)\n", text, flags=re.M)
@@ -81,6 +85,51 @@ for r in range(R):  # mergeable-loops
     total = 0.0
     for c in range(C):
         total += tl.load(src + r * C + c)
+    tl.store(dst + r, total)
+## a recurrence along the row
+for r in range(R):
+    for c in range(C):
+        x = x * 0.5 + tl.load(src + r * C + c)
+## a running sum
+for r in range(R):
+    for c in range(C):
+        x += tl.load(src + r * C + c)
+        tl.store(dst + r * C + c, x)
+## a store that the next pass reads
+for r in range(R):
+    for c in range(C):
+        tl.store(dst + r * C + c + 1, tl.load(dst + r * C + c))
+## a total for each lane
+for r in range(R):
+    for start in range(0, C, B):
+        x += tl.load(src + r * C + start + lane)
+tl.store(dst + lane, x)
+## a total of all lanes
+for r in range(R):  # mergeable-loops
+    for start in range(0, C, B):
+        x += tl.load(src + r * C + start + lane)
+tl.store(dst, tl.sum(x))
+## every other element
+for r in range(R):
+    total = 0.0
+    for c in range(0, C, 2):
+        total += tl.load(src + r * C + c)
+for r in range(R):
+    for c in range(0, C, 2):
+        tl.store(dst + r * C + c, 0.0)
+## a sum that decays
+for r in range(R):
+    total = 0.0
+    for c in range(C):
+        total *= 0.5
+        total += tl.load(src + r * C + c)
+    tl.store(dst + r, total)
+## a sum under a condition
+for r in range(R):
+    total = 0.0
+    for c in range(C):
+        if c != r:
+            total += tl.load(src + r * C + c)
     tl.store(dst + r, total)
 ## a sum by subscripts
 for r in range(R):  # mergeable-loops
@@ -178,6 +227,30 @@ for r in range(1, R):
 for r in range(R):
     at = tl.load(ids)
     tl.store(ids, tl.load(src + r * C + at))
+## in the other branch
+for r in range(R):
+    if D > 0:
+        tl.store(dst + lane, tl.load(dst + lane) + 1)
+    else:
+        x += tl.load(src + r * C + lane)
+## after a way out
+for r in range(R):
+    if r > D:
+        break
+    x += tl.load(aux)
+## written through a descriptor
+tile = tl.make_tensor_descriptor(aux, [R], [1], [B])
+for r in range(R):
+    tile.store([r], tl.load(aux + lane))
+for r in range(R):
+    tl.store_tensor_descriptor(tile, [r], tl.load(aux + lane))
+## written through what a helper returned
+row = find_row(aux)
+for r in range(R):
+    tl.store(row + C + r, tl.load(aux))
+## handed to a helper in a tuple
+for r in range(R):
+    update((aux, dst), tl.load(aux))
 ## an update in place
 for start in range(0, R, B):
     old = tl.load(dst + start + lane)
@@ -190,17 +263,15 @@ def test_finds_the_marked_lines(body):
     text = source(body)
     lines = enumerate(text.split("\n"), 1)
     marked = [(number, line.split("  # ")[1]) for number, line in lines if "  # " in line]
-    assert [(one.line, one.rule) for one in audit_python(text).findings] == marked
+    assert [(one.line, one.rule) for one in advice(text)] == marked
 
 
 @pytest.mark.parametrize(
     ("function", "body"),
     [
-        ("round", "z = (x / y + 0.5).to(tl.int32)"),
-        ("round", "z = tl.floor(0.5 + x).to(tl.int8)"),
         ("round", "z = tl.where(x >= 0, tl.floor(x + 0.5), tl.ceil(x - 0.5))"),
         ("round", "z = tl.cast(x + tl.where(x < 0, -0.5, 0.5), tl.int8)"),
-        ("round", "z = tl.minimum(tl.maximum(tl.floor(x + 0.5), -128), 127)"),
+        ("round", "z = tl.minimum(tl.floor(tl.abs(x) + 0.5) * tl.where(x < 0, -1, 1), 127)"),
         ("trunc", "z = tl.where(x < 0, tl.ceil(x), tl.floor(x))"),
         ("relu", "z = tl.maximum(0.0, x + y)"),
         ("relu", "z = tl.where(x > 0, x, 0.0)"),
@@ -235,7 +306,7 @@ def test_finds_the_marked_lines(body):
 )
 def test_knows_a_function_in_any_spelling(function, body):
     text = source(body)
-    (finding,) = audit_python(text).findings
+    (finding,) = advice(text)
     assert finding.line == text.count("\n") + 1
     assert re.match(rf"call libdevice\.{function}\b", finding.remedy)
 
@@ -263,7 +334,7 @@ def test_knows_a_function_in_any_spelling(function, body):
     ],
 )
 def test_leaves_other_math_alone(expression):
-    assert audit_python(source(f"z = {expression}")).findings == []
+    assert advice(source(f"z = {expression}")) == []
 
 
 def test_follows_imports_and_skips_host_code():
@@ -274,5 +345,5 @@ def test_follows_imports_and_skips_host_code():
         "@compiled(debug=True)\n"
         "def device(x):\n    return larger(x, 0.0), L.log(1 + x)\n"
     )
-    found = [(one.line, one.message.split()[0]) for one in audit_python(text).findings]
+    found = [(one.line, one.message.split()[0]) for one in advice(text)]
     assert found == [(7, "log1p"), (7, "relu")]

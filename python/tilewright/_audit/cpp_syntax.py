@@ -6,18 +6,21 @@ tree-sitter's errors alone are no guide, as it finds them in most vendor code.
 import bisect
 import re
 
-from tilewright._audit.cpp_tokens import OPENER_OF, Source, Token, is_qualifier, may_be_macro
+from tilewright._audit.cpp_tokens import OPENER_OF, Macro, Source, Token, is_qualifier, may_be_macro
 from tilewright._audit.cpp_tree import Tree
 from tilewright._audit.findings import syntax_error
 
 _STRAYS = {
-    '"': "the string is never closed",
     "'": "the character literal is never closed",
     "<<<<<<<": "a merge conflict starts here",
 }
 _BINARY_OPERATORS = {"=", "+", "-", "/", "%", "|", "^", "?", ".", "->", "::"}
 # A conditional this short, such as one around `namespace a {`, counts as either taken or not.
 _OPTIONAL_TOKENS = 12
+_MOST_WAYS = 16
+_MOST_UNPAIRED = 32
+# The depth that the C++ standard asks compilers to allow.
+_DEEPEST = 256
 
 type _Stacks = list[tuple[Token, ...]]
 """The open brackets, for each way that the conditionals so far may have gone."""
@@ -26,7 +29,11 @@ type _Stacks = list[tuple[Token, ...]]
 def check(source: Source, tree: Tree) -> None:
     """Raise SyntaxError if the source is cut short, unbalanced or garbled."""
     code = source.joined()
+    for tokens in [code, *(macro.body for macro in source.macros)]:
+        _check_second_bytes(tokens)
     for token in code:
+        if token.kind == "unclosed":
+            raise syntax_error(token.line, "the string is never closed")
         if token.text in _STRAYS:
             raise syntax_error(token.line, _STRAYS[token.text])
         if token.kind == "mark" and not re.match(r"[!#%-?\[\]^{-~]", token.text):
@@ -38,6 +45,15 @@ def check(source: Source, tree: Tree) -> None:
     if code and not _ends_a_declaration(code, {macro.name for macro in source.macros}):
         raise syntax_error(code[-1].line, f"the file ends in mid-statement, at {code[-1].text!r}")
     _check_semicolons(source, tree)
+
+
+def _check_second_bytes(tokens: list[Token]) -> None:
+    """Name the cause where strings go wrong on a line whose backslashes are in doubt."""
+    doubtful = {token.line for token in tokens if "\ufffd\\" in token.text}
+    for token in tokens:
+        if token.line in doubtful and (token.kind == "unclosed" or token.text == "\ufffd"):
+            cause = "a backslash may be half of a character here; save the file as UTF-8"
+            raise syntax_error(token.line, cause)
 
 
 def _check_semicolons(source: Source, tree: Tree) -> None:
@@ -66,10 +82,7 @@ def _names_operator(before: Token) -> bool:
 
 def _check_brackets(source: Source) -> None:
     brackets = {*OPENER_OF, *OPENER_OF.values()}
-    expansions = {
-        macro.name: [token.text for token in macro.body if token.text in brackets]
-        for macro in reversed(source.macros)
-    }
+    expansions = {macro.name: _unpaired(macro) for macro in reversed(source.macros)}
     stacks: _Stacks = [()]
     # Branches often open the same brace in two ways. So each starts from the stacks at its #if,
     # and those of the first go on.
@@ -92,15 +105,31 @@ def _check_brackets(source: Source) -> None:
         raise syntax_error(stacks[0][-1].line, f"{stacks[0][-1].text!r} is never closed")
 
 
+def _unpaired(macro: Macro) -> list[str]:
+    """Return the brackets that a macro leaves open, or closes without having opened them."""
+    left: list[str] = []
+    for token in macro.body:
+        if left and left[-1] == OPENER_OF.get(token.text):
+            left.pop()
+        elif token.text in OPENER_OF or token.text in OPENER_OF.values():
+            left.append(token.text)
+    if len(left) > _MOST_UNPAIRED:
+        cause = f"{macro.name} leaves more than {_MOST_UNPAIRED} brackets unpaired"
+        raise syntax_error(macro.body[0].line, cause)
+    return left
+
+
 def _distinct(stacks: _Stacks) -> _Stacks:
     first: dict[int, tuple[Token, ...]] = {}
     for stack in stacks:
         first.setdefault(len(stack), stack)
-    return list(first.values())
+    return list(first.values())[:_MOST_WAYS]
 
 
 def _push(stacks: _Stacks, bracket: Token) -> _Stacks:
     if bracket.text not in OPENER_OF:
+        if len(stacks[0]) >= _DEEPEST:
+            raise syntax_error(bracket.line, f"brackets are nested more than {_DEEPEST} deep")
         return [(*stack, bracket) for stack in stacks]
     closed = [stack[:-1] for stack in stacks if stack and stack[-1].text == OPENER_OF[bracket.text]]
     if closed:

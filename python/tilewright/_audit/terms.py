@@ -5,33 +5,57 @@ from __future__ import annotations
 import ast
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 type Polynomial = dict[frozenset[tuple[Term, int]], float]
 """The coefficient of each product of powers."""
 
+_SERIALS = itertools.count()
 # These keep each element's value, as far as an address goes.
-VIEWS = {"view", "to_int", "to_float", "to_pointer", "to"}
-_REDUCTIONS = {"sum", "max", "min", "argmax", "argmin", "reduce", "xor_sum"}
+VIEWS = {"view", "to_int", "to_float", "to_narrow", "to_pointer", "to"}
+REDUCTIONS = {"sum", "max", "min", "argmax", "argmin", "reduce", "xor_sum"}
 _MAKE_BLOCKS = {"arange", "make_block_ptr"}
-_MAKE_FLOATS = {"to_float", "/", "dot", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sigmoid"}
+_MAKE_FLOATS = {"to_float", "to_narrow", "/", "dot", "sqrt", "rsqrt", "sigmoid"}
+_MAKE_FLOATS |= {"exp", "exp2", "log", "log2"}
+_MAKE_INTEGERS = {"to_int", "arange", "program_id", "num_programs", "index", "//", "&"}
 _KEEP_FLOATS = {"+", "-", "*", "neg", "view", "carried", "either", "abs", "sum", "max", "min"}
 # An address has a few products. More come from arithmetic on data, which may grow exponentially.
 _MOST_PRODUCTS = 32
+_HIGHEST_DEGREE = 12
+_LARGEST_COEFFICIENT = 2**128
+_MOST_BASES = 32
+# A question that needs more terms than this goes unanswered, which keeps the audit's time linear.
+_MOST_PARTS = 256
+# Their result may point into whatever their operands do.
+_MIX_POINTERS = {"+", "either", "where", "tuple", "call"}
+_KEEP_POINTER = {"-", "carried", "item", "[]", "advance", *VIEWS}
+_KEEP_POINTER |= {"make_block_ptr", "make_tensor_descriptor"}
 
 
 @dataclass(eq=False)
 class Loop:
-    """A `for` or `while`. Only a loop over a range has bounds."""
+    """A `for` or `while`.
+
+    Attributes:
+        bounds: Its start, stop and step, if it is over a range.
+        entered: The values with which a pass begins, of the names that it assigns.
+        assigned: Those with which a pass ends.
+        sums: What it adds with `+=`.
+        accesses: The positions in the trace of its own and of those of the loops inside it.
+        serial: Greater than that of any term from before it.
+    """
 
     node: ast.For | ast.While
     parent: Loop | None
     bounds: tuple[Term, Term, Term] | None = None
     index: Term | None = None
     unrolled: bool = False
+    entered: dict[str, Term] = field(default_factory=dict)
     assigned: dict[str, Term] = field(default_factory=dict)
     sums: list[Term] = field(default_factory=list)
+    accesses: slice | None = None
+    serial: int = field(default_factory=lambda: next(_SERIALS))
 
     def nest(self) -> list[Loop]:
         """Return this loop and those around it, from the inside."""
@@ -45,40 +69,50 @@ class Term:
         op: An operator, a function of `triton.language`, or a leaf: "name", "number" or "index".
         label: The name or the number.
         serial: Greater than that of any operand.
-        loops: Those in which it may change from one iteration to the next.
+        loops: Those around it in which it may change from one iteration to the next.
         is_block: It is known to have many elements.
         is_float: It is known to be floating-point.
+        is_integer: It is known not to be.
         is_loaded: It depends on memory.
         bases: The terms that may be the pointer in this address, the likeliest first.
+        is_tangled: There are too many of those to list.
         polynomial: It as a sum of products of other terms.
     """
-
-    _serials = itertools.count()
 
     def __init__(
         self, op: str, args: tuple[Term, ...], label: str | float, loops: frozenset[Loop]
     ) -> None:
         self.op, self.args, self.label = op, args, label
-        self.serial = next(self._serials)
-        self.loops: frozenset[Loop] = loops.union(*(arg.loops for arg in args))
+        self.serial = next(_SERIALS)
+        inherited = (loop for arg in args for loop in arg.loops if loop.accesses is None)
+        self.loops: frozenset[Loop] = loops.union(inherited)
         self.is_block: bool = op in _MAKE_BLOCKS or (
-            op not in _REDUCTIONS and any(arg.is_block for arg in args)
+            op not in REDUCTIONS and any(arg.is_block for arg in args)
         )
         self.is_float: bool = (
             op in _MAKE_FLOATS
             or isinstance(label, float)
             or (op in _KEEP_FLOATS and any(arg.is_float for arg in args))
         )
+        self.is_integer: bool = (
+            op in _MAKE_INTEGERS
+            or (op == "number" and isinstance(label, int))
+            or (op in {"%", *_KEEP_FLOATS} - {"carried"} and all(arg.is_integer for arg in args))
+        )
         self.is_loaded: bool = op == "load" or any(arg.is_loaded for arg in args)
-        self.bases: tuple[Term, ...] = self._find_bases()
+        bases = self._find_bases()
+        self.is_tangled: bool = len(bases) > _MOST_BASES or (
+            op in _MIX_POINTERS | _KEEP_POINTER and any(arg.is_tangled for arg in args)
+        )
+        self.bases: tuple[Term, ...] = () if self.is_tangled else bases
         self.polynomial: Polynomial = self._expand()
 
     def _find_bases(self) -> tuple[Term, ...]:
         if self.op == "name":
             return (self,)
-        if self.op in {"+", "either", "where"}:
+        if self.op in _MIX_POINTERS:
             return tuple(dict.fromkeys(base for arg in self.args for base in arg.bases))
-        if self.op in {"-", "carried", "make_block_ptr", "advance", *VIEWS} and self.args:
+        if self.op in _KEEP_POINTER and self.args:
             return self.args[0].bases or ((self,) if self.op == "to_pointer" else ())
         return ()
 
@@ -92,23 +126,37 @@ class Term:
                 result = add(parts[0], parts[1], 1 if self.op == "+" else -1)
             case "neg":
                 result = add({}, parts[0], -1)
-            case "*":
+            case "*" if len(parts[0]) * len(parts[1]) <= 2 * _MOST_PRODUCTS:
                 result = multiply(parts[0], parts[1])
             case _:
                 result = parts[0] if self.op in VIEWS else itself
-        return result if len(result) <= _MOST_PRODUCTS else itself
+        is_small = len(result) <= _MOST_PRODUCTS and all(
+            sum(power for _, power in product) <= _HIGHEST_DEGREE
+            and abs(value) <= _LARGEST_COEFFICIENT
+            for product, value in result.items()
+        )
+        return result if is_small else itself
 
-    def walk(self, stop: Callable[[Term], bool] = lambda _: False) -> Iterator[Term]:
-        """Yield this term and all that it is made of, without looking inside where `stop` holds."""
-        seen, pending = {self}, [self]
-        while pending:
-            term = pending.pop()
+
+def walk(roots: Iterable[Term], stop: Callable[[Term], bool] = lambda _: False) -> Iterator[Term]:
+    """Yield terms and all that they are made of, without looking inside where `stop` holds."""
+    seen: set[Term] = set()
+    pending = [iter(roots)]
+    while pending:
+        if (term := next(pending[-1], None)) is None:
+            pending.pop()
+        elif term not in seen:
+            seen.add(term)
             yield term
-            fresh = (
-                [] if stop(term) else [arg for arg in dict.fromkeys(term.args) if arg not in seen]
-            )
-            seen.update(fresh)
-            pending += fresh
+            pending.append(iter(() if stop(term) else term.args))
+
+
+def parts_of(
+    roots: Iterable[Term], stop: Callable[[Term], bool] = lambda _: False
+) -> set[Term] | None:
+    """Return what `walk` yields, or None if that is too much to look at for each use."""
+    parts = set(itertools.islice(walk(roots, stop), _MOST_PARTS + 1))
+    return parts if len(parts) <= _MOST_PARTS else None
 
 
 def add(a: Polynomial, b: Polynomial, scale: float = 1) -> Polynomial:

@@ -2,10 +2,12 @@
 
 import ast
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilewright._audit.terms import Loop, Term
+from tilewright._audit.triton_names import Names
 
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "+",
@@ -36,7 +38,8 @@ _HINTS = {
 }
 # Their results differ from call to call, or they order memory.
 _EFFECTS = ("atomic_", "debug_barrier", "inline_asm", "clock", "globaltimer", "gdc_")
-_POINTERS = {"pointer", "base", "input", "x", "condition"}
+_STORES = {"store", "store_tensor_descriptor"}
+_KEYWORD_ORDER = {"pointer": 0, "base": 0, "desc": 0, "input": 0, "condition": 0, "x": 1, "y": 2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,7 @@ class Access:
         line: Where it is written.
         loop: The innermost one around it.
         operands: The address comes first in a load or a store.
-        guards: The conditions of the `if`s around it.
+        guards: The conditions of the branches around it, as "if" and "else" terms.
         result: What it returns.
     """
 
@@ -66,18 +69,8 @@ class Access:
     @property
     def name(self) -> str:
         """What the source calls the pointer."""
-        return next((str(base.label) for base in self.address.bases if base.label), "a pointer")
-
-
-def triton_name(node: ast.expr, imports: dict[str, str]) -> str | None:
-    """Return the last part of a dotted name from Triton, such as "load" for `tl.load`."""
-    parts: list[str] = []
-    while isinstance(node, ast.Attribute):
-        parts.insert(0, node.attr)
-        node = node.value
-    if not isinstance(node, ast.Name) or node.id not in imports:
-        return None
-    return [imports[node.id], *parts][-1]
+        names = (str(base.label) for base in self.address.bases if base.op == "name")
+        return next(names, "a pointer")
 
 
 class Trace:
@@ -86,25 +79,31 @@ class Trace:
     Attributes:
         loops: Outer ones first.
         accesses: In the order in which they run.
-        lines: Where each term is first computed.
+        nodes: Where each term is first computed.
+        guards: The conditions under which it is.
+        aliases: The first name that it is given.
+        returned: What the kernel returns.
     """
 
-    def __init__(
-        self, body: list[ast.stmt], imports: dict[str, str], constants: dict[str, float]
-    ) -> None:
+    def __init__(self, body: list[ast.stmt], imports: Names, constants: dict[str, float]) -> None:
         self.loops: list[Loop] = []
         self.accesses: list[Access] = []
-        self.lines: dict[Term, int] = {}
+        self.nodes: dict[Term, ast.expr | ast.stmt] = {}
+        self.guards: dict[Term, tuple[Term, ...]] = {}
+        self.aliases: dict[Term, str] = {}
+        self.returned: list[Term] = []
         self._imports = imports
         self._terms: dict[object, Term] = {}
         self._loop: Loop | None = None
         self._guards: tuple[Term, ...] = ()
         self._names = {name: self._term("number", label=x) for name, x in constants.items()}
+        # What the names that the current branch has assigned meant before it.
+        self._replaced: dict[str, Term] = {}
         self._run(body)
 
     def within(self, loop: Loop) -> list[Access]:
         """Return the accesses in a loop and in those inside it."""
-        return [one for one in self.accesses if one.loop and loop in one.loop.nest()]
+        return self.accesses[loop.accesses or slice(0)]
 
     def _term(self, op: str, *args: Term, label: str | float = "") -> Term:
         key = (op, args, repr(label))
@@ -119,6 +118,11 @@ class Trace:
     def _read(self, name: str) -> Term:
         return self._names.get(name) or self._term("name", label=name)
 
+    def _write(self, name: str, value: Term) -> None:
+        self._replaced.setdefault(name, self._read(name))
+        self._names[name] = value
+        self.aliases.setdefault(value, name)
+
     def _run(self, body: list[ast.stmt]) -> None:
         for node in body:
             match node:
@@ -132,17 +136,20 @@ class Trace:
                     old, operand = self._value(target), self._value(value)
                     if self._loop and isinstance(op, ast.Add):
                         self._loop.sums.append(operand)
-                    result = self._term(_operator(op), old, operand)
-                    self.lines.setdefault(result, node.lineno)
-                    self._assign(target, result)
-                case ast.Expr(value) | ast.Return(ast.expr() as value):
+                    self._assign(target, self._note(self._term(_operator(op), old, operand), node))
+                case ast.Expr(value):
                     self._value(value)
+                case ast.Return(ast.expr() as value):
+                    self.returned.append(self._value(value))
                 case ast.If():
                     self._branch(node)
                 case ast.For() | ast.While():
                     self._repeat(node)
                 case ast.With():
                     self._run(node.body)
+            if isinstance(node, ast.Return | ast.Break | ast.Continue | ast.Try | ast.Match):
+                # What follows may not run, so no load can move across this.
+                self._record("call", node, (), self._unknown("call"))
 
     def _assign(self, target: ast.expr, value: Term) -> None:
         if isinstance(target, ast.Tuple | ast.List):
@@ -150,56 +157,66 @@ class Trace:
             for at, one in enumerate(target.elts):
                 self._assign(one, value.args[at] if whole else self._term("item", value, label=at))
         elif isinstance(target, ast.Name):
-            self._names[target.id] = value
+            self._write(target.id, value)
         else:
+            update = self._unknown("update", self._value(target), value)
             for name in _assigned_by(target):
-                self._names[name] = self._unknown("update", self._value(target), value)
+                self._write(name, update)
 
     @contextlib.contextmanager
-    def _guarded_by(self, test: ast.expr) -> Iterator[Term]:
-        self._guards += (self._term("if", self._value(test)),)
-        yield self._guards[-1]
+    def _guarded_by(self, side: str, test: Term) -> Iterator[None]:
+        self._guards += (self._term(side, test),)
+        yield
         self._guards = self._guards[:-1]
 
     def _branch(self, node: ast.If) -> None:
-        before, outcomes = self._names, []
-        with self._guarded_by(node.test) as condition:
-            for body in (node.body, node.orelse):
-                self._names = dict(before)
+        test, outer, outcomes = self._value(node.test), self._replaced, []
+        for side, body in (("if", node.body), ("else", node.orelse)):
+            self._replaced = {}
+            with self._guarded_by(side, test):
                 self._run(body)
-                outcomes.append(self._names)
+            outcomes.append({name: self._names[name] for name in self._replaced})
+            self._names.update(self._replaced)
+        self._replaced = outer
         for name in outcomes[0] | outcomes[1]:
-            a, b = (names.get(name) or self._term("name", label=name) for names in outcomes)
-            self._names[name] = a if a is b else self._term("either", a, b, condition)
+            a, b = (names.get(name) or self._read(name) for names in outcomes)
+            self._write(name, a if a is b else self._term("either", a, b, self._term("if", test)))
 
     def _repeat(self, node: ast.For | ast.While) -> None:
-        loop = Loop(node, self._loop)
+        over = self._value(node.iter) if isinstance(node, ast.For) else None
+        loop, first = Loop(node, self._loop), len(self.accesses)
         self.loops.append(loop)
-        if isinstance(node, ast.For):
-            over = self._value(node.iter)
+        if over:
             loop.unrolled = over.op == "static_range"
             if over.op in {"range", "static_range"} and over.args:
                 zero, one = self._term("number", label=0), self._term("number", label=1)
                 start, stop, step, *_ = (*(zero,) * (len(over.args) == 1), *over.args, one)
                 loop.bounds = start, stop, step
         self._loop = loop
-        changed = set(_assigned_by(node))
-        for name in changed:
-            self._names[name] = self._unknown("carried", self._read(name))
+        loop.entered = {
+            name: self._unknown("carried", self._read(name)) for name in _assigned_by(node)
+        }
+        for name, value in loop.entered.items():
+            self._write(name, value)
         if isinstance(node, ast.For):
             loop.index = Term("index", (), ast.unparse(node.target), frozenset({loop}))
             self._assign(node.target, loop.index)
         else:
             self._value(node.test)
         self._run(node.body)
-        loop.assigned = {name: self._read(name) for name in changed}
+        loop.assigned = {name: self._read(name) for name in loop.entered}
+        loop.accesses = slice(first, len(self.accesses))
         self._loop = loop.parent
         for name, value in loop.assigned.items():
-            self._names[name] = self._unknown("carried", value)
+            self._write(name, self._unknown("carried", value))
+        self._run(node.orelse)
 
     def _value(self, node: ast.expr) -> Term:
-        term = self._evaluate(node)
-        self.lines.setdefault(term, node.lineno)
+        return self._note(self._evaluate(node), node)
+
+    def _note(self, term: Term, node: ast.expr | ast.stmt) -> Term:
+        self.nodes.setdefault(term, node)
+        self.guards.setdefault(term, self._guards)
         return term
 
     def _evaluate(self, node: ast.expr) -> Term:
@@ -210,6 +227,8 @@ class Trace:
                 return self._term("number", label=number)
             case ast.Constant(value) if value is ...:  # In a sketch, what the loop would fill in.
                 return Term("...", (), "", frozenset([self._loop] if self._loop else []))
+            case ast.Constant(int() | float() as number):
+                return self._term("text", label="'inf'" if number == math.inf else f"#{id(node)}")
             case ast.Constant(value):
                 return self._term("text", label=repr(value))
             case ast.BinOp(left, op, right):
@@ -227,8 +246,11 @@ class Trace:
             case ast.Call():
                 return self._call(node)
             case ast.IfExp(test, body, orelse):
-                with self._guarded_by(test) as condition:
-                    return self._term("either", self._value(body), self._value(orelse), condition)
+                condition, sides = self._value(test), []
+                for side, part in (("if", body), ("else", orelse)):
+                    with self._guarded_by(side, condition):
+                        sides.append(self._value(part))
+                return self._term("either", *sides, self._term("if", condition))
         parts = [
             self._value(one) for one in ast.iter_child_nodes(node) if isinstance(one, ast.expr)
         ]
@@ -239,8 +261,8 @@ class Trace:
         return self._unknown("unknown", *parts)
 
     def _call(self, node: ast.Call) -> Term:
-        op = triton_name(node.func, self._imports)
-        named = sorted(node.keywords, key=lambda keyword: keyword.arg not in _POINTERS)
+        op = self._imports.last(node.func)
+        named = sorted(node.keywords, key=lambda keyword: _KEYWORD_ORDER.get(str(keyword.arg), 3))
         given = [*node.args, *(keyword.value for keyword in named)]
         if op is None and isinstance(node.func, ast.Attribute):
             given.insert(0, node.func.value)
@@ -254,16 +276,18 @@ class Trace:
         if op is None or op.startswith(_EFFECTS) or volatile or not args:
             result = self._unknown("call", *args)
             return self._record("call", node, () if op else args, result)
-        if op in {"load", "store"}:
-            result = Term(op, args, "", frozenset())
-            return self._record(op, node, args, result)
+        if op == "load" or op in _STORES:
+            kind = "load" if op == "load" else "store"
+            return self._record(kind, node, args, Term(kind, args, "", frozenset()))
         if op in {"to", "cast"}:
-            return self._term(_conversion(args[1:]), args[0])
+            return self._term(_conversion(args[1:]), args[0], label=str(args[-1].serial))
         if op in _HINTS:
             return self._term("view", args[0], label=op)
         return args[0] if op == "constexpr" else self._term(op, *args)
 
-    def _record(self, kind: str, node: ast.Call, args: tuple[Term, ...], result: Term) -> Term:
+    def _record(
+        self, kind: str, node: ast.expr | ast.stmt, args: tuple[Term, ...], result: Term
+    ) -> Term:
         self.accesses.append(Access(kind, node.lineno, self._loop, args, self._guards, result))
         return result
 
@@ -279,12 +303,18 @@ def _conversion(args: tuple[Term, ...]) -> str:
     dtype = args[0].op if args[0].op == "pointer_type" else str(args[0].label)
     if dtype.startswith(("int", "uint")):
         return "to_int"
-    return "to_float" if "float" in dtype else "to_pointer" if dtype == "pointer_type" else "to"
+    if "float" in dtype:
+        return "to_float" if dtype in {"float32", "float64"} else "to_narrow"
+    return "to_pointer" if dtype == "pointer_type" else "to"
 
 
 def _only_adds_axes(index: ast.expr) -> bool:
     parts = index.elts if isinstance(index, ast.Tuple) else [index]
-    return all(ast.unparse(part) in {":", "None"} for part in parts)
+    return all(
+        (isinstance(part, ast.Constant) and part.value is None)
+        or (isinstance(part, ast.Slice) and not (part.lower or part.upper or part.step))
+        for part in parts
+    )
 
 
 def _assigned_by(node: ast.AST) -> Iterator[str]:

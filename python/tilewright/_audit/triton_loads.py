@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tilewright._audit.findings import Finding
-from tilewright._audit.terms import Loop, Term, add, factors, multiply, stride
+from tilewright._audit.terms import Loop, Polynomial, Term, add, factors, multiply, parts_of, stride
 from tilewright._audit.trace import Access, Trace
 
 _TABLE_NAME = re.compile(r"table|(\b|_)(lut|map|mapping|codebook)(\b|_)", re.IGNORECASE)
@@ -19,49 +19,98 @@ def find(trace: Trace) -> Iterator[Finding]:
         # A barrier or an atomic suggests that other programs write what this one reads.
         if any(access.kind == "call" and not access.operands for access in accesses):
             continue
+        body = _Body(loop, accesses)
         for load in accesses:
-            if load.kind == "load" and load.loop is loop and not _may_be_written(load, accesses):
+            if load.kind == "load" and load.loop is loop and not body.may_write(load.address):
                 finding = (
-                    _invariant(load, loop, accesses)
+                    _invariant(load, body)
                     or _coarse(load, loop)
                     or _lookup(load, loop)
-                    or _queued(load, loop, accesses)
+                    or _queued(load, body)
                 )
                 if finding:
                     yield finding
+            body.pass_by(load)
 
 
-def _may_be_written(load: Access, accesses: list[Access]) -> bool:
-    bases = set(load.address.bases)
-    for access in accesses:
-        if access.kind == "store" and not access.address.bases:
-            return True
-        written = {"load": (), "store": access.operands[:1], "call": access.operands}[access.kind]
-        if any(bases.intersection(pointer.bases) for pointer in written):
-            return True
-    return not bases
+class _Body:
+    """A loop's accesses, indexed so that no question about one has to search the others.
 
+    Attributes:
+        is_busy: Some access gives a new result on each pass.
+        addresses: Those of the accesses that have been passed.
+        waiting: For each set of conditions, the first load passed that waits, and its store.
+        latest_inner: The last access passed that is in an inner loop.
+    """
 
-def _varies(terms: tuple[Term, ...], loop: Loop, accesses: list[Access]) -> bool:
-    """Tell whether values change with a loop, either themselves or by what it writes."""
-    if any(loop in term.loops for term in terms):
-        return True
-    parts = {part for term in terms for part in term.walk()}
-    return any(
-        one.kind == "load" and one.result in parts and _may_be_written(one, accesses)
-        for one in accesses
-    )
+    def __init__(self, loop: Loop, accesses: list[Access]) -> None:
+        self.loop = loop
+        self.is_busy = any(loop in one.result.loops for one in accesses)
+        self.addresses: set[Term] = set()
+        self.waiting: dict[tuple[Term, ...], tuple[Access, Access]] = {}
+        self.latest_inner: Access | None = None
+        self._written: set[Term] = set()
+        self._writes_anywhere = False
+        # The first store to each pointer, and to each address.
+        self._stores: dict[object, Access] = {}
+        for one in accesses:
+            pointers = {"load": (), "store": one.operands[:1], "call": one.operands}[one.kind]
+            self._written.update(base for pointer in pointers for base in pointer.bases)
+            self._writes_anywhere |= any(pointer.is_tangled for pointer in pointers)
+            if one.kind == "store" and not one.address.bases:
+                self._writes_anywhere = True
+            elif one.kind == "store" and one.loop is loop:
+                self._stores.setdefault(one.address.bases[0], one)
+                self._stores.setdefault(_key(one.address, one.address.polynomial), one)
 
+    def may_write(self, address: Term) -> bool:
+        bases = address.bases
+        return self._writes_anywhere or not bases or not self._written.isdisjoint(bases)
 
-def _invariant(load: Access, loop: Loop, accesses: list[Access]) -> Finding | None:
-    if _varies((*load.operands, *load.guards), loop, accesses):
+    def pass_by(self, access: Access) -> None:
+        self.addresses.update(access.operands[:1])
+        if access.loop is not self.loop:
+            self.latest_inner = access
+        elif access.kind == "load" and (store := self._awaited(access)):
+            self.waiting.setdefault(access.guards, (access, store))
+
+    def _awaited(self, load: Access) -> Access | None:
+        """Return a store that may have just written what a load reads."""
+        read, loop = load.address, self.loop
+        if not read.bases:
+            return None
+        if any(_is_data(term, loop) for term in factors(read.polynomial)):
+            return self._stores.get(read.bases[0])
+        same, gain = self._stores.get(_key(read, read.polynomial)), stride(read, loop)
+        if same and (same.result.serial < load.result.serial or gain == {}):
+            return same
+        # An update in place moves on to fresh addresses, and waits for nothing.
+        if gain and loop.bounds:
+            following = add(read.polynomial, multiply(gain, loop.bounds[2].polynomial))
+            return self._stores.get(_key(read, following))
         return None
+
+
+def _key(address: Term, polynomial: Polynomial) -> object:
+    return address.bases[0], frozenset(polynomial.items())
+
+
+def _invariant(load: Access, body: _Body) -> Finding | None:
+    loop, terms = body.loop, (*load.operands, *load.guards)
     # A `while` that only reads may be waiting for another program.
-    if loop.index is None and not any(loop in one.result.loops for one in accesses):
+    if any(loop in term.loops for term in terms) or (loop.index is None and not body.is_busy):
         return None
-    line = loop.node.lineno
+    parts = parts_of(terms, stop=lambda term: term.serial < loop.serial)
+    if parts is None or any(
+        part.op == "load" and part.serial > loop.serial and body.may_write(part.args[0])
+        for part in parts
+    ):
+        return None
     message = f"the load from {load.name} reads the same address on every pass of its loop"
-    remedy = f"load it once, above line {line}, with the same mask and conditions"
+    remedy = (
+        f"load it once, above line {loop.node.lineno}, with the same mask and conditions,"
+        " and only if the loop will run"
+    )
     return Finding(load.line, "invariant-load", message, remedy)
 
 
@@ -101,56 +150,35 @@ def _lookup(load: Access, loop: Loop) -> Finding | None:
     if not plain and not _TABLE_NAME.search(load.name):
         return None
     message = f"the table {load.name} is looked up in global memory inside a loop"
-    remedy = f"if it fits on chip, load it whole above line {loop.node.lineno} and use tl.gather"
+    remedy = (
+        f"if it fits on chip, load it whole above line {loop.node.lineno} and use tl.gather,"
+        " keeping masked lanes out with tl.where"
+    )
     return Finding(load.line, "table-lookup", message, remedy)
 
 
 def _is_data(index: Term, loop: Loop) -> bool:
     """Tell whether an index is made of values that the loop loads, and of no position."""
-    parts = index.walk(stop=lambda term: term.op == "load")
+    if loop not in index.loops or not index.is_loaded:
+        return False
+    parts = parts_of([index], stop=lambda term: term.op == "load") or set()
     ops = {part.op for part in parts if loop in part.loops or part.is_block}
-    return (
-        loop in index.loops and "load" in ops and not ops & {"index", "arange", "carried", "call"}
-    )
+    return "load" in ops and not ops & {"index", "arange", "carried", "call"}
 
 
-def _queued(load: Access, loop: Loop, accesses: list[Access]) -> Finding | None:
-    earlier = accesses[: accesses.index(load)]
-    if any(one.operands[:1] == (load.address,) for one in earlier):  # It has been read already.
+def _queued(load: Access, body: _Body) -> Finding | None:
+    if load.address in body.addresses or load.guards not in body.waiting:
         return None
-    needed = {part for term in (*load.operands, *load.guards) for part in term.walk()}
-    for at, first in enumerate(earlier):
-        if first.kind != "load" or first.loop is not loop or first.guards != load.guards:
-            continue
-        store = next((one for one in accesses if _waits(first, one, loop)), None)
-        if store is None:
-            continue
-        between = earlier[at:]
-        if any(one.result in needed or one.loop is not loop for one in between):
-            return None
-        message = (
-            f"the load from {load.name} is queued behind that from {first.name} on line "
-            f"{first.line}, which waits for the store on line {store.line}"
-        )
-        remedy = f"move it above line {first.line}, as it doesn't depend on either"
-        return Finding(load.line, "load-order", message, remedy)
-    return None
-
-
-def _waits(load: Access, store: Access, loop: Loop) -> bool:
-    """Tell whether a load may read what a store has just written."""
-    if store.kind != "store" or store.loop is not loop:
-        return False
-    read, written = load.address, store.address
-    if not read.bases or read.bases[:1] != written.bases[:1]:
-        return False
-    if any(_is_data(term, loop) for term in factors(read.polynomial)):
-        return True
-    gap = add(written.polynomial, read.polynomial, -1)
-    if store.result.serial < load.result.serial and not gap:
-        return True
-    gain = stride(read, loop)
-    # An update in place moves on to fresh addresses, and waits for nothing.
-    if gain and loop.bounds:
-        return gap == multiply(gain, loop.bounds[2].polynomial)
-    return gain == {} and not gap
+    first, store = body.waiting[load.guards]
+    since = first.result.serial
+    if body.latest_inner and body.latest_inner.result.serial > since:
+        return None
+    needed = parts_of((*load.operands, *load.guards), stop=lambda term: term.serial < since)
+    if needed is None or any(one.op in {"load", "call"} and one.serial >= since for one in needed):
+        return None
+    message = (
+        f"the load from {load.name} is queued behind that from {first.name} on line "
+        f"{first.line}, which waits for the store on line {store.line}"
+    )
+    remedy = f"move it above line {first.line}, with its address, as it doesn't depend on either"
+    return Finding(load.line, "load-order", message, remedy)

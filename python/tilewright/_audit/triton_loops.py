@@ -1,17 +1,33 @@
 """Nested loops whose axes could be one."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator
 
 from tilewright._audit.findings import Finding
-from tilewright._audit.terms import Loop, Polynomial, Term, factors, multiply, stride
+from tilewright._audit.terms import (
+    REDUCTIONS,
+    Loop,
+    Polynomial,
+    Term,
+    factors,
+    multiply,
+    stride,
+    walk,
+)
 from tilewright._audit.trace import Access, Trace
 
 _ONE: Polynomial = {frozenset(): 1}
+_REORDERS = "; a sum of floats will then round in another order"
+_FOLDS = {"+", "maximum", "minimum"}
 
 
 def find(trace: Trace, parameters: list[str]) -> Iterator[Finding]:
     """Yield one finding for each nest, about its innermost pair of loops that could merge."""
+    results = [value for one in trace.accesses if one.kind != "load" for value in one.operands]
+    by_lane = set(walk(results + trace.returned, stop=lambda term: term.op in REDUCTIONS))
+    strides = [name for name in parameters if "stride" in name.lower()]
+    positions = {name: position for position, name in enumerate(strides)}
     reported: set[Loop] = set()
     for inner in reversed(trace.loops):
         outer = inner.parent
@@ -19,7 +35,9 @@ def find(trace: Trace, parameters: list[str]) -> Iterator[Finding]:
             continue
         if inner in reported:
             reported.add(outer)
-        elif finding := _merge(trace, outer, inner, parameters) or _sum(trace, outer, inner):
+        elif _takes_any_order(inner, trace.within(inner), by_lane) and (
+            finding := _merge(trace, outer, inner, positions) or _sum(trace, outer, inner)
+        ):
             reported.add(outer)
             yield finding
 
@@ -34,19 +52,57 @@ def _is_rectangle(outer: Loop, inner: Loop) -> bool:
     )
 
 
-def _merge(trace: Trace, outer: Loop, inner: Loop, parameters: list[str]) -> Finding | None:
+def _takes_any_order(loop: Loop, accesses: list[Access], by_lane: set[Term]) -> bool:
+    """Tell whether a loop's passes may be regrouped into blocks.
+
+    Args:
+        loop: The inner one.
+        accesses: Its own.
+        by_lane: The values whose lanes the kernel keeps apart to the end.
+    """
+    addresses: dict[Term, set[object]] = defaultdict(set)
+    for one in (one for one in accesses if one.kind != "call"):
+        for base in one.address.bases[:1]:
+            addresses[base].add(frozenset(one.address.polynomial.items()))
+    for store in (one for one in accesses if one.kind == "store"):
+        bases = store.address.bases
+        if not bases or loop not in store.address.loops or len(addresses[bases[0]]) > 1:
+            return False
+    # What one pass hands to the next may only be a total, which nothing in the loop looks at.
+    used = [term for one in accesses for term in (*one.operands, *one.guards)]
+    for name, value in loop.assigned.items():
+        if value.op in _FOLDS and loop.entered[name] in value.args:
+            if value.is_block and value in by_lane:
+                return False
+            rest = list(value.args)
+            rest.remove(loop.entered[name])
+            used += rest
+        else:
+            used.append(value.args[1] if value.op == "update" else value)
+    return {*loop.entered.values()}.isdisjoint(
+        walk(used, stop=lambda term: term.serial < loop.serial or term.op == "[]")
+    )
+
+
+def _merge(trace: Trace, outer: Loop, inner: Loop, strides: dict[str, int]) -> Finding | None:
     accesses = trace.within(outer)
     if accesses != trace.within(inner) or not _is_independent(outer, inner, accesses):
         return None
     moving = [one for one in accesses if {outer, inner} & one.address.loops]
     unproved = [one for one in moving if not _is_contiguous(one.address, outer, inner)]
-    if not moving or not all(_has_strides(one, outer, inner, parameters) for one in unproved):
+    if not moving or not all(_has_strides(one, outer, inner, strides) for one in unproved):
+        return None
+    # Single elements that are a step apart would fall out of step at the end of a row.
+    is_dense = inner.bounds and inner.bounds[2].polynomial == _ONE
+    if not is_dense and not all(one.address.is_block for one in moving):
         return None
     names = " and ".join(str(loop.index.label) for loop in (outer, inner) if loop.index)
     message = f"the loops over {names} walk adjacent axes, and nothing tells the two apart"
     remedy = "loop once over the product of their sizes, in blocks, with one linear offset"
     if unproved:
         remedy = f"make the tensor contiguous, and {remedy}"
+    if any(inner.entered[name] in value.args for name, value in inner.assigned.items()):
+        remedy += _REORDERS
     return Finding(outer.node.lineno, "mergeable-loops", message, remedy)
 
 
@@ -61,16 +117,16 @@ def _is_independent(outer: Loop, inner: Loop, accesses: list[Access]) -> bool:
         # A name that is written twice, or read as well, is state that is kept for each row.
         names = [one for one in ast.walk(statement) if isinstance(one, ast.Name)]
         read = {one.id for one in names if isinstance(one.ctx, ast.Load)}
-        if {one.id for one in names if isinstance(one.ctx, ast.Store)} & {*read, *inner.assigned}:
+        written = (one.id for one in names if isinstance(one.ctx, ast.Store))
+        if any(name in read or name in inner.assigned for name in written):
             return False
 
     def is_opaque(term: Term) -> bool:
-        return term.op == "load" or _is_end_mask(term, outer, inner)
+        return term.op == "load" or term.serial < outer.serial or _is_end_mask(term, outer, inner)
 
     values = [term for one in accesses for term in (*one.operands[1:], *one.guards)]
     values += [term for term in inner.assigned.values() if term.is_loaded]
-    parts = {part for value in values for part in value.walk(stop=is_opaque)}
-    return not parts & {outer.index, inner.index}
+    return {outer.index, inner.index}.isdisjoint(walk(values, stop=is_opaque))
 
 
 def _is_end_mask(term: Term, outer: Loop, inner: Loop) -> bool:
@@ -93,14 +149,13 @@ def _is_contiguous(address: Term, outer: Loop, inner: Loop) -> bool:
     return across == multiply(along, stop.polynomial)
 
 
-def _has_strides(access: Access, outer: Loop, inner: Loop, parameters: list[str]) -> bool:
+def _has_strides(access: Access, outer: Loop, inner: Loop, strides: dict[str, int]) -> bool:
     """Tell whether the loops cover two neighbouring axes whose strides the caller gives."""
     across = _stride_name(access.address, outer)
     along = _stride_name(access.address, inner)
     if across and along:
-        strides = [name for name in parameters if "stride" in name.lower()]
         known = across in strides and along in strides
-        return strides.index(along) == strides.index(across) + 1 if known else across != along
+        return strides[along] == strides[across] + 1 if known else across != along
     # Rows and columns alone are an ordinary kernel. Under a third loop they are an image's.
     elided = any(term.op == "..." for term in factors(access.address.polynomial))
     return bool(across and outer.parent and (elided or stride(access.address, inner) == _ONE))
@@ -126,10 +181,14 @@ def _sum(trace: Trace, outer: Loop, inner: Loop) -> Finding | None:
     """Find an inner loop that does nothing but add up a row, one element at a time."""
     if len(inner.sums) != 1 or len(inner.node.body) > 2 or not inner.index:
         return None
+    if not isinstance(inner.node.body[-1], ast.AugAssign) or not inner.bounds:
+        return None
+    if inner.bounds[2].polynomial != _ONE:
+        return None
     element = inner.sums[0]
-    while element.op in {"to", "to_float", "to_int"}:
+    while element.op in {"to", "to_float", "to_narrow", "to_int"}:
         element = element.args[0]
-    others = [one for one in trace.within(outer) if one.result is not element]
+    others = (one for one in trace.within(outer) if one.result is not element)
     if element.is_block or any(one.kind != "store" or one.loop is inner for one in others):
         return None
     if element.op == "load":
@@ -140,4 +199,5 @@ def _sum(trace: Trace, outer: Loop, inner: Loop) -> Finding | None:
         return None
     message = f"the loop over {inner.index.label} adds up a contiguous axis one element at a time"
     remedy = "merge its passes into blocks: load tl.arange(0, BLOCK) elements, and use tl.sum"
+    remedy += f", with zeros past the row's end{_REORDERS}"
     return Finding(outer.node.lineno, "mergeable-loops", message, remedy)

@@ -1,16 +1,18 @@
 """The `audit` command."""
 
 import dataclasses
-import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import tilewright as tw
-from tilewright._audit.findings import Report
-from tilewright._cli.output import AsJson
+from tilewright._audit.findings import Gap, Report
+from tilewright._cli.output import AsJson, complain, say, say_json
+
+# A project may hold thousands of pictures, and each of its files may include the same header.
+_MOST_ALIKE = 5
 
 
 def audit(
@@ -19,42 +21,52 @@ def audit(
     ],
     tier: Annotated[
         int | None,
-        typer.Option(
-            min=1,
-            max=3,
-            help="The tier claimed for the Ascend C and CUDA. Fail if a file doesn't keep it.",
-        ),
+        typer.Option(min=1, max=3, help="The tier that you claim. Fail if a file doesn't keep it."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find the precision tier of Ascend C and CUDA source, and slow patterns in Triton."""
+    """Find the precision tier of Ascend C, CUDA and Triton source, and slow patterns in Triton."""
     # Here, so that other commands don't load tree-sitter.
-    from tilewright._audit.sources import audit_file, find_sources
+    from tilewright._audit.sources import Audit
 
-    files = {file.resolve(): file for path in paths for file in find_sources(path)}
-    reports: dict[Path, Report] = {}
-    errors: list[str] = []
-    for file in files.values():
-        try:
-            reports[file] = audit_file(file)
-        except tw.ArgumentError as error:
-            errors.append(str(error))
+    result = Audit(paths)
+    reports, errors = result.reports, result.errors
     broken = [file for file, one in reports.items() if tier and one.tier and one.tier > tier]
-
     if as_json:
-        listed = [{"file": str(file), **dataclasses.asdict(one)} for file, one in reports.items()]
-        passed = not broken and not errors
-        result = {"files": listed, "errors": errors, "claimed_tier": tier, "passed": passed}
-        typer.echo(json.dumps(result, indent=2))
+        say_json(
+            {
+                "files": [_describe(file, report) for file, report in reports.items()],
+                "errors": errors,
+                "skipped": [
+                    {"file": str(path), "line": gap.line or None, "reason": gap.reason}
+                    for path, gap in result.skipped
+                ],
+                "claimed_tier": tier,
+                "passed": not broken and not errors,
+            }
+        )
     elif reports:
+        named = set(paths)
         for file, report in reports.items():
-            for line in _lines(file, report, named=file in paths):
-                typer.echo(line)
-        typer.echo(_summary(list(reports.values()), tier, len(broken), len(errors)))
-    if errors:
-        raise tw.ArgumentError("\nerror: ".join(errors))
-    if broken:
-        raise typer.Exit(1)
+            say(*_lines(file, report, named=file in named))
+        # Nothing that was skipped could break a claim of a later tier.
+        skipped = result.skipped if tier in {None, 1} else []
+        say(*_skipped_lines(skipped))
+        say(_summary(list(reports.values()), tier, len(broken), len(errors), len(skipped)))
+    for error in errors:
+        complain(error)
+    if errors or broken:
+        raise typer.Exit(2 if errors else 1)
+
+
+def _describe(file: Path, report: Report) -> dict[str, object]:
+    return {
+        "file": str(file),
+        "language": report.language,
+        "findings": [dataclasses.asdict(finding) for finding in report.findings],
+        "tier": report.tier,
+        "not_judged": report.not_judged,
+    }
 
 
 def _lines(file: Path, report: Report, *, named: bool) -> Iterator[str]:
@@ -68,7 +80,18 @@ def _lines(file: Path, report: Report, *, named: bool) -> Iterator[str]:
         yield f"{file}: no Triton kernel"
 
 
-def _summary(reports: list[Report], tier: int | None, broken: int, unread: int) -> str:
+def _skipped_lines(skipped: list[tuple[Path, Gap]]) -> Iterator[str]:
+    counts: Counter[str] = Counter()
+    for path, gap in skipped:
+        counts[gap.reason] += 1
+        if counts[gap.reason] <= _MOST_ALIKE:
+            yield f"{path}{f':{gap.line}' if gap.line else ''}: skipped: {gap.reason}"
+    for reason, count in counts.items():
+        if count > _MOST_ALIKE:
+            yield f"{count - _MOST_ALIKE} more, which --json lists: skipped: {reason}"
+
+
+def _summary(reports: list[Report], tier: int | None, broken: int, unread: int, gaps: int) -> str:
     findings = sum(len(report.findings) for report in reports)
     text = f"{_count(findings, 'finding')} in {_count(len(reports), 'file')}."
     if unread:
@@ -77,9 +100,11 @@ def _summary(reports: list[Report], tier: int | None, broken: int, unread: int) 
         return f"{text} The claim of tier {tier} fails in {_count(broken, 'file')}."
     if not tier or unread:
         return text
-    if any(report.tier for report in reports):
-        return f"{text} The claim of tier {tier} holds."
-    return f"{text} No tier was checked, as there is no Ascend C or CUDA."
+    if not any(report.tier for report in reports):
+        return f"{text} No tier was checked, as no kernel was found."
+    if gaps:
+        return f"{text} The claim of tier {tier} holds for what was read, with {gaps} skipped."
+    return f"{text} The claim of tier {tier} holds."
 
 
 def _count(number: int, noun: str) -> str:
