@@ -16,7 +16,7 @@ from tilewright import _reference
 from tilewright._bench.devices import devices_present
 from tilewright._golden import ascend
 from tilewright._golden.cases import UnknownOperatorError, read_cases
-from tilewright._golden.expectation import expect
+from tilewright._golden.pieces import expect_in_pieces
 
 
 def judge(results, expected, worst):
@@ -34,7 +34,7 @@ def judge(results, expected, worst):
 
 def run_case(call, devices, worst):
     """Returns what went wrong, if anything."""
-    problems, outputs, expected = [], [], expect(call)
+    problems, outputs, expected = [], [], expect_in_pieces(call)
     names = " and ".join(device.name for device in devices)
     for device in devices:
         placed = {name: device.put(tensor) for name, tensor in call.tensors.items()}

@@ -9,69 +9,12 @@ from unittest import mock
 import numpy as np
 import pytest
 from cli_support import assert_refused, cli, succeed, succeed_alone
-from golden_support import FUSED, load, run_kernel
+from golden_support import CALLS, FUSED, contents, load, run_kernel
 from safetensors.numpy import load_file
 
 import tilewright as tw
-from tilewright._golden import ascend, expectation, manifest
+from tilewright._golden import ascend, manifest
 from tilewright._golden.calls import Call
-from tilewright._plan import OPERATORS
-
-MLP = "int8:3x96x64 float32:3x96 int8:3x64x48 float32:3x64 group_sizes=int32:3"
-PAIR, NORMED = "float32:9x40 float32:40", "float16:9x40 float16:9x40 float16:40"
-CALLS = [
-    *(f"{op} {PAIR}" for op in ["add", "subtract", "multiply", "divide", "maximum", "minimum"]),
-    *(f"{op} {PAIR}" for op in ["copysign", "nextafter", "pow", "atan2", "hypot", "layer_norm"]),
-    *(f"{op} {NORMED}" for op in ["add_rms_norm", "add_rms_norm_with_rstd", "add_rms_norm_quant"]),
-    "add int8:9x40 int8:40",
-    "subtract b=float32:900 a=0.1",
-    "nextafter bfloat16:50 b=1.0",
-    "clip float16:9x40 lo=float16:40",
-    "clip int32:9x40 hi=5",
-    "ldexp float32:40 int32:40",
-    "gelu bfloat16:9x40 approximate=tanh precision=fast",
-    *(f"cast float32:90 dtype={to}" for to in ["bfloat16", "float8_e4m3fn", "uint8", "bool"]),
-    "cast int32:90 dtype=int8",
-    "cast float16:90 dtype=uint64",
-    "take bfloat16:7 int64:5x9 fill=3",
-    "transpose float8_e4m3fn:3x4x5 perm=2,0,1",
-    "transpose bool:3x4",
-    "batch_to_space int8:8x2x3x5 block=2,2",
-    "space_to_batch float16:2x4x6x5 block=2,3",
-    "from_nz float16:2x1x16x16 shape=9,20",
-    "sum int32:9x40 axis=0",
-    "sum float32:0x4 axis=0",
-    "sum bfloat16:9x4x300 axis=0,2 keepdims=true",
-    "var_mean float32:9x300 axis=1 correction=1",
-    "max_with_index float16:9x40 axis=1",
-    "min_with_index int16:9x40 axis=0",
-    "batch_norm float32:4x5x6 float32:5 float32:5 mean=float32:5 var=float32:5",
-    "swiglu float32:90x40 gate=even clamp=2 alpha=1.702 linear_bias=0.7",
-    FUSED,
-    f"{FUSED} scale=float16:100 offset=float32:100 bias=int32:200",
-    f"{FUSED} smooth_scale=bfloat16:3x100 group_sizes=30,0,5 dtype=float8_e4m3fn",
-    "dynamic_quant float16:0x40",
-    "dynamic_quant bfloat16:9x300 smooth_scale=float32:4x300 group_sizes=int64:4 block=128",
-    "quantize float32:9x40 float32:40 float32:40",
-    "quantize float32:9x40 scale=0.02",
-    "dequantize int8:9x40 float32:9x1 offset=0.1 dtype=float16",
-    "dequantize float8_e4m3fn:9x40 float32:",
-    "matmul bfloat16:2x9x300 bfloat16:300x20 bias=float32:20",
-    "matmul float32:300 float32:300",
-    "quant_matmul int8:9x300 int8:300x20 float32:9 float32:20 bias=float32:20",
-    "quant_matmul int8:9x300 int8:300x20 out_dtype=int32",
-    "quant_matmul int8:9x64 int8:64x20 float32:9 float32:20 out_dtype=int8 out_scale=float32:20",
-    "grouped_matmul float16:30x64 float16:4x64x20 int64:4",
-    "grouped_matmul int8:30x64 int8:4x64x20 int32:4 a_scale=float32:30 b_scale=float32:4x20",
-    f"quant_mlp float16:20x64 {MLP}",
-    f"quant_mlp int8:20x64 {MLP} x_scale=float32:20",
-]
-CALLS += [f"{op} float32:9x40" for op in sorted(OPERATORS.keys() - {c.split()[0] for c in CALLS})]
-
-
-def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
 @pytest.fixture(autouse=True)
@@ -165,20 +108,6 @@ def test_nz_has_the_fractals_of_the_outputs_dtype(here):
     assert (fractal["special_mismatches"], fractal["elements"]) == (0, y.size)
     assert fractal["mere"] == pytest.approx(flat["mere"])
     assert_refused("verify y.npy all", "y.npy: has the shape [2, 21, 37]", "NZ layout")
-
-
-@pytest.mark.parametrize(
-    ("op", "options"),
-    [("sum", {"axis": axis, "keepdims": keep}) for axis in (0, 1, -1) for keep in (False, True)]
-    + [("dynamic_quant", {})],
-)
-def test_slabs_give_the_whole(monkeypatch, random, op, options):
-    call = Call(op, {"x": random.integers(-99, 99, (7, 5, 6)).astype("float16"), **options})
-    whole = expectation.expect(call)
-    monkeypatch.setattr(expectation, "_SLAB_ELEMENTS", 64)
-    for name, part in expectation.expect(call).items():
-        np.testing.assert_array_equal(part.values, whole[name].values, strict=True)
-        np.testing.assert_array_equal(part.bound, whole[name].bound, strict=True)
 
 
 def test_ascend_sigmoid_has_its_stated_error_and_clamp():
@@ -307,7 +236,7 @@ def test_untidy_list_reads_like_a_clean_one(here, encoding):
     ("text", "message"),
     [
         (line(X)[:-9], "broken JSON"),
-        (line(X) + line(X), "broken JSON"),
+        (f"{line(X)} and more", "broken JSON"),
         ("[1]", 'a case needs "inputs"'),
         (line(X, X), "two inputs have the same name"),
         (line(dim=0), "the tensor x is missing"),

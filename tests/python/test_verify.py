@@ -4,7 +4,6 @@ import itertools
 import json
 import pickle
 import struct
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cli_support import assert_refused, cli, succeed
-from golden_support import FUSED, run_kernel
+from golden_support import FUSED, peak_memory, run_kernel
 from matplotlib.image import imread
 from safetensors.numpy import save_file
 
@@ -75,7 +74,7 @@ def test_chunks_give_the_verdict_of_the_whole(random, dtype):
         if dtype in FLOATS and power == -15 and tier == 2:
             actual[5, 3] = np.nan
         save("a.npy", actual)
-        options = f"--dtype {dtype} --tier {tier} --standard {standard} --atol {atol}"
+        options = f"--dtype {dtype} --tier {tier} --standard {standard} --atol {atol} --codes plain"
         whole = tw.compare(actual, expected, tier=tier, standard=standard, atol=atol)
         assert_as_whole(*judged(f"a.npy e.npy {options}"), whole)
         verdicts.add(whole.passed)
@@ -120,7 +119,10 @@ def test_formats(random, suffix, dtype, shape):
     actual, expected = (np.asarray(random.integers(0, 9, shape)).astype(dtype) for _ in "ae")
     options = f"--only y --dtype {dtype} --shape={'x'.join(map(str, shape))}"
     words = f"{save(f'a/y.{suffix}', actual)} {save(f'e/y.{suffix}', expected)} {options}"
-    assert_as_whole(*judged(words), tw.compare(actual, expected))
+    if actual.size:
+        assert_as_whole(*judged(f"{words} --codes plain"), tw.compare(actual, expected))
+    else:
+        assert_refused(f"verify {words}", "nothing to compare")
 
 
 def test_actuals_dtype_selects_the_rule(random):
@@ -278,7 +280,7 @@ class Trap:
 def test_nothing_is_unpickled():
     save("y.npy", ONES)
     Path("plain.npy").write_bytes(pickle.dumps(Trap()))
-    assert_refused("verify plain.npy y.npy", "plain.npy: truncated, damaged or not a .npy file")
+    assert_refused("verify plain.npy y.npy", "plain.npy: is pickled, and so is never loaded")
     for name in ["a.npy", "a.npz"]:
         assert_refused(f"verify {save(name, np.array([Trap()]))} y.npy", name, "pickled")
     assert not Path("unpickled").exists()
@@ -328,24 +330,14 @@ def test_plot_shows_one_wrong_element_where_it_is(monkeypatch):
     assert (places[1].mean(0) - places[0].mean(0) > [200, 500]).all()
 
 
-PEAK = """
-import atexit, pathlib, sys
-from tilewright._cli import main
-atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text(), file=sys.stderr))
-main()
-"""
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("names", [("a.npz", "y.safetensors"), ("fortran.npy", "y.bin")])
 def test_memory_is_bounded(names):
     large = np.zeros((6000, 6000), "int64")  # 288 MB.
     for name in names:
         save(name, large.T if name == "fortran.npy" else large)
-    words = ["verify", *names, "--dtype", "int64", "--only", "y"]
-    result = subprocess.run([sys.executable, "-c", PEAK, *words], capture_output=True, text=True)
+    out, peak = peak_memory(f"verify {' '.join(names)} --dtype int64 --only y")
     for name in names:
         Path(name).unlink()
-    assert "0 of 36,000,000 differ" in result.stdout, result.stderr
-    kilobytes = int(result.stderr.partition("VmHWM:")[2].split()[0])
-    assert kilobytes * 1024 < large.nbytes / 2
+    assert "0 of 36,000,000 differ" in out
+    assert peak < large.nbytes / 2

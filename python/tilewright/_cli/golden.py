@@ -9,11 +9,12 @@ import typer
 
 import tilewright as tw
 from tilewright._cli.call_words import parse_arguments
+from tilewright._cli.output import say
 from tilewright._golden import inputs, manifest
 from tilewright._golden.calls import Call
 from tilewright._golden.cases import read_cases
 from tilewright._golden.staging import staged
-from tilewright._golden.writer import Settings, write_call
+from tilewright._golden.writer import Job, Settings, check_disk
 from tilewright._plan import find_operator
 
 
@@ -96,9 +97,11 @@ def golden(
         settings.check(call)
         if settings.all_nz and all(len(one.shape) < 2 for one in call.tensors.values()):
             raise tw.ArgumentError("--layout nz needs a tensor with two axes or more")
+        job = Job(call, inputs.drawing(call, seed), settings)
         with staged(out, force=force) as folder:
-            summary = write_call(folder, inputs.fill(call, seed), settings)
-        typer.echo("\n".join([*summary, f"Wrote {op} to {out}"]))
+            check_disk([job], folder, out)
+            summary = job.write(folder)
+        say(*summary, f"Wrote {op} to {out}")
 
 
 def _read_call(op: str, words: list[str]) -> Call:
@@ -118,21 +121,19 @@ def _write_list(
     for number in numbers:
         if not 1 <= number <= len(listed):
             raise tw.ArgumentError(f"{path}: has cases 1 to {len(listed)}, and no case {number}")
-    chosen = {
-        f"case_{one.number:03}": one for one in listed if one.number in numbers or not numbers
-    }
+    cases = [listed[number - 1] for number in sorted(set(numbers))] or listed
+    chosen = {f"case_{one.number:03}": one for one in cases}
     for one in chosen.values():
         if one.unknown:
             raise tw.ArgumentError(
                 f"{one.place}: {one.call.op} has no input {one.unknown[0]!r}. --case picks others"
             )
         settings.check(one.call)
+    jobs = [Job(one.call, one.drawing(settings.seed), settings) for one in cases]
     with staged(out, force=force) as folder:
-        for name, one in chosen.items():
+        check_disk(jobs, folder, out)
+        for (name, one), job in zip(chosen.items(), jobs, strict=True):
             (folder / name).mkdir()
-            for line in write_call(
-                folder / name, one.fill(settings.seed), settings, case=one.number
-            ):
-                typer.echo(f"{name}/{line}")
+            say(*(f"{name}/{line}" for line in job.write(folder / name, case=one.number)))
         manifest.write(folder, {"list": path.name, "cases": list(chosen)})
-    typer.echo(f"Wrote {len(chosen)} of {len(listed)} cases to {out}")
+    say(f"Wrote {len(chosen)} of {len(listed)} cases to {out}")

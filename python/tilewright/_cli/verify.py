@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 
 import tilewright as tw
-from tilewright._cli.output import AsJson, Picture, picture_format, write_file
-from tilewright._golden import files, manifest, plot, report
+from tilewright._cli.output import AsJson, Picture, picture_format, say, say_json
+from tilewright._golden import files, plot, report, rounding
 from tilewright._golden.pairing import Hints, find_pairs
-from tilewright._golden.verdict import Rule, judge
+from tilewright._golden.verdict import Rule, Verdict, judge
+from tilewright._writing import write_files
 
 # With more tensors than this, only those that fail list their worst elements.
 _FEW_TENSORS = 4
@@ -23,6 +24,13 @@ class Standard(enum.StrEnum):
 
     TIGHT = "tight"
     CANN = "cann"
+
+
+class Codes(enum.StrEnum):
+    """The values of --codes."""
+
+    TIES = "ties"
+    PLAIN = "plain"
 
 
 def _dtype(text: str) -> files.DType:
@@ -41,6 +49,7 @@ def _by_name[T](words: list[str] | None, parse: Callable[[str], T]) -> dict[str,
     return {name: parse(text) for name, _, text in (word.rpartition("=") for word in words or [])}
 
 
+@files.keeping_headers()
 def verify(
     actual: Annotated[
         Path,
@@ -72,6 +81,14 @@ def verify(
     standard: Annotated[
         Standard, typer.Option(help="cann allows a larger MARE, but forgives no last place.")
     ] = Standard.TIGHT,
+    codes: Annotated[
+        Codes | None,
+        typer.Option(
+            help="ties lets an int8, int16 or float8 code be off by 1 only as far as ties explain, "
+            "and an exact operator's result not at all. plain, the default with --standard cann, "
+            "lets every code be off by 1."
+        ),
+    ] = None,
     atol: Annotated[
         float | None, typer.Option(help="An absolute error to allow, in place of the bounds.")
     ] = None,
@@ -94,29 +111,32 @@ def verify(
     )
     pairs, ignored = find_pairs(actual, expected, hints, only or [])
 
-    records, drawn = [], []
+    checks_ties = codes == Codes.TIES if codes else standard == Standard.TIGHT
+    records = []
+    drawn: list[tuple[plot.ErrorMap, Verdict]] = []
     for pair in pairs:
         if pair.actual is None:
             records.append(report.missing(pair))
         else:
-            rule = Rule(pair.actual.dtype, tier or pair.tier, standard.value)
+            output = pair.output if checks_ties else None
+            is_exact = bool(output and rounding.is_exact(output.op, output.dtype))
+            rule = Rule(pair.actual.dtype, tier or pair.tier, standard.value, is_exact, checks_ties)
             errors = plot.ErrorMap(pair.name, pair.shape, rule)
             observe = errors.add if picture else None
             verdict = judge(pair, pair.actual, rule, atol=atol, worst=worst, observe=observe)
             records.append(report.judged(pair, rule, atol, verdict))
-            drawn.append((errors, verdict))
+            drawn = plot.worst_of([*drawn, (errors, verdict)])
         if not as_json:
-            typer.echo("\n".join(report.lines(records[-1], brief=len(pairs) > _FEW_TENSORS)))
+            say(*report.lines(records[-1], brief=len(pairs) > _FEW_TENSORS))
     if picture:
-        write_file(picture, plot.draw(drawn, file_format))
+        judged = sum(pair.actual is not None for pair in pairs)
+        write_files({picture: plot.draw(drawn, judged, file_format)})
 
     failed = sum(not record["passed"] for record in records)
     if as_json:
-        whole = {"passed": not failed, "tensors": records, "ignored": list(map(str, ignored))}
-        typer.echo(manifest.to_json(whole))
+        say_json({"passed": not failed, "tensors": records, "ignored": list(map(str, ignored))})
     else:
-        for location in ignored:
-            typer.echo(f"{location}: ignored, as nothing of its name is expected")
-        typer.echo(f"{len(records) - failed} passed, {failed} failed")
+        say(*(f"{location}: ignored, as {reason}" for location, reason in ignored.items()))
+        say(f"{len(records) - failed} passed, {failed} failed")
     if failed:
         raise typer.Exit(1)

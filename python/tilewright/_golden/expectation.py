@@ -1,30 +1,26 @@
 """What a call should give, from the float64 references and the derived bounds."""
 
 import dataclasses
+import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tilewright import _reference
 from tilewright._arrays import Array
+from tilewright._golden import rounding
 from tilewright._golden.calls import Call
 from tilewright._plan import find_operator
-from tilewright._reference import elementwise, typed
+from tilewright._reference import elementwise, quant, typed
 
-# float64 takes 8 bytes an element several times over, so large calls go a slab at a time.
-_SLAB_ELEMENTS = 1 << 22
 _OPERANDS = ("x", "a", "b", "lo", "hi", "exponent")
-_NAMES = {
-    "dequant_swiglu_quant": ("y", "scale"),
-    "dynamic_quant": ("y", "scale"),
-    "var_mean": ("var", "mean"),
-    "max_with_index": ("values", "indices"),
-    "min_with_index": ("values", "indices"),
-    "rms_norm_with_rstd": ("y", "rstd"),
-    "add_rms_norm": ("y", "total"),
-    "add_rms_norm_with_rstd": ("y", "total", "rstd"),
-    "add_rms_norm_quant": ("y", "scale", "total"),
+# The argument that gives each quantizer's dtype.
+_QUANTIZERS = {
+    **dict.fromkeys(["quantize", "dynamic_quant", "dequant_swiglu_quant"], "dtype"),
+    "add_rms_norm_quant": "dtype",
+    "quant_matmul": "out_dtype",
 }
 
 
@@ -38,60 +34,50 @@ class Expectation:
     """float64, unless `dtype` holds them exactly by definition, as for codes and copies."""
     bound: Array | None
     """The absolute error that each element may have, if the result can cancel."""
+    ties: Array | None = None
+    """For a quantizer's int8 codes: the other code that each may be, or else its own."""
+
+    @property
+    def parts(self) -> dict[str, Array]:
+        """The tensors that it has, by their keys in a manifest."""
+        parts = {"expected": self.values, "bound": self.bound, "ties": self.ties}
+        return {key: part for key, part in parts.items() if part is not None}
+
+    def mapped(self, function: Callable[[Array], Array]) -> "Expectation":
+        """Return it with a function applied to each of its tensors."""
+        parts = self.values, self.bound, self.ties
+        return Expectation(self.dtype, *(None if one is None else function(one) for one in parts))
 
 
-def output_names(call: Call) -> tuple[str, ...]:
-    """Return the results that a kernel writes, which a static scale is not among."""
-    is_static = call.arguments.get("scale") is not None
-    return ("y",) if is_static else _NAMES.get(call.op, ("y",))
+def packed(dtype: str, values: Array, bound: Array | None) -> Expectation:
+    """Return a reference's result as it is stored. Integers keep their dtype, and have no bound."""
+    if np.dtype(dtype).kind in "biu":
+        return Expectation(dtype, np.asarray(values).astype(dtype), None)
+    return Expectation(dtype, np.asarray(values), bound)
 
 
-def expect(call: Call) -> dict[str, Expectation]:
-    """Return each result of a call that has its data."""
-    axis, slabs = _slabs(call)
-    parts = [_expect_whole(slab) for slab in slabs]
-    if len(parts) == 1:
-        return parts[0]
-    joined = {}
-    for name, first in parts[0].items():
-        values = np.concatenate([part[name].values for part in parts], axis)
-        bounds: list[Array] = [part[name].bound for part in parts]
-        bound = None if first.bound is None else np.concatenate(bounds, axis)
-        joined[name] = Expectation(first.dtype, values, bound)
-    return joined
-
-
-def _slabs(call: Call) -> tuple[int, list[Call]]:
-    """Cut the operators whose listed cases are huge. Also return the results' axis that is cut."""
-    x, reduced = call.arguments.get("x", np.empty(0)), call.arguments.get("axis")
-    if np.ndim(x) < 2 or x.size <= _SLAB_ELEMENTS:
-        return 0, [call]
-    if call.op == "sum" and isinstance(reduced, int):
-        axis = int(reduced % x.ndim == 0)
-    elif call.op == "dynamic_quant" and "group_sizes" not in call.tensors:
-        axis = 0
-    else:
-        return 0, [call]
-    parts = np.array_split(x, min(-(-x.size // _SLAB_ELEMENTS), x.shape[axis]), axis)
-    slabs = [Call(call.op, call.arguments | {"x": part}) for part in parts]
-    return axis if call.arguments.get("keepdims") else 0, slabs
-
-
-def _expect_whole(call: Call) -> dict[str, Expectation]:
+def expect(call: Call, whole: Call | None = None) -> dict[str, Expectation]:
+    """Return each result of a call that has its data, and may be a piece of the call `whole`."""
     # The operator checks the data, and tells dtypes and shapes. None of its values is used.
     results = _reference.as_tuple(find_operator(call.op)(**call.arguments))
     arguments = {name: _as_taken(name, value) for name, value in call.arguments.items()}
-    references = _references(call.op, arguments, results[0].dtype)
-    bounds = _reference.error_bounds(call.op, **arguments)
+    is_quantized = call.op in _QUANTIZERS and results[0].dtype == np.int8
+    unrounded = {_QUANTIZERS[call.op]: quant.UNROUNDED} if is_quantized else {}
+    references = _references(call.op, arguments | unrounded, results[0].dtype)
+    if whole and call.op in ("matmul", "grouped_matmul") and call.arguments["b"].ndim > 1:
+        arguments["columns"] = whole.arguments["b"].shape[-1]
+    bounds = _reference.error_bounds(call.op, **arguments) or [None] * len(results)
     found = {}
-    for index, name in enumerate(output_names(call)):
-        result, values = results[index], np.asarray(references[index])
-        is_integer = result.dtype.kind in "biu"
-        found[name] = Expectation(
-            result.dtype.name,
-            np.broadcast_to(values.astype(result.dtype) if is_integer else values, result.shape),
-            np.broadcast_to(bounds[index], result.shape) if bounds and not is_integer else None,
-        )
+    for name, result, values, bound in zip(
+        call.output_names, results, references, bounds, strict=False
+    ):
+        if is_quantized and name == "y":
+            one = Expectation(
+                "int8", np.rint(values).astype("i1"), None, rounding.other_codes(values)
+            )
+        else:
+            one = packed(result.dtype.name, values, bound)
+        found[name] = one.mapped(functools.partial(np.broadcast_to, shape=result.shape))
     return found
 
 

@@ -1,13 +1,15 @@
 """Seeded inputs that are valid for an operator, and of a size that exercises it."""
 
+import functools
 import math
 import zlib
+from typing import cast
 
 import numpy as np
 
 import tilewright as tw
 from tilewright._arrays import Array
-from tilewright._golden.calls import Call
+from tilewright._golden.calls import Call, Draw
 from tilewright._reference.elementwise import DOMAINS
 
 _LARGEST_INTEGER = 1000
@@ -18,15 +20,42 @@ _ROUNDING = {"round", "round_away", "trunc", "floor", "ceil"}
 _CLASSIFYING = {"isnan", "isinf", "signbit"}
 
 
-def fill(call: Call, seed: int) -> Call:
-    """Draw each tensor from its own stream, so that adding an argument changes no other."""
+def drawing(call: Call, seed: int) -> Draw:
+    """Draw each tensor from its own stream, so that adding an argument changes no other.
+
+    The elements are the same however many are drawn at a time.
+    """
+
+    def start(name: str) -> np.random.Generator:
+        return np.random.default_rng([seed, zlib.crc32(name.encode())])
+
+    own = functools.cache(start)
+
+    @functools.cache
+    def following(name: str) -> np.random.Generator:
+        """The same stream, after one float32 for each of the tensor's elements."""
+        random, size = start(name), math.prod(call.arguments[name].shape)
+        cast(np.random.PCG64, random.bit_generator).advance(size // 2)
+        random.random(size % 2, np.float32)
+        return random
 
     def draw(name: str, spec: tw.Spec) -> Array:
-        random = np.random.default_rng([seed, zlib.crc32(name.encode())])
-        is_integer = np.dtype(spec.dtype).kind in "biu"
-        return (_integers if is_integer else _floats)(call, name, spec, random)
+        if np.dtype(spec.dtype).kind in "biu":
+            return _integers(call, name, spec, own(name))
+        values = _floats(call, name, spec, own(name))
+        if name == "q" or call.op == "cast":  # A tenth of these are zeros.
+            values *= following(name).random(spec.shape, np.float32) > 0.1
+        return values
 
-    return call.filled(draw)
+    return draw
+
+
+def _narrow_integers(low: int, high: int, spec: tw.Spec, random: np.random.Generator) -> Array:
+    """Lemire's method, as in NumPy, which would drop the rest of a random word after each run."""
+    words = np.dtype(f"u{np.dtype(spec.dtype).itemsize}")
+    span, values = high - low + 1, 1 << 8 * words.itemsize
+    products = random.integers(0, values, -(-spec.shape[0] // 4) * 4, words).astype(np.int64) * span
+    return products[products % values >= values % span] // values + low
 
 
 def _integers(call: Call, name: str, spec: tw.Spec, random: np.random.Generator) -> Array:
@@ -42,6 +71,8 @@ def _integers(call: Call, name: str, spec: tw.Spec, random: np.random.Generator)
         low, high = -8, 8
     info = np.iinfo(spec.dtype)
     low, high = max(low, info.min), min(high, info.max)
+    if info.bits < 32:
+        return _narrow_integers(low, high, spec, random)
     return random.integers(low, high, spec.shape, np.dtype(spec.dtype), endpoint=True)
 
 
@@ -62,7 +93,7 @@ def _floats(call: Call, name: str, spec: tw.Spec, random: np.random.Generator) -
     if call.op in _CLASSIFYING:
         return random.choice([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -1.5], spec.shape)
     if name == "q" or call.op == "cast":
-        return uniform(-300, 300) * (uniform(0, 1) > 0.1)
+        return uniform(-300, 300)
     return random.standard_normal(spec.shape, np.float32)
 
 

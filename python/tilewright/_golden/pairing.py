@@ -1,6 +1,7 @@
 """Finds which tensor of ACTUAL answers which of EXPECTED, and how each is to be read."""
 
 import dataclasses
+import math
 from pathlib import Path
 
 import tilewright as tw
@@ -28,6 +29,7 @@ class Pair:
     expected: Stored
     output: Output | None
     bound: Stored | None
+    ties: Stored | None
 
     @property
     def shape(self) -> Shape:
@@ -37,6 +39,13 @@ class Pair:
     @property
     def tier(self) -> int:
         return self.output.tier if self.output else 1
+
+    @property
+    def is_same_file(self) -> bool:
+        """Whether a tensor is compared with itself."""
+        other = self.expected.location
+        own = self.actual.location if self.actual else None
+        return own is not None and own.key == other.key and own.path.samefile(other.path)
 
 
 def _is_meant(word: str, name: str) -> bool:
@@ -88,7 +97,8 @@ def _pair(name: str, actual: Source | None, expected: Source, hints: Hints) -> P
             f"{got.location}: has the dtype {got.dtype}, but {name} is {output.dtype}"
         )
     bound = output.bound.describe() if output and output.bound else None
-    return Pair(name, got, wanted, output, bound)
+    ties = output.ties.describe() if output and output.ties else None
+    return Pair(name, got, wanted, output, bound, ties)
 
 
 def _check_hints(pairs: list[Pair], hints: Hints) -> None:
@@ -124,9 +134,10 @@ def _agrees(pair: Pair, option: str, value: DType | Shape) -> bool:
 
 def find_pairs(
     actual: Path, expected: Path, hints: Hints, only: list[str]
-) -> tuple[list[Pair], list[Location]]:
-    """Return a pair for each expected tensor, and the actual tensors that nothing asked for."""
-    offered, wanted = index(actual, is_actual=True), index(expected, is_actual=False)
+) -> tuple[list[Pair], dict[Location, str]]:
+    """Return a pair for each expected tensor, and why each other tensor or file is ignored."""
+    offered, unread_actual = index(actual, is_actual=True)
+    wanted, unread_expected = index(expected, is_actual=False)
     for word in only:
         if not any(_is_meant(word, name) for name in wanted):
             raise tw.ArgumentError(f"--only {word}: {expected} has {_some(list(wanted))}")
@@ -143,9 +154,13 @@ def find_pairs(
         answer = _only(offered[name], name) if name in offered else None
         pairs.append(_pair(name, answer, _only(wanted[name], name), hints))
     _check_hints(pairs, hints)
+    if not any(pair.output or pair.actual is None or math.prod(pair.shape) for pair in pairs):
+        raise tw.ArgumentError(f"{expected}: has no elements, so there is nothing to compare")
     asked = {location_of(one) for name in wanted for one in offered.get(name, [])}
     others = dict.fromkeys(location_of(one) for sources in offered.values() for one in sources)
-    return pairs, [one for one in others if one not in asked]
+    ignored = {one: "nothing of its name is expected" for one in others if one not in asked}
+    unread = map(Location, unread_actual + unread_expected)
+    return pairs, ignored | dict.fromkeys(unread, "files of its kind aren't read")
 
 
 def _some(names: list[str]) -> str:

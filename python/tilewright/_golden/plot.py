@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from tilewright._arrays import Array
+from tilewright._golden import rounding
 from tilewright._golden.verdict import Chunk, Rule, Verdict
 from tilewright._reference.floats import wide
+from tilewright._text import escaped
 
 _MOST_TENSORS = 4
 _CELLS_DOWN, _CELLS_ACROSS = 96, 160  # Each is several pixels, so that one wrong element shows.
@@ -61,8 +63,12 @@ class ErrorMap:
         error = _distance(chunk.actual, chunk.expected)
         steps = error if is_integer else _distance(_ordinal(chunk.actual), _ordinal(rounded))
         forgiven = error <= chunk.atol
-        if rule.judges_codes:
-            is_over = steps > (rule.dtype.name in ("int8", "int16") or not is_integer)
+        if rule.is_exact:
+            is_over = steps > 0
+        elif rule.judges_codes:
+            is_over = steps > rounding.has_ties(rule.dtype)
+            if chunk.ties is not None and rule.checks_ties:
+                is_over |= (steps > 0) & (chunk.actual != chunk.ties)
         else:
             forgiven |= (steps <= 1) & (rule.standard == "tight")
             is_over = error / (abs(wanted) + 1e-7) >= rule.mare_limit
@@ -96,7 +102,7 @@ def _draw_tensor(where: Any, sizes: Any, errors: ErrorMap, verdict: Verdict) -> 
     where.spines[:].set_position(("outward", 3))  # Faults gather at the edges.
     where.locator_params(integer=True, min_n_ticks=1)
     where.set_title(
-        f"{errors.name}, {errors.rule.dtype} {list(errors.shape)}: "
+        f"{escaped(errors.name)}, {errors.rule.dtype} {list(errors.shape)}: "
         f"{'passed' if verdict.passed else 'FAILED'}\n"
         f"MERE {verdict.mere:.3g}, MARE {verdict.mare:.3g} ({verdict.criterion})",
         loc="left",
@@ -119,18 +125,22 @@ def _draw_tensor(where: Any, sizes: Any, errors: ErrorMap, verdict: Verdict) -> 
     sizes.spines[["top", "right"]].set_visible(False)
 
 
-def draw(tensors: list[tuple[ErrorMap, Verdict]], file_format: str) -> bytes:
-    """Return a picture of the few worst tensors, in a format such as "png"."""
+def worst_of(tensors: list[tuple[ErrorMap, Verdict]]) -> list[tuple[ErrorMap, Verdict]]:
+    """Return the few that a picture has room for."""
+    return sorted(tensors, key=lambda one: (one[1].passed, -one[1].mare))[:_MOST_TENSORS]
+
+
+def draw(shown: list[tuple[ErrorMap, Verdict]], total: int, file_format: str) -> bytes:
+    """Return a picture of the worst of `total` tensors, in a format such as "png"."""
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
-    shown = sorted(tensors, key=lambda one: (one[1].passed, -one[1].mare))[:_MOST_TENSORS]
     figure = Figure(figsize=(12, 0.6 + 3.4 * len(shown)), dpi=110, layout="constrained")
     grid = figure.subplots(len(shown), 2, squeeze=False, width_ratios=(3, 2))
     for (where, sizes), (errors, verdict) in zip(grid, shown, strict=True):
         _draw_tensor(where, sizes, errors, verdict)
-    if len(shown) < len(tensors):
-        figure.suptitle(f"The worst {len(shown)} of {len(tensors)} tensors")
+    if len(shown) < total:
+        figure.suptitle(f"The worst {len(shown)} of {total} tensors")
     handles = [Patch(fc=colour, ec="#999999", label=grade) for grade, colour in _GRADES.items()]
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
     image = io.BytesIO()

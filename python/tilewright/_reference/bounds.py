@@ -21,31 +21,43 @@ def _levels(count: float) -> int:
     return math.ceil(math.log2(max(count, 1)))
 
 
-def sum(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Float64:
+def of_sum(count: int, magnitude: Array) -> Float64:
     """Each level of the tree rounds once, and one more rounding covers the second order."""
-    if x.dtype.kind in "biu":
-        return wide(0)
-    roundings = _levels(reduce.count(x, axis)) + 1
-    return finite(roundings * ROUNDING * reduce.sum(wide(abs(x)), axis, keepdims=keepdims))
+    return finite((_levels(count) + 1) * ROUNDING * magnitude)
 
 
-def mean(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Float64:
+def of_mean(count: int, mean_magnitude: Array) -> Float64:
     """The count and the division round too."""
-    roundings = _levels(reduce.count(x, axis)) + 3
-    return finite(roundings * ROUNDING * reduce.mean(wide(abs(x)), axis, keepdims=keepdims))
+    return finite((_levels(count) + 3) * ROUNDING * mean_magnitude)
 
 
 @np.errstate(all="ignore")
-def var(x: Array, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Float64:
+def of_var(count: int, peak: Array, variance: Array, correction: float) -> Float64:
     """Every mean in the tree is within `drift`, which is all that a large mean costs."""
-    count = reduce.count(x, axis)
     merges = _levels(count / _CHUNK)
-    magnitudes: Array = abs(wide(x))
-    drift = (_levels(count) + 3) * ROUNDING * magnitudes.max(axis, keepdims=keepdims, initial=0)
-    variance = reduce.var(x, axis, keepdims=keepdims)
+    drift = (_levels(count) + 3) * ROUNDING * peak
     rounded = (_levels(count) + 5 * merges + 6) * ROUNDING * variance
     bound = 2 * drift * np.sqrt(merges * variance) + (merges + 1) * drift**2 + rounded
     return finite(bound * count / max(count - correction, 0))
+
+
+def sum(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Float64:
+    """Integers add exactly."""
+    if x.dtype.kind in "biu":
+        return wide(0)
+    return of_sum(reduce.count(x, axis), reduce.sum(wide(abs(x)), axis, keepdims=keepdims))
+
+
+def mean(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Float64:
+    """See `of_mean`."""
+    return of_mean(reduce.count(x, axis), reduce.mean(wide(abs(x)), axis, keepdims=keepdims))
+
+
+def var(x: Array, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Float64:
+    """See `of_var`."""
+    magnitudes: Array = abs(wide(x))
+    peak = magnitudes.max(axis, keepdims=keepdims, initial=0)
+    return of_var(reduce.count(x, axis), peak, reduce.var(x, axis, keepdims=keepdims), correction)
 
 
 def var_mean(

@@ -1,5 +1,6 @@
 """Matrix products. Integer sums are exact in float64, as they stay below 2^31."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from tilewright._arrays import Array
 from tilewright._reference import quant
 from tilewright._reference.floats import Float64, wide
+
+_WIDENED_ELEMENTS = 1 << 22
 
 
 @np.errstate(all="ignore")
@@ -23,7 +26,8 @@ def matmul(
 def by_row(scale: Array | None, a: Array) -> Float64:
     """Return `a_scale` so that it broadcasts to the result."""
     values = wide(1 if scale is None else scale)
-    if values.size == np.prod(a.shape[:-1]):
+    rows = math.prod(a.shape[:-1])
+    if values.shape in (a.shape[:-1], (rows,), (rows, 1)):
         return values.reshape(*a.shape[:-1], 1)
     return values[..., None] if values.ndim < 2 else values
 
@@ -32,6 +36,14 @@ def by_column(scale: Array | None) -> Float64:
     """Return `b_scale` so that it broadcasts to the result."""
     values = wide(1 if scale is None else scale)
     return values.mT if values.ndim > 1 and values.shape[-1] == 1 else values
+
+
+def _integer_sums(a: Array, b: Array) -> Array:
+    """A layer's weights would take gigabytes as float64, so a few columns are widened at a time."""
+    if b.ndim == 1 or b.size <= _WIDENED_ELEMENTS:
+        return matmul(a, b).astype(np.int32)
+    left, parts = wide(a), np.array_split(b, -(-b.size // _WIDENED_ELEMENTS), axis=-1)
+    return np.concatenate([(left @ wide(part)).astype(np.int32) for part in parts], axis=-1)
 
 
 @np.errstate(all="ignore")
@@ -47,14 +59,16 @@ def quant_matmul(
     out_offset: Array | None = None,
 ) -> Array:
     """Reference for `tilewright.quant_matmul`."""
-    sums = matmul(a, b).astype(np.int32)
+    sums = _integer_sums(a, b)
     if bias is not None and bias.dtype == np.int32:
         sums, bias = sums + bias, None
     if out_dtype == "int32":
         return sums
     values = sums * by_column(b_scale) * by_row(a_scale, a)[..., 0 if b.ndim == 1 else slice(None)]
     values = values if bias is None else values + wide(bias)
-    return quant.quantize(values, out_scale, out_offset) if out_dtype == "int8" else values
+    if out_dtype in ("int8", quant.UNROUNDED):
+        return quant.quantize(values, out_scale, out_offset, dtype=out_dtype)
+    return values
 
 
 def for_each_group(

@@ -39,7 +39,7 @@ def rms_norm_with_rstd(
 
 def layer_axes(weight: Array | None, bias: Array | None) -> tuple[int, ...]:
     """Return the axes that `layer_norm` reduces."""
-    return tuple(range(-next((one.ndim for one in (weight, bias) if one is not None), 1), 0))
+    return tuple(range(-next((len(one.shape) for one in (weight, bias) if one is not None), 1), 0))
 
 
 def batch_axes(x: Array) -> tuple[int, ...]:

@@ -23,10 +23,14 @@ def matmul(
     bias: Array | None = None,
     add: Array | None = None,
     precision: str = "strict",
+    columns: int | None = None,
     **_options: Any,
 ) -> Float64:
-    """Each addition rounds once, or on tensor cores truncates. TF32 rounds both factors."""
-    chain = _longest_chain(b.shape[-1] if b.ndim > 1 else 1, a.shape[-1], precision)
+    """Each addition rounds once, or on tensor cores truncates. TF32 rounds both factors.
+
+    If `b` is only part of a product's, `columns` is the whole N, which the order depends on.
+    """
+    chain = _longest_chain(columns or (b.shape[-1] if b.ndim > 1 else 1), a.shape[-1], precision)
     is_tf32 = precision == "fast" and a.dtype == np.float32
     terms = {
         name: abs(wide(one)) for name, one in (("bias", bias), ("add", add)) if one is not None

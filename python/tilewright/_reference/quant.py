@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 from tilewright._arrays import Array
 from tilewright._reference.floats import Float64, wide
 
-_RANGES = {"int8": (-128.0, 127.0), "float8_e4m3fn": (-448.0, 448.0)}
+UNROUNDED = "unrounded int8"
+"""As a dtype, it asks for int8 codes before they are rounded."""
+
+_RANGES = {"int8": (-128.0, 127.0), UNROUNDED: (-128.0, 127.0), "float8_e4m3fn": (-448.0, 448.0)}
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
 
@@ -64,7 +67,10 @@ def _zero_after_groups(values: Float64, group_sizes: Array | None) -> Float64:
 
 def _codes(values: Float64, dtype: str) -> Float64:
     saturated = np.clip(values, *_RANGES[dtype])
-    return np.asarray(np.rint(np.nan_to_num(saturated)) if dtype == "int8" else saturated)
+    if dtype == "float8_e4m3fn":
+        return np.asarray(saturated)
+    codes = np.nan_to_num(saturated)
+    return np.asarray(codes if dtype == UNROUNDED else np.rint(codes))
 
 
 @np.errstate(all="ignore")
