@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._dynamo.symbolic_convert import TensorifyState
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from tilewright import _layout
 from tilewright._arrays import as_words, dtype_name, refuse_gradient
@@ -48,6 +51,20 @@ def _example(value: Any) -> Any:
     return value.node.hint
 
 
+def _specialize_floats(arguments: dict[str, Any]) -> None:
+    """Have Dynamo write each Python float that these arguments come from into its graph.
+
+    Left as an input, such a float is made a constant later, by AOTAutograd. That stage's cache is
+    keyed on Dynamo's graph and guarded only on integers, so it would serve one value's code for
+    every other. A float that is read from a tensor is another kind of symbol, and stays variable.
+    """
+    for value in arguments.values():
+        if isinstance(value, torch.SymInt | torch.SymFloat):
+            for symbol in value.node._expr.free_symbols:
+                if symbol_is_type(symbol, SymT.FLOAT):
+                    TensorifyState.specialize(symbol.name)
+
+
 def _check(op: str, arguments: dict[str, Any]) -> None:
     """Raise the error that a real call would, if the sizes are known while tracing."""
     if hasattr(_layout, op):
@@ -67,6 +84,7 @@ def _register(op: str, function: Callable[..., Any], schema: Schema) -> None:
 
     def pretend(*values: Any) -> Results:
         arguments = _by_name(schema, values)
+        _specialize_floats(arguments)
         _check(op, arguments)
         results = empty_results(op, arguments)
         each_result = results if isinstance(results, tuple) else (results,)
@@ -103,6 +121,7 @@ def _traceable(op: str, schema: Schema) -> Callable[..., Results]:
     """Return what `torch.compile` traces in place of the operator's function."""
     overload = getattr(torch.ops.tilewright, op).default
     positional, operands, dtypes = schema.positional, schema.operands, schema.dtypes
+    integers = schema.integers
 
     def traced(*values: Any, **options: Any) -> Results:
         out = options.pop("out", None)
@@ -115,6 +134,8 @@ def _traceable(op: str, schema: Schema) -> Callable[..., Results]:
                 torch._dynamo.graph_break(f"{op}: {name} is from NumPy")
             if name in operands and not isinstance(value, Tensor):
                 arguments[name], arguments[name + NUMBER] = None, value
+            elif name in integers and isinstance(value, int):
+                arguments[name] = guard_scalar(value)  # `_specialize_floats` can't see these.
             else:
                 arguments[name] = dtype_name(value) if name in dtypes and value else value
         results: Results = overload(**arguments)

@@ -48,13 +48,15 @@ class Schema:
     operands: tuple[str, ...]
     """What may be a tensor or a number."""
     dtypes: tuple[str, ...]
+    integers: tuple[str, ...]
+    """What the dispatcher only takes as a known integer, such as an axis."""
 
 
 def schema_of(function: Callable[..., Any]) -> Schema:
     """Derive a schema from a function's annotations."""
     signature = inspect.signature(function)
     parameters = [each for each in signature.parameters.values() if each.name != "out"]
-    declarations, defaults, operands, dtypes = [], {}, [], []
+    declarations, defaults, operands, dtypes, integers = [], {}, [], [], []
     for parameter in parameters:
         name, required = parameter.name, parameter.default is parameter.empty
         members = frozenset(_alternatives(parameter.annotation))
@@ -66,6 +68,8 @@ def schema_of(function: Callable[..., Any]) -> Schema:
             kind = _TYPES[kinds] + "?" * (NoneType in members)
         if DTypeLike in kinds:
             dtypes.append(name)
+        if kind.startswith("int"):
+            integers.append(name)
         declarations.append(f"{kind} {name}" + ("" if required else f"={parameter.default!r}"))
         defaults[name] = None if required else parameter.default
     for name in operands:
@@ -78,4 +82,5 @@ def schema_of(function: Callable[..., Any]) -> Schema:
         positional=tuple(each.name for each in parameters if each.kind != each.KEYWORD_ONLY),
         operands=tuple(operands),
         dtypes=tuple(dtypes),
+        integers=tuple(integers),
     )
