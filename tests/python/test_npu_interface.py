@@ -1,4 +1,4 @@
-"""The options of torch_npu that are refused, and compiled and captured calls."""
+"""torch_npu's spellings of arguments, the refused options, and compiled and captured calls."""
 
 import pytest
 import torch
@@ -137,7 +137,7 @@ REFUSED = {
         {"x1": torch.ones(12, 8).to(torch.float8_e4m3fn)},
         {"x2": PACKED},
         {"output_dtype": INT4},
-        {"offset": ONE, "output_dtype": torch.float16},
+        {"offset": ONE, "output_dtype": torch.int32},
         {"pertoken_scale": torch.ones(12), "output_dtype": torch.int32},
         {"pertoken_scale": WRONG},
         {"scale": torch.ones(2, 8)},
@@ -168,6 +168,53 @@ def test_refusal_names_the_function_and_the_option(function, change):
     arguments = valid_calls(Maker("cpu"))[function] | change
     with pytest.raises(tw.ArgumentError, match=rf"^{function}: .*\b{next(iter(change))}\b"):
         getattr(npu, function)(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "number", "dtype"),
+    [
+        ("npu_add_rms_norm_dynamic_quant", "y_dtype", 24, torch.float8_e4m3fn),
+        ("npu_anti_quant", "dst_dtype", 15, torch.bfloat16),
+        ("npu_anti_quant", "dst_dtype", 6, torch.float32),
+        ("npu_anti_quant", "src_dtype", 1, None),
+        ("npu_dynamic_quant", "dst_type", 12, torch.int8),
+        ("npu_group_quant", "dst_dtype", 292, torch.float8_e4m3fn),
+        ("npu_grouped_matmul", "output_dtype", 15, torch.bfloat16),
+        ("npu_grouped_matmul", "weight_dtype", 1, None),
+        ("npu_quant_matmul", "output_dtype", 3, torch.int32),
+        ("npu_quant_matmul", "output_dtype", 5, torch.float16),
+        ("npu_quant_matmul", "output_dtype", 15, torch.bfloat16),
+        ("npu_quant_matmul", "scale_dtype", 6, None),
+        ("npu_quant_matmul", "group_sizes", [0, 0, 0], None),
+        ("npu_quantize", "dtype", 0, torch.uint8),
+        ("npu_quantize", "dtype", 13, torch.uint8),
+        ("npu_quantize", "dtype", 14, torch.int32),
+    ],
+)
+def test_a_number_means_what_it_does_to_torch_npu(function, name, number, dtype):
+    arguments = valid_calls(Maker("cpu"))[function]
+    assert_all_equal(*(run_all({function: arguments | {name: one}}) for one in (number, dtype)))
+
+
+def test_swiglu_takes_its_tensor_by_either_name():
+    x = torch.tensor([100.0, 3])
+    assert npu.npu_swiglu(self=x, dim=0) == npu.npu_swiglu(input=x) == 300
+    for arguments in ({}, {"input": x, "self": x}):
+        with pytest.raises(TypeError, match="takes one tensor, as input or as self"):
+            npu.npu_swiglu(**arguments)
+
+
+def test_transpose_writes_to_out():
+    out = torch.zeros(2, 1)
+    assert npu.npu_transpose(torch.tensor([[1.0, 2]]), [1, 0], out=out) is out
+    assert out.tolist() == [[1], [2]]
+
+
+def test_the_fused_experts_take_a_packed_scale():
+    function = "npu_grouped_matmul_swiglu_quant"
+    arguments = valid_calls(Maker("cpu"))[function]
+    packed = {"weight_scale": arguments["weight_scale"].view(torch.int32).long()}
+    assert_all_equal(run_all({function: arguments | packed}), run_all({function: arguments}))
 
 
 def test_grouped_matmul_wants_lists():

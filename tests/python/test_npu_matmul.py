@@ -185,3 +185,40 @@ def test_grouped_matmul_swiglu_quant(make, layout):
     assert y[12:].tolist() == [[0] * (N // 2)] * 3
     assert scale[12:].tolist() == [0] * 3
     assert (offset.shape, offset.dtype) == ((), torch.float32)
+
+
+@pytest.mark.parametrize("bias_shape", [(1,), (1, 1, 1)])
+@pytest.mark.parametrize(
+    ("scale", "offset", "expected"),
+    [(0.35, 0.4, 1), (0.3, 0.6, 2), (0.3, -0.6, 0), (-50, 300, 55), (50, -300, -56)],
+)
+def test_an_offset_of_codes_is_an_integer_of_nine_bits(make, bias_shape, scale, offset, expected):
+    ones = make.tensor([[[1] * 4]], torch.int8)
+    scale, offset = (make.tensor([value], torch.float32) for value in (scale, offset))
+    bias = make.tensor(0, torch.int32).expand(bias_shape)
+    for form in (scale, packed(scale)):
+        assert npu.npu_quant_matmul(ones, ones.mT, form, offset=offset, bias=bias) == expected
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("bias_shape", [(2,), (1, 1, 2)])
+@pytest.mark.parametrize(("bias_dtype", "first"), [(torch.int32, 3.25), (torch.float32, 4.25)])
+def test_an_offset_of_floats_is_added_as_it_is(make, dtype, bias_shape, bias_dtype, first):
+    x1, x2 = make.tensor([[[1] * 4]], torch.int8), make.tensor([[1, 1]] * 4, torch.int8)
+    y = npu.npu_quant_matmul(
+        x1,
+        x2,
+        make.tensor([0.5]),
+        offset=make.tensor([0.25, 300]),
+        bias=make.tensor([2, 0], bias_dtype).view(bias_shape),
+        output_dtype=dtype,
+    )
+    assert (y.dtype, y.tolist()) == (dtype, [[[first, 302]]])
+
+
+@pytest.mark.parametrize("options", [{}, {"group_type": None}])
+def test_grouped_matmul_groups_rows_by_default(make, options):
+    x, weight = make.tensor([[1.0], [2], [3]]), make.tensor([[[10.0]], [[100]]])
+    ends = make.tensor([1, 3])
+    [y] = npu.npu_grouped_matmul([x], [weight], group_list=ends, split_item=2, **options)
+    assert y.tolist() == [[10], [200], [300]]

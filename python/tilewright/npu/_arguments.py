@@ -17,8 +17,19 @@ _ALIASES: dict[DType, torch.dtype] = {
     torch.qint8: torch.int8,
     torch.quint8: torch.uint8,
     torch.qint32: torch.int32,
+    # PyTorch's ScalarType, of which 12 to 14 are the three above.
+    0: torch.uint8,
     1: torch.int8,
-    292: torch.float8_e4m3fn,
+    3: torch.int32,
+    4: torch.int64,
+    5: torch.float16,
+    6: torch.float32,
+    12: torch.int8,
+    13: torch.uint8,
+    14: torch.int32,
+    15: torch.bfloat16,
+    24: torch.float8_e4m3fn,
+    292: torch.float8_e4m3fn,  # torch_npu.float8_e4m3fn
 }
 
 
@@ -65,6 +76,18 @@ def read_dtype(function: str, name: str, value: DType | None, *dtypes: torch.dty
     return dtype
 
 
+def check_own_dtype(
+    function: str, name: str, value: DType | None, tensors: Sequence[Tensor | None]
+) -> None:
+    """Refuse an argument that asks for the bytes of `tensors` to be read as another dtype."""
+    if value is None:
+        return
+    for tensor in tensors or [None]:
+        if tensor is None:
+            raise ArgumentError(f"{function}: {name} is not supported without its tensor")
+        read_dtype(function, name, value, tensor.dtype)
+
+
 def read_axis(function: str, name: str, axis: int, tensor: Tensor) -> int:
     """Return an axis of `tensor`, counted from the front."""
     if not -tensor.ndim <= axis < tensor.ndim:
@@ -79,9 +102,14 @@ def read_scale(scale: Tensor) -> Tensor:
     return scale.unsqueeze(-1).view(torch.float32)[..., 0]
 
 
-def packed_offset(scale: Tensor) -> Tensor | None:
-    """Return the offset that an int64 scale holds in bits 37 to 45, as a signed number."""
-    if scale.dtype not in (torch.int64, torch.uint64):
+def read_code_offset(offset: Tensor | None, scale: Tensor | None) -> Tensor | None:
+    """Return what a product adds to an int8 result, which is a signed integer of nine bits.
+
+    `npu_trans_quant_param` rounds `offset` to that, and packs it into bits 37 to 45 of `scale`.
+    """
+    if offset is not None:
+        return offset.float().round().clamp(-256, 255)
+    if scale is None or scale.dtype not in (torch.int64, torch.uint64):
         return None
     return ((scale.view(torch.int64) << 18) >> 55).float()
 

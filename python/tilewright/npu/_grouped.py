@@ -11,8 +11,10 @@ from tilewright.npu._arguments import (
     DType,
     check_choice,
     check_dtype,
+    check_own_dtype,
     check_shape,
     read_dtype,
+    read_scale,
     refuse_given,
     sizes_from_ends,
 )
@@ -42,7 +44,7 @@ def npu_grouped_matmul(
     activation_quant_scale: Tensors | None = None,
     activation_quant_offset: Tensors | None = None,
     split_item: int | None = 0,
-    group_type: int | None = -1,
+    group_type: int | None = None,
     group_list_type: int | None = 0,
     act_type: int | None = 0,
     output_dtype: DType | None = None,
@@ -65,10 +67,11 @@ def npu_grouped_matmul(
         per_token_scale: For int8: an [M] tensor for each `x`.
         group_list: [G], which divides the rows of a single `x`.
         split_item: 0 and 1 give a result for each group, and 2 and 3 one for all.
-        group_type: 0 groups rows, and must be given for a tensor `group_list`. -1 is no grouping.
+        group_type: 0 groups rows, and -1 is no grouping. By default, `group_list` decides.
         group_list_type: 0 for cumulative ends, and 1 for counts.
         output_dtype: By default that of `x`. A float dtype or, for int8, also int32.
         tuning_config: A hint for an NPU's tiling, which changes no result.
+        x_dtype: Only the dtype that `x` has, and likewise for the next three.
     """
     refuse_given(
         FUNCTION,
@@ -78,10 +81,6 @@ def npu_grouped_matmul(
         activation_input=_listed("activation_input", activation_input) or None,
         activation_quant_scale=_listed("activation_quant_scale", activation_quant_scale) or None,
         activation_quant_offset=_listed("activation_quant_offset", activation_quant_offset) or None,
-        x_dtype=x_dtype,
-        weight_dtype=weight_dtype,
-        scale_dtype=scale_dtype,
-        per_token_scale_dtype=per_token_scale_dtype,
     )
     check_choice(FUNCTION, "split_item", split_item, (None, 0, 1, 2, 3))
     check_choice(FUNCTION, "group_type", group_type, (None, -1, 0))
@@ -95,12 +94,19 @@ def npu_grouped_matmul(
         _listed("bias", bias),
     )
     _check_lists(operands)
+    for name, value, tensors in (
+        ("x_dtype", x_dtype, operands.x),
+        ("weight_dtype", weight_dtype, operands.weight),
+        ("scale_dtype", scale_dtype, operands.scale),
+        ("per_token_scale_dtype", per_token_scale_dtype, operands.per_token_scale),
+    ):
+        check_own_dtype(FUNCTION, name, value, tensors)
     dtype = _result_dtype(operands, output_dtype)
     is_joined, is_counts = split_item in (2, 3), group_list_type == 1
 
     if isinstance(group_list, Tensor) and len(x) == 1:
         # A result for each group would need the sizes on the host.
-        if not is_joined or group_type != 0:
+        if not is_joined or group_type == -1:
             raise tw.ArgumentError(
                 f"{FUNCTION}: a tensor group_list needs split_item 2 or 3 and group_type 0, "
                 f"got split_item={split_item} and group_type={group_type}"
@@ -131,7 +137,7 @@ def npu_grouped_matmul_swiglu_quant(
         weight: int8 [G, K, N], whose first N / 2 columns give the gate. One of five axes, as
             `tilewright.to_nz` lays it out, is converted on every call.
         group_list: [G] cumulative ends of the groups of rows.
-        weight_scale: [G, N].
+        weight_scale: [G, N], of a float dtype or packed into int64.
         x_scale: [M].
         bias: Not supported, like `offset`.
 
@@ -143,6 +149,7 @@ def npu_grouped_matmul_swiglu_quant(
     refuse_given(function, bias=bias, offset=offset)
     check_dtype(function, "x", x, torch.int8)
     check_dtype(function, "weight", weight, torch.int8)
+    weight_scale = read_scale(weight_scale)
     check_dtype(function, "weight_scale", weight_scale, *FLOATS)
     if weight.ndim == 5:
         weight = tw.from_nz(weight, (x.shape[-1], weight_scale.shape[-1]))

@@ -11,6 +11,8 @@ def npu_transpose(
     self: Tensor,
     perm: Sequence[int],
     require_contiguous: bool = True,  # noqa: ARG001
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Return a contiguous copy with the axes in another order, by `tilewright.transpose`.
 
@@ -18,6 +20,7 @@ def npu_transpose(
         self: The elements, of any dtype.
         perm: The axis of `self` that each axis of the result is.
         require_contiguous: Says how an NPU should read its input. The result is the same.
+        out: Where to write the result.
     """
-    y: Tensor = tw.transpose(self, perm)
+    y: Tensor = tw.transpose(self, perm, out=out)
     return y

@@ -10,8 +10,9 @@ from tilewright.npu._arguments import (
     FLOATS,
     DType,
     check_dtype,
+    check_own_dtype,
     check_shape,
-    packed_offset,
+    read_code_offset,
     read_dtype,
     read_scale,
     refuse_given,
@@ -42,31 +43,29 @@ def npu_quant_matmul(
         x1: int8 [..., M, K].
         x2: int8 [..., K, N]. ``weight.T`` of an [N, K] weight is the fastest.
         scale: [N] or [1], of a float dtype or packed into int64. An int32 result isn't scaled.
-        offset: [N] or [1], for an int8 result. It takes the place of one packed into `scale`.
+        offset: [N] or [1]. For an int8 result it is rounded to an integer from -256 to 255, and
+            takes the place of one packed into `scale`. Not for an int32 result.
         pertoken_scale: [M].
         bias: [N], or [B, 1, N] for a result of [B, M, N]. A float one is added after the scales.
         output_dtype: int8, the default, int32 or a float dtype.
-        x1_dtype: Not supported, like the arguments after it.
+        x1_dtype: Only the dtype that `x1` has, and likewise for the next three.
+        group_sizes: Only zeros, for no blocks.
+        y_scale: Not supported.
     """
     function = "npu_quant_matmul"
-    refuse_given(
-        function,
-        x1_dtype=x1_dtype,
-        x2_dtype=x2_dtype,
-        pertoken_scale_dtype=pertoken_scale_dtype,
-        scale_dtype=scale_dtype,
-        group_sizes=group_sizes or None,
-        y_scale=y_scale,
-    )
+    blocks = group_sizes if any(group_sizes or ()) else None
+    refuse_given(function, group_sizes=blocks, y_scale=y_scale)
+    check_own_dtype(function, "x1_dtype", x1_dtype, [x1])
+    check_own_dtype(function, "x2_dtype", x2_dtype, [x2])
+    check_own_dtype(function, "pertoken_scale_dtype", pertoken_scale_dtype, [pertoken_scale])
+    check_own_dtype(function, "scale_dtype", scale_dtype, [scale])
     dtype = read_dtype(function, "output_dtype", output_dtype, *RESULTS)
     for name, operand in (("x1", x1), ("x2", x2)):
         check_dtype(function, name, operand, torch.int8)
         if operand.ndim < 2:
             raise tw.ArgumentError(f"{function}: {name} must have two axes or more")
-    if dtype != torch.int8:
-        refuse_given(function, "unless the result is int8", offset=offset)
     if dtype == torch.int32:
-        refuse_given(function, "for an int32 result", pertoken_scale=pertoken_scale)
+        refuse_given(function, "for an int32 result", offset=offset, pertoken_scale=pertoken_scale)
     rows, columns = x1.shape[-2], x2.shape[-1]
     check_shape(function, "scale", scale, [columns], [1, columns], [1])
     check_shape(function, "offset", offset, [columns], [1, columns], [1])
@@ -106,8 +105,9 @@ def scaled_product(
 ) -> Tensor:
     """Multiply int8 matrices, with torch_npu's meaning of `scale` for each dtype of result."""
     is_codes = dtype == torch.int8
-    if is_codes and offset is None and scale is not None:
-        offset = packed_offset(scale)
+    if offset is not None and not is_codes:
+        wide = scaled_product(a, b, scale, row_scale, bias, torch.float32)
+        return _add_offset(wide, offset, dtype)
     y: Tensor = tw.quant_matmul(
         a,
         b,
@@ -116,7 +116,7 @@ def scaled_product(
         bias=bias,
         out_dtype=dtype,
         out_scale=1.0 if is_codes else None,
-        out_offset=offset,
+        out_offset=read_code_offset(offset, scale) if is_codes else None,
     )
     return y
 
@@ -140,15 +140,22 @@ def scaled_grouped_product(
         a_scale=row_scale,
         b_scale=_column_scale(scale, dtype),
         bias=bias,
-        out_dtype=torch.float32 if is_codes else dtype,
+        out_dtype=torch.float32 if is_codes or offset is not None else dtype,
     )
     if is_codes:
-        if offset is None and scale is not None:
-            offset = packed_offset(scale)
+        offset = read_code_offset(offset, scale)
         if offset is not None and offset.ndim == 1:
             offset = offset.unsqueeze(0)  # For all groups.
         y = tw.quantize(y, 1.0, offset, group_sizes=sizes)
+    elif offset is not None:
+        y = _add_offset(y, offset, dtype)
     return y
+
+
+def _add_offset(y: Tensor, offset: Tensor, dtype: torch.dtype) -> Tensor:
+    """Add an offset to a float32 product, and only then round it to a float `dtype`."""
+    result: Tensor = tw.cast(tw.add(y, offset.float()), dtype)
+    return result
 
 
 def _column_scale(scale: Tensor | None, dtype: torch.dtype) -> Tensor | None:

@@ -9,6 +9,7 @@ from tilewright.npu._arguments import (
     DType,
     check_choice,
     check_dtype,
+    check_own_dtype,
     check_shape,
     read_axis,
     read_dtype,
@@ -148,7 +149,7 @@ def npu_anti_quant(
     dtype = read_dtype(
         function, "dst_dtype", dst_dtype, torch.float16, torch.bfloat16, torch.float32
     )
-    read_dtype(function, "src_dtype", src_dtype, x.dtype)
+    check_own_dtype(function, "src_dtype", src_dtype, [x])
     check_dtype(function, "x", x, *CODES)
     check_shape(function, "offset", offset, scale.shape)
     if scale.ndim == 1 and x.ndim > 1:

@@ -15,20 +15,29 @@ from tilewright.npu._arguments import (
 )
 
 
-def npu_swiglu(input: Tensor, dim: int = -1) -> Tensor:  # noqa: A002
+def npu_swiglu(
+    input: Tensor | None = None,  # noqa: A002
+    dim: int = -1,
+    *,
+    self: Tensor | None = None,
+) -> Tensor:
     """Compute ``silu(first half) * second half``, by `tilewright.swiglu`.
 
     Args:
         input: float32, float16 or bfloat16. The result has its dtype.
         dim: The axis to halve.
+        self: What torch_npu's schema calls `input`, which is the name in its manual.
     """
-    axis = read_axis("npu_swiglu", "dim", dim, input)
-    shape = list(input.shape)
+    x = self if input is None else input
+    if x is None or (input is not None and self is not None):
+        raise TypeError("npu_swiglu() takes one tensor, as input or as self")
+    axis = read_axis("npu_swiglu", "dim", dim, x)
+    shape = list(x.shape)
     if shape[axis] % 2:
         raise tw.ArgumentError(f"npu_swiglu: input must have an even length on dim={dim}: {shape}")
     shape[axis] //= 2
     # An axis and those after it make one row, whose halves are that axis's halves.
-    y: Tensor = tw.swiglu(input.flatten(axis))
+    y: Tensor = tw.swiglu(x.flatten(axis))
     return y.view(shape)
 
 
