@@ -6,45 +6,11 @@ import pickle
 import pytest
 import safetensors.torch
 import torch
-import transformers
+from model_support import TOKENS, converted, error, logits, tiny
 from support import refused
 from torch import nn
 
 from tilewright.torch import QuantLinear, QuantMLP, RMSNorm, quantize_model
-
-TOKENS = torch.randint(0, 100, (2, 40), generator=torch.Generator().manual_seed(0))
-
-
-def tiny(family="llama", seed=0, dtype="float32", **changes):
-    torch.manual_seed(seed)
-    sizes = {
-        "vocab_size": 100,
-        "hidden_size": 64,
-        "intermediate_size": 176,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "head_dim": 16,
-        "initializer_range": 0.1,
-        "pad_token_id": None,
-        "bos_token_id": None,
-        "eos_token_id": None,
-    }
-    config = transformers.AutoConfig.for_model(family, **sizes | changes)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
-    for name, parameter in model.named_parameters():
-        if name.endswith(("norm.weight", "bias")):
-            parameter.data += torch.randn_like(parameter) / 5
-    return model
-
-
-@torch.no_grad()
-def logits(model):
-    return model(TOKENS.to(model.device)).logits.float()
-
-
-def error(model, expected):
-    return ((logits(model) - expected).norm() / expected.norm()).item()
 
 
 def snapshot(model):
@@ -74,7 +40,7 @@ def test_families(device, family, changes, calibration):
     expected = logits(model)
     report = quantize_model(model, calibration)
     assert 0 < error(model, expected) < 0.06
-    floats = [name for name, module in model.named_modules() if isinstance(module, nn.Linear)]
+    floats = [name for name, module in model.named_modules() if type(module) is nn.Linear]
     assert floats == ["lm_head"]
     for name, kind in report.converted.items():
         assert type(model.get_submodule(name)).__name__ == kind
@@ -175,12 +141,6 @@ def test_a_shared_layer_stays_shared():
 def spoiled():
     model = tiny()
     model.model.layers[1].self_attn.v_proj.weight.data[3, 3] = torch.nan
-    return model
-
-
-def converted(**changes):
-    model = tiny(**changes)
-    quantize_model(model, TOKENS)
     return model
 
 

@@ -2,7 +2,8 @@
 
 from tilewright.torch import _library
 from tilewright.torch._convert import ConversionReport, quantize_model
-from tilewright.torch._modules import QuantLinear, QuantMLP, RMSNorm
+from tilewright.torch._linear import QuantLinear
+from tilewright.torch._modules import QuantMLP, RMSNorm
 
 __all__ = ["ConversionReport", "QuantLinear", "QuantMLP", "RMSNorm", "quantize_model"]
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from tilewright._core import ArgumentError
-from tilewright.torch._modules import QuantLinear
+from tilewright.torch._linear import QuantLinear
 from tilewright.torch._parts import Part, UnsupportedError, looks_gated, recognize
 from tilewright.torch._smoothing import Calibration, Sample, Tokenizer
 from tilewright.torch._stored import check_on_load
@@ -59,6 +59,13 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
+@contextmanager
+def _without_autocast() -> Iterator[None]:
+    """Let modules be compared with their formulas in float32."""
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield
+
+
 def _skipped_modules(model: nn.Module, skip: str | Iterable[str]) -> set[nn.Module]:
     skipped: set[nn.Module] = set()
     for pattern in [skip] if isinstance(skip, str) else skip:
@@ -89,13 +96,11 @@ def _survey(
     name: str, module: nn.Module, skipped: set[nn.Module], lm_head: bool
 ) -> Iterator[tuple[str, Part | str]]:
     """Yield the outermost parts, and a reason for each other module with weights."""
-    try:
-        part = recognize(name, module, lm_head=lm_head) if name else None
-    except UnsupportedError as reason:
-        yield name, str(reason)
-        return
-    if part is not None:
-        yield name, _why_keep(module, skipped) or part
+    if name and (examine := recognize(name, module, lm_head=lm_head)):
+        try:
+            yield name, _why_keep(module, skipped) or examine(module)
+        except UnsupportedError as reason:
+            yield name, str(reason)
         return
     if list(module.parameters(recurse=False)):
         yield name, _why_no_candidate(name, module)
@@ -112,6 +117,14 @@ def _check_supported(model: nn.Module, found: dict[str, Part | str]) -> None:
         name, reason = next(iter(blocks.items()))
         cause = f"{name} can't be converted, as {reason}"
     raise ArgumentError(f"quantize_model: {type(model).__name__} is not supported: {cause}")
+
+
+def _carry_settings(old: nn.Module, new: nn.Module) -> None:
+    """Keep the attributes that a parent may read, such as `variance_epsilon` and `act_fn`."""
+    stateless = {name: child for name, child in old.named_children() if not child.state_dict()}
+    for name, value in (vars(old) | stateless).items():
+        if not (name.startswith("_") or hasattr(new, name)):
+            vars(new)[name] = value
 
 
 def quantize_model(
@@ -147,7 +160,8 @@ def quantize_model(
     observed = Calibration()
     replacements: dict[nn.Module, nn.Module] = {}
     with _evaluating(model):
-        found = dict(_survey("", model, _skipped_modules(model, skip), lm_head))
+        with _without_autocast():
+            found = dict(_survey("", model, _skipped_modules(model, skip), lm_head))
         _check_supported(model, found)
         parts = {name: part for name, part in found.items() if isinstance(part, Part)}
         if calibration is not None:
@@ -159,6 +173,8 @@ def quantize_model(
             except ArgumentError as error:
                 raise ArgumentError(f"quantize_model: {name}: {error}") from None
 
+    for old, new in replacements.items():
+        _carry_settings(old, new)
     # A module may be shared, and so have several names.
     for name, module in list(model.named_modules(remove_duplicate=False)):
         if module in replacements:

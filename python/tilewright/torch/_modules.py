@@ -1,135 +1,14 @@
-"""The modules that take the place of a model's float ones."""
+"""The modules that take the place of a model's feed-forward blocks and norms."""
 
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 import tilewright as tw
 from tilewright._quant import Activation, Gate
-from tilewright.torch._stored import FORMAT_VERSION, check_on_load
-
-
-class QuantLinear(nn.Module):
-    """A linear layer with int8 weights for each output channel, and int8 inputs for each token.
-
-    A new one has zero weights, for `load_state_dict` to fill. With `groups`, there is a matrix for
-    each group of rows, and every buffer but the version gains a first axis.
-
-    Attributes:
-        codes: int8 [out_features, in_features].
-        scale: float32 [out_features].
-        smooth_scale: float32 [in_features]. It multiplies the input before that is quantized, so
-            the weight is ``codes * scale[:, None] * smooth_scale``.
-        bias: float32 [out_features], or None.
-    """
-
-    in_features: int
-    out_features: int
-    groups: int | None
-    codes: Tensor
-    scale: Tensor
-    smooth_scale: Tensor
-    bias: Tensor | None
-
-    def __init__(
-        self,
-        in_features: int,
-        out_features: int,
-        bias: bool = True,
-        *,
-        groups: int | None = None,
-        device: torch.device | str | None = None,
-    ) -> None:
-        super().__init__()
-        self.in_features, self.out_features, self.groups = in_features, out_features, groups
-        each = () if groups is None else (groups,)
-
-        def filled(value: int, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-            return torch.full(shape, value, dtype=dtype, device=device)
-
-        self.register_buffer("format_version", filled(FORMAT_VERSION, dtype=torch.int32))
-        self.register_buffer("codes", filled(0, *each, out_features, in_features, dtype=torch.int8))
-        self.register_buffer("scale", filled(0, *each, out_features))
-        self.register_buffer("smooth_scale", filled(1, *each, in_features))
-        self.register_buffer("bias", filled(0, *each, out_features) if bias else None)
-        check_on_load(self)
-
-    @classmethod
-    def from_float(cls, linear: nn.Linear, *, smooth_scale: Tensor | None = None) -> Self:
-        """Quantize a layer, which is left as it is. See `from_weight`."""
-        return cls.from_weight(linear.weight, linear.bias, smooth_scale=smooth_scale)
-
-    @classmethod
-    @torch.no_grad()
-    def from_weight(
-        cls, weight: Tensor, bias: Tensor | None = None, *, smooth_scale: Tensor | None = None
-    ) -> Self:
-        """Quantize a weight on its device.
-
-        Args:
-            weight: [N, K], or [G, N, K] for groups.
-            bias: [N] or [G, N].
-            smooth_scale: Positive, and [K] or [G, K]. Inputs are multiplied by it, and the weight
-                is divided, which moves outliers from one to the other.
-        """
-        if weight.ndim not in (2, 3):
-            raise tw.ArgumentError(
-                f"QuantLinear: weight must be [N, K] or [G, N, K], got {list(weight.shape)}"
-            )
-        *each, outputs, inputs = weight.shape
-        groups = each[0] if each else None
-        layer = cls(inputs, outputs, bias is not None, groups=groups, device=weight.device)
-        for name, given in (("bias", bias), ("smooth_scale", smooth_scale)):
-            if given is None:
-                continue
-            buffer = layer.get_buffer(name)
-            if given.shape not in (buffer.shape, buffer.shape[-1:]):
-                raise tw.ArgumentError(
-                    f"QuantLinear: {name} must be {list(buffer.shape)}, got {list(given.shape)}"
-                )
-            buffer.copy_(given)
-        if not (layer.smooth_scale.isfinite() & (layer.smooth_scale > 0)).all():
-            raise tw.ArgumentError("QuantLinear: smooth_scale must be positive and finite")
-        smoothed = weight if smooth_scale is None else weight / layer.smooth_scale[..., None, :]
-        tw.dynamic_quant(smoothed, out=(layer.codes, layer.scale[..., None]))
-        if layer.scale.isnan().any():
-            raise tw.ArgumentError("QuantLinear: weight must be finite, but holds NaN or infinity")
-        return layer
-
-    def _quantize_input(self, x: Tensor, group_sizes: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Return the codes and scales that this layer multiplies."""
-        if (group_sizes is None) != (self.groups is None):
-            raise tw.ArgumentError(
-                f"group_sizes must {'' if group_sizes is None else 'not '}be given to a layer "
-                f"with groups={self.groups}"
-            )
-        return tw.dynamic_quant(x, smooth_scale=self.smooth_scale, group_sizes=group_sizes)
-
-    def forward(self, x: Tensor, group_sizes: Tensor | None = None) -> Tensor:
-        """Map [..., in_features] to [..., out_features], in the dtype of `x`."""
-        codes, scale = self._quantize_input(x, group_sizes)
-        options = {"a_scale": scale, "b_scale": self.scale, "bias": self.bias, "out_dtype": x.dtype}
-        y: Tensor = (
-            tw.quant_matmul(codes, self.codes.mT, **options)
-            if group_sizes is None
-            else tw.grouped_matmul(codes, self.codes.mT, group_sizes, **options)
-        )
-        return y
-
-    def extra_repr(self) -> str:
-        groups = "" if self.groups is None else f", groups={self.groups}"
-        return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}{groups}"
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Follow `model.to(...)` to a device, but not to a dtype, which would round the scales."""
-
-        def move(buffer: Tensor) -> Tensor:
-            moved = fn(buffer)
-            return moved if moved.dtype == buffer.dtype else buffer.to(moved.device)
-
-        return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
+from tilewright.torch._linear import QuantLinear  # Older pickles look for it here.
+from tilewright.torch._stored import check_on_load
 
 
 class QuantMLP(nn.Module):
@@ -173,6 +52,36 @@ class QuantMLP(nn.Module):
             )
         tw.plan(tw.swiglu, tw.Spec((2,), "float32"), **self.swiglu_options)  # Refuses a bad one.
 
+    @property
+    def gate_up_proj(self) -> QuantLinear:
+        """The layers under their names in a float block, for code that reads their weights."""
+        return self.gate_up
+
+    @property
+    def gate_proj(self) -> QuantLinear:
+        return self.gate_up._rows(self._halves()[0])
+
+    @property
+    def up_proj(self) -> QuantLinear:
+        return self.gate_up._rows(self._halves()[1])
+
+    @property
+    def down_proj(self) -> QuantLinear:
+        return self.down
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Module's own would store a layer under a property's name, where nothing runs it.
+        if isinstance(getattr(type(self), name, None), property):
+            raise tw.ArgumentError(f"QuantMLP: {name} is read-only. Assign to gate_up or down")
+        super().__setattr__(name, value)
+
+    def _halves(self) -> tuple[slice, slice]:
+        """Return the outputs of `gate_up` that are the gate, and the others."""
+        first, second = slice(self.down.in_features), slice(self.down.in_features, None)
+        even, odd = slice(0, None, 2), slice(1, None, 2)
+        halves = {"first": (first, second), "second": (second, first), "even": (even, odd)}
+        return halves[self.swiglu_options["gate"]]
+
     def forward(self, x: Tensor, group_sizes: Tensor | None = None) -> Tensor:
         """Map [..., H] to [..., H], in the dtype of `x`. With groups, `x` has two axes."""
         gate_up, down = self.gate_up, self.down
@@ -213,7 +122,9 @@ class RMSNorm(nn.Module):
     ) -> None:
         super().__init__()
         self.eps = eps
-        self.weight = nn.Parameter(torch.ones(size, device=device, dtype=dtype), False)
+        with torch.inference_mode(False):
+            self.weight = nn.Parameter(torch.ones(size, device=device, dtype=dtype), False)
+        check_on_load(self)
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = tw.rms_norm(x, self.weight, eps=self.eps)

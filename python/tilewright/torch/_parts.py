@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tilewright._quant import Activation
-from tilewright.torch._modules import QuantLinear, QuantMLP, RMSNorm
+from tilewright.torch._linear import QuantLinear
+from tilewright.torch._modules import QuantMLP, RMSNorm
 
 type Smoothing = Callable[[nn.Linear, Tensor], Tensor | None]
 """Gives the `smooth_scale` for a layer's input, and the weight that multiplies that input."""
@@ -51,24 +52,24 @@ def looks_gated(module: nn.Module) -> bool:
     )
 
 
-def recognize(name: str, module: nn.Module, *, lm_head: bool) -> Part | None:
-    """Return how to replace a module, or None if it is no candidate.
+def recognize(name: str, module: nn.Module, *, lm_head: bool) -> Callable[[nn.Module], Part] | None:
+    """Return the function that examines a candidate, or None if the module is none.
 
-    Raises:
-        UnsupportedError: It is a candidate, but can't be replaced.
+    That function raises `UnsupportedError` if the module can't be replaced.
     """
     if looks_gated(module):
-        return _gated_block(module)
+        return _gated_block
     if type(module).__name__.endswith("RMSNorm"):
-        return _norm(module)
+        return _norm
     own_name = name.rpartition(".")[2]
-    if own_name in _PROJECTIONS or (lm_head and own_name == "lm_head"):
-        layer = _plain_linear(module, "it")
-        return Part(lambda smoothing: _quantize([layer], smoothing), (layer,))
-    return None
+    return _projection if own_name in _PROJECTIONS or (lm_head and own_name == "lm_head") else None
 
 
 def _check_storage(weight: Tensor) -> None:
+    if type(weight) not in (Tensor, nn.Parameter):
+        raise UnsupportedError(f"its weight is a {type(weight).__name__}, not a plain tensor")
+    if weight.layout != torch.strided:
+        raise UnsupportedError(f"its weight is {weight.layout}, not dense")
     if weight.dtype not in _FLOATS:
         raise UnsupportedError(f"its weight is {weight.dtype}, not float32, float16 or bfloat16")
     if weight.device.type not in ("cpu", "cuda"):
@@ -78,7 +79,15 @@ def _check_storage(weight: Tensor) -> None:
 def _plain_linear(module: object, name: str) -> nn.Linear:
     if type(module) is not nn.Linear:
         raise UnsupportedError(f"{name} is a {type(module).__name__}, not a Linear")
-    _check_storage(module.weight)
+    weight = getattr(module, "weight", None)
+    if not isinstance(weight, Tensor):
+        raise UnsupportedError(f"{name} has no weight")
+    _check_storage(weight)
+    shape = [module.out_features, module.in_features]
+    if list(weight.shape) != shape:
+        raise UnsupportedError(f"{name} has a weight of {list(weight.shape)}, not {shape}")
+    if not hasattr(module, "bias"):
+        raise UnsupportedError(f"{name} has no bias, not even None")
     return module
 
 
@@ -99,15 +108,16 @@ def _quantize(layers: list[nn.Linear], smoothing: Smoothing) -> QuantLinear:
 
 def _probe_rows(width: int, device: torch.device) -> Tensor:
     generator = torch.Generator().manual_seed(0)  # The caller's random state stays as it is.
-    rows = torch.randn(1, len(_PROBE_SIZES), width, generator=generator, dtype=torch.float32)
-    return (rows * torch.tensor(_PROBE_SIZES, dtype=torch.float32)[:, None]).to(device)
+    shape = (1, len(_PROBE_SIZES), width)
+    rows = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
+    return (rows * rows.new_tensor(_PROBE_SIZES, device="cpu")[:, None]).to(device)
 
 
 def _run(module: nn.Module, parameters: dict[str, Tensor], x: Tensor) -> object:
     if len(inspect.signature(module.forward).parameters) != 1:
         raise UnsupportedError("its forward takes more than one tensor")
     try:
-        return torch.func.functional_call(module, parameters, x)
+        return torch.func.functional_call(module, parameters, x, tie_weights=False)
     except Exception as error:
         raise UnsupportedError(f"trying it in float32 failed: {error}") from error
 
@@ -119,11 +129,28 @@ def _agree(actual: object, expected: Tensor) -> bool:
     return bool((error <= _PROBE_TOLERANCE * expected.abs().amax(-1)).all())
 
 
+def _widened(layer: nn.Linear, prefix: str = "") -> dict[str, Tensor]:
+    tensors = {"weight": layer.weight, "bias": layer.bias}
+    return {prefix + name: one.float() for name, one in tensors.items() if one is not None}
+
+
+def _projection(module: nn.Module) -> Part:
+    layer = _plain_linear(module, "it")
+    if "forward" in vars(layer):  # Libraries patch it to move tensors, but also to compute more.
+        wide, x = _widened(layer), _probe_rows(layer.in_features, layer.weight.device)
+        if not _agree(_run(layer, wide, x), functional.linear(x, **wide)):
+            raise UnsupportedError("its forward was replaced by one that computes something else")
+    return Part(lambda smoothing: _quantize([layer], smoothing), (layer,))
+
+
 def _gated_block(block: nn.Module) -> Part:
     names = ["gate_up_proj"] if hasattr(block, "gate_up_proj") else ["gate_proj", "up_proj"]
     first = [_plain_linear(getattr(block, name, None), f"its {name}") for name in names]
     down = _plain_linear(block.down_proj, "its down_proj")
-    wide = {name: value.float() for name, value in block.named_parameters()}
+    wide: dict[str, Tensor] = {}
+    for name, layer in zip([*names, "down_proj"], [*first, down], strict=True):
+        wide |= _widened(layer, f"{name}.")
+    wide |= {name: value.float() for name, value in block.named_parameters() if name not in wide}
     if not all(value.isfinite().all() for value in wide.values()):
         raise UnsupportedError("its weights hold NaN or infinity")
 

@@ -24,6 +24,32 @@ def check_on_load(module: nn.Module) -> None:
 
 
 def _check(module: nn.Module, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    """Prepare for loading. Pickled modules refer to this function by its name."""
+    _check_format(module, state, prefix)
+    _make_writable(module)
+
+
+def _make_writable(module: nn.Module) -> None:
+    """Replace tensors that were made under `inference_mode`, as only that mode may write to them.
+
+    The new ones have the same memory, which a CUDA graph may have captured.
+    """
+    if torch.is_inference_mode_enabled():
+        return
+    aliases: dict[Tensor, Tensor] = {}
+    for inner in module.modules():
+        tables: list[dict[str, Any]] = [inner._parameters, inner._buffers]
+        for table in tables:
+            for name, tensor in table.items():
+                if type(tensor) not in (Tensor, nn.Parameter) or not tensor.is_inference():
+                    continue
+                alias = tensor.new_empty(0).set_(tensor.detach())
+                if isinstance(tensor, nn.Parameter):
+                    alias = nn.Parameter(alias, tensor.requires_grad)
+                table[name] = aliases.setdefault(tensor, alias)  # Tied weights stay tied.
+
+
+def _check_format(module: nn.Module, state: Mapping[str, Tensor], prefix: str) -> None:
     """Refuse what PyTorch would convert or skip without a word."""
     for name, _version in module.named_buffers():
         if name.rpartition(".")[2] != "format_version":
