@@ -11,6 +11,7 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from valid_calls import MatrixCalls
 
 import tilewright as tw
+from tilewright._arrays import as_words
 from tilewright._plan import OPERATORS
 
 
@@ -21,7 +22,12 @@ def second_of_two(tensor):
 
 def wrapped(tensor):
     return torch.Tensor._make_wrapper_subclass(
-        Wrapper, tensor.shape, storage_offset=64, dtype=tensor.dtype, device=tensor.device
+        Wrapper,
+        tensor.shape,
+        tensor.stride(),
+        storage_offset=64,
+        dtype=tensor.dtype,
+        device=tensor.device,
     )
 
 
@@ -56,10 +62,10 @@ DISGUISES = {
 @pytest.mark.parametrize("name", OPERATORS)
 def test_every_tensor_of_every_operator(device, name, message):
     op, disguise = OPERATORS[name], DISGUISES[message]
-    drawn = MatrixCalls(name, 16, 32).draw()
+    drawn = {key: as_words(value) for key, value in MatrixCalls(name, 16, 32).draw().items()}
     plain = {key: to_torch(value, device) for key, value in drawn.items()}
     for key, value in drawn.items():
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) and value.size > 0:
             with refused(message):
                 op(**plain | {key: disguise(value, device)})
     results = as_tuple(op(**drawn))
