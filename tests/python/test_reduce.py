@@ -110,7 +110,11 @@ def test_variance_of_a_constant_is_zero(run, length):
 
 @pytest.mark.parametrize("length", [3, 100, 256, 300])
 def test_variance_when_the_sum_overflows(run, length):
-    for x, axis in in_rows_and_columns(np.full(length, 3e38, np.float32)):
+    values = np.full(length, 3e38, np.float32)
+    for x, axis in in_rows_and_columns(values):
+        assert not run(tw.var, x, axis).any()
+    values[-1] = 2e38
+    for x, axis in in_rows_and_columns(values):
         variance = run(tw.var, x, axis)
         assert not np.isfinite(variance).any()
         assert_same_bits(variance, tw.var(x, axis))
