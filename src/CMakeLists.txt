@@ -4,89 +4,89 @@ add_library(tilewright_objects OBJECT
   core/dtype.cpp
   core/overlap.cpp
   core/tensor.cpp
-  plan/copy_box.cpp
-  plan/copy_fit_cpu.cpp
-  plan/copy_fit_gpu.cpp
-  plan/copy_tiling.cpp
-  plan/elementwise_tiling.cpp
-  plan/gather_layout.cpp
-  plan/gather_shape.cpp
-  plan/matmul_fit_cpu.cpp
-  plan/matmul_fit_gpu.cpp
-  plan/matmul_tiling.cpp
+  plan/layout/box.cpp
+  plan/layout/cpu_heuristics.cpp
+  plan/layout/gpu_heuristics.cpp
+  plan/layout/tiling.cpp
+  plan/elementwise/tiling.cpp
+  plan/layout/gather_layout.cpp
+  plan/layout/gather_shape.cpp
+  plan/matmul/cpu_heuristics.cpp
+  plan/matmul/gpu_heuristics.cpp
+  plan/matmul/tiling.cpp
   plan/plan.cpp
-  plan/quant.cpp
-  plan/reduce_fit_cpu.cpp
-  plan/reduce_fit_gpu.cpp
-  plan/reduce_tiling.cpp
-  plan/row_fit_cpu.cpp
-  plan/row_fit_gpu.cpp
-  plan/row_tiling.cpp
-  cpu/affine_kernels.cpp
-  cpu/copy.cpp
-  cpu/copy_kernels.cpp
-  cpu/elementwise.cpp
-  cpu/fold_kernels.cpp
-  cpu/function_kernels.cpp
-  cpu/harness.cpp
-  cpu/library_kernels.cpp
-  cpu/matmul.cpp
-  cpu/matmul_epilogue.cpp
-  cpu/matmul_kernels.cpp
-  cpu/multiplier.cpp
-  cpu/normalize.cpp
-  cpu/openmp.cpp
-  cpu/ordering_kernels.cpp
-  cpu/platform.cpp
-  cpu/quant.cpp
-  cpu/quant_kernels.cpp
-  cpu/reduce.cpp
-  cpu/special_functions.cpp
-  cpu/staging.cpp
-  cpu/strips.cpp
-  cpu/thread_limits.cpp
-  cpu/thread_pool.cpp
-  cpu/word_kernels.cpp
+  plan/quant/work.cpp
+  plan/reduce/cpu_heuristics.cpp
+  plan/reduce/gpu_heuristics.cpp
+  plan/reduce/tiling.cpp
+  plan/quant/cpu_heuristics.cpp
+  plan/quant/gpu_heuristics.cpp
+  plan/quant/tiling.cpp
+  cpu/reduce/affine_kernels.cpp
+  cpu/layout/run.cpp
+  cpu/layout/kernels.cpp
+  cpu/elementwise/run.cpp
+  cpu/reduce/fold_kernels.cpp
+  cpu/elementwise/function_kernels.cpp
+  cpu/runtime/harness.cpp
+  cpu/elementwise/library_kernels.cpp
+  cpu/matmul/run.cpp
+  cpu/matmul/epilogue.cpp
+  cpu/matmul/kernels.cpp
+  cpu/matmul/mainloop.cpp
+  cpu/reduce/normalize.cpp
+  cpu/runtime/openmp.cpp
+  cpu/reduce/ordering_kernels.cpp
+  cpu/runtime/platform.cpp
+  cpu/quant/run.cpp
+  cpu/quant/kernels.cpp
+  cpu/reduce/run.cpp
+  cpu/elementwise/special_functions.cpp
+  cpu/runtime/staging.cpp
+  cpu/reduce/strips.cpp
+  cpu/runtime/thread_limits.cpp
+  cpu/runtime/thread_pool.cpp
+  cpu/elementwise/integer_kernels.cpp
   plan/ascend/chip.cpp
   plan/ascend/copies.cpp
-  plan/ascend/copies_fit.cpp
+  plan/ascend/copies_heuristics.cpp
   plan/ascend/cube.cpp
-  plan/ascend/cube_fit.cpp
+  plan/ascend/cube_heuristics.cpp
   plan/ascend/fibers.cpp
-  plan/ascend/fibers_fit.cpp
+  plan/ascend/fibers_heuristics.cpp
   plan/ascend/fields.cpp
   plan/ascend/rows.cpp
   plan/ascend/split.cpp
-  ascend/buffer.cpp
-  ascend/check.cpp
-  ascend/copy_kernel.cpp
-  ascend/core.cpp
-  ascend/cube_epilogue.cpp
-  ascend/cube_kernel.cpp
-  ascend/cube_rules.cpp
+  ascend/replay/buffer.cpp
+  ascend/check/check.cpp
+  ascend/replay/copy_kernel.cpp
+  ascend/replay/core.cpp
+  ascend/replay/cube_epilogue.cpp
+  ascend/replay/cube_kernel.cpp
+  ascend/check/cube_rules.cpp
   ascend/exchange.cpp
-  ascend/fiber_kernel.cpp
-  ascend/global_memory.cpp
-  ascend/machine.cpp
-  ascend/normalizer.cpp
-  ascend/row_kernel.cpp
-  ascend/vector_rules.cpp
+  ascend/replay/fiber_kernel.cpp
+  ascend/replay/global_memory.cpp
+  ascend/replay/machine.cpp
+  ascend/replay/normalizer.cpp
+  ascend/replay/row_kernel.cpp
+  ascend/check/vector_rules.cpp
   ops/arguments.cpp
   ops/compare.cpp
   ops/dispatch.cpp
-  ops/elementwise.cpp
-  ops/layout.cpp
-  ops/layout_call.cpp
-  ops/matmul.cpp
-  ops/mlp.cpp
-  ops/norm.cpp
-  ops/numbers.cpp
+  ops/elementwise/elementwise.cpp
+  ops/layout/layout.cpp
+  ops/layout/call.cpp
+  ops/matmul/matmul.cpp
+  ops/fused/mlp.cpp
+  ops/reduce/norm.cpp
+  ops/elementwise/numbers.cpp
   ops/platform.cpp
-  ops/product.cpp
-  ops/quant.cpp
-  ops/quant_call.cpp
-  ops/reduce.cpp
-  ops/reduce_call.cpp
+  ops/matmul/product.cpp
+  ops/quant/quant.cpp
+  ops/quant/call.cpp
+  ops/reduce/reduce.cpp
+  ops/reduce/call.cpp
   ops/transposed_inputs.cpp)
 target_include_directories(tilewright_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(tilewright_objects SYSTEM PRIVATE ${BOOST_MATH_INCLUDE_DIR})
@@ -108,41 +108,41 @@ get_target_property(host_sources tilewright_objects SOURCES)
 set_source_files_properties(${host_sources} PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused}|HWY_AVX3_DL|HWY_NEON_BF16)")
 # Products also have the sets with 8-bit dot products, which the harness lists for the tests.
-set_source_files_properties(cpu/matmul_kernels.cpp cpu/harness.cpp PROPERTIES
+set_source_files_properties(cpu/matmul/kernels.cpp cpu/runtime/harness.cpp PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused})")
 # Loops that leave vectorizing to the compiler. Neither errno nor a trap has a bearing on a result.
-set_source_files_properties(cpu/function_kernels.cpp cpu/library_kernels.cpp cpu/word_kernels.cpp PROPERTIES
+set_source_files_properties(cpu/elementwise/function_kernels.cpp cpu/elementwise/library_kernels.cpp cpu/elementwise/integer_kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
 
 if(TILEWRIGHT_CUDA)
   target_sources(tilewright_objects PRIVATE
-    cuda/clear.cu
-    cuda/copy_kernels.cu
-    cuda/elementwise.cpp
-    cuda/function_kernels.cu
-    cuda/gather_kernel.cu
-    cuda/harness.cu
-    cuda/hopper_small_m.cu
-    cuda/hopper_wide.cu
-    cuda/matmul.cpp
-    cuda/matmul_join.cu
-    cuda/matmul_maps.cpp
-    cuda/matmul_portable.cu
-    cuda/merge_kernels.cu
-    cuda/norm_kernels.cu
-    cuda/platform.cu
-    cuda/quant.cpp
-    cuda/quant_halves.cu
-    cuda/quant_interleaved.cu
-    cuda/quant_ungated.cu
-    cuda/reduce.cpp
-    cuda/reduce_kernels.cu
-    cuda/runtime.cpp
-    cuda/softmax_kernels.cu
-    cuda/word_kernels.cu)
+    cuda/runtime/clear.cu
+    cuda/layout/copy_kernels.cu
+    cuda/elementwise/run.cpp
+    cuda/elementwise/function_kernels.cu
+    cuda/layout/gather_kernel.cu
+    cuda/runtime/harness.cu
+    cuda/matmul/sm90/small_m_kernels.cu
+    cuda/matmul/sm90/wide_kernels.cu
+    cuda/matmul/run.cpp
+    cuda/matmul/split_k_kernel.cu
+    cuda/matmul/sm90/tensor_maps.cpp
+    cuda/matmul/portable_kernels.cu
+    cuda/reduce/merge_kernels.cu
+    cuda/reduce/norm_kernels.cu
+    cuda/runtime/platform.cu
+    cuda/quant/run.cpp
+    cuda/quant/halves_kernels.cu
+    cuda/quant/interleaved_kernels.cu
+    cuda/quant/ungated_kernels.cu
+    cuda/reduce/run.cpp
+    cuda/reduce/reduce_kernels.cu
+    cuda/runtime/context.cpp
+    cuda/reduce/softmax_kernels.cu
+    cuda/elementwise/integer_kernels.cu)
   target_link_libraries(tilewright_objects PUBLIC CUDA::cudart_static)
 else()
-  target_sources(tilewright_objects PRIVATE cuda/absent.cpp)
+  target_sources(tilewright_objects PRIVATE cuda/runtime/absent.cpp)
 endif()
 
 add_library(tilewright SHARED)

@@ -32,7 +32,7 @@ FOR_KERNELS = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=25000"]
 
 def command_for(path, build, compiled):
     start = ["clang-tidy", "--quiet", str(path)]
-    if path.stem.endswith("_kernels"):
+    if path.stem.endswith("kernels"):
         start += [f"--extra-arg={flag}" for flag in FOR_KERNELS]
     if path.suffix == ".cu" or '.cuh"' in path.read_text():
         start.append("--checks=" + ",".join(f"-{check}" for check in NOT_FOR_CUDA))

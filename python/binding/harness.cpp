@@ -1,6 +1,6 @@
 // What the demo, the benchmark and the tests need beyond the public API.
 
-#include "cpu/harness.h"
+#include "cpu/runtime/harness.h"
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
@@ -10,7 +10,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "cuda/harness.h"
+#include "cuda/runtime/harness.h"
 #include "invocation.h"
 #include "tensors.h"
 #include "tilewright/error.h"

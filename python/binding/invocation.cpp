@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "core/float_mode.h"
-#include "cpu/openmp.h"
+#include "cpu/runtime/openmp.h"
 #include "tilewright/error.h"
 
 namespace tilewright::python {

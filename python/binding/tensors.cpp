@@ -10,7 +10,7 @@
 #include <memory>
 #include <utility>
 
-#include "cuda/harness.h"
+#include "cuda/runtime/harness.h"
 #include "tilewright/error.h"
 
 namespace tilewright::python {

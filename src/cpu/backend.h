@@ -1,13 +1,13 @@
 // What the rest of the library sees of the CPU back end.
 #pragma once
 
-#include "core/quant_problem.h"
-#include "core/reduce_problem.h"
-#include "plan/copy_tiling.h"
-#include "plan/elementwise_tiling.h"
-#include "plan/matmul_tiling.h"
-#include "plan/reduce_tiling.h"
-#include "plan/row_tiling.h"
+#include "core/problems/quant.h"
+#include "core/problems/reduce.h"
+#include "plan/elementwise/tiling.h"
+#include "plan/layout/tiling.h"
+#include "plan/matmul/tiling.h"
+#include "plan/quant/tiling.h"
+#include "plan/reduce/tiling.h"
 #include "tilewright/platform.h"
 
 namespace tilewright::cpu {

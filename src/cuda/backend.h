@@ -1,8 +1,8 @@
 // What the rest of the library sees of the CUDA back end. absent.cpp stands in without the toolkit.
 #pragma once
 
-#include "core/quant_problem.h"
-#include "plan/row_tiling.h"
+#include "core/problems/quant.h"
+#include "plan/quant/tiling.h"
 #include "tilewright/platform.h"
 
 // Only named, so that a change to one family doesn't recompile the others' kernels.

@@ -1,8 +1,8 @@
 // The strict arithmetic on single floats, for CUDA threads and for the host.
 //
 // The formulas in numeric/*-inl.h are written once, over the types and functions defined here: the
-// lanes. cpu/lanes-inl.h defines the same over Highway vectors. Each gives the same bits on all
-// back ends, apart from which NaN comes out. The build turns contraction off, so the operators
+// lanes. cpu/simd/lanes-inl.h defines the same over Highway vectors. Each gives the same bits on
+// all back ends, apart from which NaN comes out. The build turns contraction off, so the operators
 // + - * / round once each.
 #pragma once
 

@@ -10,7 +10,7 @@
 #include <limits>
 
 #include "core/bytes.h"
-#include "core/reduce_problem.h"
+#include "core/problems/reduce.h"
 #include "numeric/scalar.h"
 
 namespace tilewright::scalar {

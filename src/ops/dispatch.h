@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cpu/backend.h"
-#include "cpu/staging.h"
+#include "cpu/runtime/staging.h"
 #include "cuda/backend.h"
 #include "ops/arguments.h"
 #include "ops/transposed_inputs.h"

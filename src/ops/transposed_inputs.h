@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/copy_problem.h"
+#include "core/problems/layout.h"
 #include "tilewright/plan.h"
 #include "tilewright/platform.h"
 

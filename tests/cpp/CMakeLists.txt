@@ -1,21 +1,22 @@
 add_executable(tilewright_tests
-  ascend_test.cpp
-  copy_plan_test.cpp
+  ascend/ascend_test.cpp
+  layout/plan_test.cpp
   core_test.cpp
-  gather_on_host_test.cpp
-  matmul_plan_test.cpp
+  layout/gather_on_host_test.cpp
+  matmul/plan_test.cpp
   numeric_test.cpp
-  plan_test.cpp
-  reduce_plan_test.cpp
+  quant/plan_test.cpp
+  reduce/plan_test.cpp
   strategy_test.cpp
-  thread_limits_test.cpp
-  thread_pool_test.cpp)
+  runtime/thread_limits_test.cpp
+  runtime/thread_pool_test.cpp)
 # It includes kernels, whose pragmas are nvcc's, and whose packets are only read where they were loaded.
-set_source_files_properties(gather_on_host_test.cpp PROPERTIES
+set_source_files_properties(layout/gather_on_host_test.cpp PROPERTIES
   COMPILE_OPTIONS "-Wno-unknown-pragmas;-Wno-uninitialized")
 if(TILEWRIGHT_CUDA)
   target_sources(tilewright_tests PRIVATE numeric_gpu_test.cu)
 endif()
+target_include_directories(tilewright_tests PRIVATE .)
 target_link_libraries(tilewright_tests PRIVATE tilewright_objects GTest::gtest_main)
 # A packaged GoogleTest may need a newer C++ runtime than the compiler's, which it brings along.
 target_link_options(tilewright_tests PRIVATE LINKER:--allow-shlib-undefined)
@@ -25,7 +26,7 @@ gtest_discover_tests(tilewright_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 
 
 # It defines the CUDA runtime's functions itself, so it can't share a program with them.
 if(TILEWRIGHT_CUDA)
-  add_executable(device_scope_test device_scope_test.cpp ${PROJECT_SOURCE_DIR}/src/cuda/runtime.cpp)
+  add_executable(device_scope_test runtime/device_scope_test.cpp ${PROJECT_SOURCE_DIR}/src/cuda/runtime/context.cpp)
   target_include_directories(device_scope_test PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(device_scope_test PRIVATE CUDA::toolkit fmt::fmt GTest::gtest_main)
   target_link_options(device_scope_test PRIVATE LINKER:--allow-shlib-undefined)

@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-#include "cuda/convert.cuh"
-#include "cuda/fast_math.cuh"
-#include "cuda/harness.h"
+#include "cuda/arch/convert.cuh"
+#include "cuda/arch/fast_math.cuh"
+#include "cuda/runtime/harness.h"
 #include "numeric/scalar.h"
 #include "tilewright/platform.h"
 

@@ -8,13 +8,13 @@
 #include <set>
 #include <string>
 
-#include "cpu/harness.h"
-#include "cuda/harness.h"
-#include "random_elementwise.h"
-#include "random_layout.h"
-#include "random_product.h"
-#include "random_quant.h"
-#include "random_reduction.h"
+#include "cpu/runtime/harness.h"
+#include "cuda/runtime/harness.h"
+#include "elementwise/random_elementwise.h"
+#include "layout/random_layout.h"
+#include "matmul/random_product.h"
+#include "quant/random_quant.h"
+#include "reduce/random_reduction.h"
 
 namespace tilewright {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "plan/copy_tiling.h"
+#include "plan/layout/tiling.h"
 
 namespace tilewright::ascend {
 namespace {

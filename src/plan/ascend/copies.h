@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "core/copy_problem.h"
+#include "core/problems/layout.h"
 #include "plan/ascend/fields.h"
 
 namespace tilewright::ascend {

@@ -4,9 +4,9 @@
 #include <array>
 #include <string_view>
 
-#include "core/matmul_problem.h"
+#include "core/problems/matmul.h"
 #include "plan/ascend/fields.h"
-#include "plan/matmul_tiling.h"
+#include "plan/matmul/tiling.h"
 
 namespace tilewright::ascend {
 

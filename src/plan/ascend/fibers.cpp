@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "plan/reduce_fit.h"
+#include "plan/reduce/heuristics.h"
 
 namespace tilewright::ascend {
 

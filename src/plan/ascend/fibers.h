@@ -1,7 +1,7 @@
 // Reductions, softmax and norms on Ascend's vector cores.
 #pragma once
 
-#include "core/reduce_problem.h"
+#include "core/problems/reduce.h"
 #include "plan/ascend/fields.h"
 
 namespace tilewright::ascend {

@@ -1,7 +1,7 @@
 #include "plan/ascend/rows.h"
 
-#include "plan/quant.h"
-#include "plan/row_fit.h"
+#include "plan/quant/heuristics.h"
+#include "plan/quant/work.h"
 #include "plan/schedule.h"
 
 namespace tilewright::ascend {

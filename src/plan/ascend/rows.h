@@ -1,7 +1,7 @@
 // The row engine on Ascend's vector cores.
 #pragma once
 
-#include "core/quant_problem.h"
+#include "core/problems/quant.h"
 #include "plan/ascend/fields.h"
 
 namespace tilewright::ascend {

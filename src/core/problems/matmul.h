@@ -1,0 +1,95 @@
+// A batch of matrix products with its epilogue. Plain data, which CUDA kernels take by value.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/problems/quant.h"
+#include "core/rows.h"
+
+namespace tilewright {
+
+inline constexpr int kMaxBatchRank = kMaxRank - 2;
+
+/// The operands. kA is [M, K], kB is [N, K], and the rest are [M, N], with zero strides where they
+/// broadcast. kBias and kColumnScale are the same for all rows, and kRowScale for all columns.
+enum class Term : std::uint8_t {
+  kA,
+  kB,
+  kC,
+  kAdd,
+  kBias,
+  kRowScale,
+  kColumnScale,
+  kOutScale,
+  kOutOffset,
+};
+inline constexpr int kTerms = 9;
+
+/// An operand, with strides in bytes.
+struct Matrix {
+  std::byte* data = nullptr;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 0;
+  std::array<std::int64_t, kMaxBatchRank> batch_strides{};
+  /// Every element's value when there is no tensor.
+  float fill = 0;
+  DType dtype = DType::kFloat32;
+  /// Whether there is a tensor. While planning, it may have no data.
+  bool present = false;
+
+  [[nodiscard]] constexpr bool has_contiguous_rows() const {
+    return column_stride == size_of(dtype);
+  }
+  [[nodiscard]] constexpr bool has_contiguous_columns() const {
+    return row_stride == size_of(dtype);
+  }
+};
+
+/// Floats give `sum + bias + add`. int8 gives `apply_scales` of `sum + int32 bias`, stored as a
+/// float or quantized statically, or else that integer itself.
+struct MatmulProblem {
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  std::int64_t batches = 1;
+  int batch_rank = 0;
+  std::array<std::int64_t, kMaxBatchRank> batch_sizes{};
+  /// With groups, the one batch axis counts them, and each has only its own rows.
+  RowGroups groups;
+  std::array<Matrix, kTerms> terms{};
+  /// The order over K may depend on M, and float32 may be multiplied as TF32.
+  bool fast = false;
+  /// The epilogue also applies SwiGLU, and kC is float32 [M, N / 2].
+  bool gated = false;
+  Gate gate = Gate::kFirst;
+  GateFormula formula;
+
+  constexpr Matrix& operator[](Term term) { return terms[static_cast<int>(term)]; }
+  constexpr const Matrix& operator[](Term term) const { return terms[static_cast<int>(term)]; }
+
+  [[nodiscard]] constexpr DType dtype() const { return (*this)[Term::kA].dtype; }
+  [[nodiscard]] constexpr bool is_integer() const { return dtype() == DType::kInt8; }
+
+  /// Bytes from an operand's first matrix to that of `batch`.
+  [[nodiscard]] constexpr std::int64_t offset(const Matrix& matrix, std::int64_t batch) const {
+    std::int64_t bytes = 0;
+    for (int axis = batch_rank - 1; axis > 0 && batch > 0; --axis) {
+      bytes += batch % batch_sizes[axis] * matrix.batch_strides[axis];
+      batch /= batch_sizes[axis];
+    }
+    return bytes + batch * matrix.batch_strides[0];
+  }
+
+  /// The matrices that an operand has, without those that it only repeats.
+  [[nodiscard]] constexpr std::int64_t distinct_matrices(const Matrix& matrix) const {
+    std::int64_t count = 1;
+    for (int axis = 0; axis < batch_rank; ++axis) {
+      if (matrix.batch_strides[axis] != 0) count *= batch_sizes[axis];
+    }
+    return count;
+  }
+};
+
+}  // namespace tilewright

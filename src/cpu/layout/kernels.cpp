@@ -1,0 +1,227 @@
+#include "cpu/layout/kernels.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "core/bytes.h"
+#include "plan/hardware.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/layout/kernels.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+#include <hwy/highway.h>
+
+#include "cpu/simd/memory-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewright::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kVectorBytes = sizeof(Float);
+// Shuffles are cheap within this many bytes of a vector.
+constexpr int kBlockBytes = 16;
+
+// Calls `step` with starts that are kWidth apart. The last one goes back to end at `count`.
+template <std::int64_t kWidth, class Step>
+HWY_INLINE void overlapping_steps(std::int64_t count, const Step& step) {
+  for (std::int64_t first = 0; first < count; first += kWidth)
+    step(std::min(first, count - kWidth));
+}
+
+template <int kWidth>
+HWY_INLINE void copy_piece(std::byte* target, const std::byte* source, std::int64_t bytes) {
+  overlapping_steps<kWidth>(bytes, [&](std::int64_t at) {
+    if constexpr (kWidth < kBlockBytes) {
+      std::memcpy(target + at, source + at, kWidth);
+    } else {
+      store_lanes(load_lanes(hn::FixedTag<std::uint8_t, kWidth>(), source + at, Whole{}),
+                  target + at, Whole{});
+    }
+  });
+}
+
+template <int kWidth = kVectorBytes>
+HWY_FLATTEN void copy_pieces(const Shuffle& shuffle, const std::byte* input, std::byte* output) {
+  const std::int64_t bytes = shuffle.bytes;
+  if constexpr (kWidth > 1) {
+    if (bytes < kWidth) {
+      copy_pieces<kWidth / 2>(shuffle, input, output);
+      return;
+    }
+  }
+  const auto copy_all = [&](std::int64_t size) {
+    for (const std::int64_t row : shuffle.rows) {
+      copy_piece<kWidth>(output, input + row, size);
+      output += size;
+    }
+  };
+  // A size that the compiler knows leaves one load and one store.
+  if (bytes == kWidth) {
+    copy_all(kWidth);
+  } else {
+    copy_all(bytes);
+  }
+}
+
+template <class Vector, class Store>
+HWY_INLINE void for_each_block(Vector vector, int first, const Store& store) {
+  if constexpr (sizeof vector <= kBlockBytes) {
+    store(vector, first);
+  } else {
+    const hn::Half<hn::DFromV<Vector>> half;
+    for_each_block(hn::LowerHalf(half, vector), first, store);
+    for_each_block(hn::UpperHalf(half, vector), first + hn::MaxLanes(half), store);
+  }
+}
+
+// Each block of a vector is a row of a square. Interleaving the rows' first half with their second,
+// once for each bit of an index, transposes it.
+template <class Word, int kColumns>
+HWY_FLATTEN void transpose_squares(const Shuffle& shuffle, const std::byte* input,
+                                   std::byte* output) {
+  constexpr int kSide = std::min<int>(kColumns, kBlockBytes / sizeof(Word));
+  const hn::FixedTag<Word, kColumns> tag;
+  using Square = std::array<hn::Vec<decltype(tag)>, kSide>;
+  const auto [rows, columns, bytes] = shuffle;
+  overlapping_steps<kColumns>(std::ssize(columns), [&](std::int64_t column) {
+    const std::int64_t* starts = &columns[column];
+    const std::byte* from = input + column * sizeof(Word);
+    overlapping_steps<kSide>(std::ssize(rows), [&](std::int64_t row) {
+      Square square{};
+      HWY_UNROLL(16)
+      for (int i = 0; i < kSide; ++i) square[i] = load_lanes(tag, from + rows[row + i], Whole{});
+      HWY_UNROLL(4)
+      for (int bit = 1; bit < kSide; bit *= 2) {
+        const Square before = square;
+        HWY_UNROLL(8)
+        for (int i = 0; i < kSide / 2; ++i) {
+          square[2 * i] = hn::InterleaveLower(tag, before[i], before[i + kSide / 2]);
+          square[2 * i + 1] = hn::InterleaveUpper(tag, before[i], before[i + kSide / 2]);
+        }
+      }
+      std::byte* to = output + row * sizeof(Word);
+      HWY_UNROLL(16)
+      for (int i = 0; i < kSide; ++i) {
+        for_each_block(square[i], i, [&](auto block, int index) {
+          store_lanes(block, to + starts[index], Whole{});
+        });
+      }
+    });
+  });
+}
+
+// Rows of a few words that follow one another, such as pixels.
+template <class Word, int kCount>
+void deinterleave(const Shuffle& shuffle, const std::byte* input, std::byte* output) {
+  const hn::ScalableTag<Word> tag;
+  const auto [rows, columns, bytes] = shuffle;
+  overlapping_steps<hn::MaxLanes(tag)>(std::ssize(rows), [&](std::int64_t row) {
+    const auto* from = reinterpret_cast<const Word*>(input) + row * kCount;
+    std::array<hn::Vec<decltype(tag)>, kCount> parts{};
+    if constexpr (kCount == 2) {
+      hn::LoadInterleaved2(tag, from, parts[0], parts[1]);
+    } else if constexpr (kCount == 3) {
+      hn::LoadInterleaved3(tag, from, parts[0], parts[1], parts[2]);
+    } else {
+      hn::LoadInterleaved4(tag, from, parts[0], parts[1], parts[2], parts[3]);
+    }
+    HWY_UNROLL(4)
+    for (int i = 0; i < kCount; ++i)
+      store_lanes(parts[i], output + columns[i] + row * sizeof(Word), Whole{});
+  });
+}
+
+template <class Word, int kCount>
+void interleave(const Shuffle& shuffle, const std::byte* input, std::byte* output) {
+  const hn::ScalableTag<Word> tag;
+  const auto [rows, columns, bytes] = shuffle;
+  overlapping_steps<hn::MaxLanes(tag)>(std::ssize(columns), [&](std::int64_t column) {
+    const auto part = [&](int row) {
+      return load_lanes(tag, input + rows[row] + column * sizeof(Word), Whole{});
+    };
+    auto* to = reinterpret_cast<Word*>(output) + column * kCount;
+    if constexpr (kCount == 2) {
+      hn::StoreInterleaved2(part(0), part(1), tag, to);
+    } else if constexpr (kCount == 3) {
+      hn::StoreInterleaved3(part(0), part(1), part(2), tag, to);
+    } else {
+      hn::StoreInterleaved4(part(0), part(1), part(2), part(3), tag, to);
+    }
+  });
+}
+
+// Whether `lines`, of as many words as there are `others`, leave no gaps, and fill a vector.
+bool interleaves(std::span<const std::int64_t> lines, std::span<const std::int64_t> others,
+                 std::int64_t bytes) {
+  const std::int64_t step = std::ssize(others) * bytes;
+  return others.size() >= 2 && others.size() <= 4 && std::ssize(lines) * bytes >= kVectorBytes &&
+         std::ranges::adjacent_find(
+             lines, [&](std::int64_t a, std::int64_t b) { return b - a != step; }) == lines.end();
+}
+
+// The widest vectors that the matrix fills.
+template <class Word, int kColumns = kVectorBytes / sizeof(Word)>
+ShuffleLoop pick_squares(const Shuffle& shuffle) {
+  if constexpr (kColumns * sizeof(Word) < 4 || kColumns < 2) {
+    return nullptr;
+  } else {
+    const bool fits =
+        shuffle.columns.size() >= kColumns &&
+        shuffle.rows.size() >= std::min<std::size_t>(kColumns, kBlockBytes / sizeof(Word));
+    return fits ? transpose_squares<Word, kColumns> : pick_squares<Word, kColumns / 2>(shuffle);
+  }
+}
+
+ShuffleLoop pick_block_loop(const Shuffle& shuffle) {
+  if (shuffle.bytes == sizeof(SixteenBytes)) return nullptr;
+  return with_unsigned_type(
+      static_cast<int>(shuffle.bytes), [&]<class Word>(Word /*zero*/) -> ShuffleLoop {
+        if constexpr (sizeof(Word) < 8) {
+          if (interleaves(shuffle.rows, shuffle.columns, shuffle.bytes)) {
+            return std::array{deinterleave<Word, 2>, deinterleave<Word, 3>, deinterleave<Word, 4>}
+                .at(shuffle.columns.size() - 2);
+          }
+          if (interleaves(shuffle.columns, shuffle.rows, shuffle.bytes)) {
+            return std::array{interleave<Word, 2>, interleave<Word, 3>, interleave<Word, 4>}.at(
+                shuffle.rows.size() - 2);
+          }
+        }
+        return pick_squares<Word>(shuffle);
+      });
+}
+
+void stream_bytes(std::byte* target, const std::byte* source, std::int64_t bytes) {
+  const auto address = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(target));
+  const std::int64_t head = std::min(-address & (kCacheLineBytes - 1), bytes);
+  const std::int64_t end = bytes - (bytes - head) % kCacheLineBytes;
+  if (head > 0) std::memcpy(target, source, head);
+  for (std::int64_t at = head; at < end; at += sizeof(Float)) {
+    hn::Stream(load_lanes(kFloats, source + at, Whole{}), kFloats,
+               reinterpret_cast<float*>(target + at));
+  }
+  if (end < bytes) std::memcpy(target + end, source + end, bytes - end);
+}
+
+ShuffleLoop pick_piece_loop() { return copy_pieces<>; }
+CopyLoop pick_streaming_loop() { return stream_bytes; }
+
+}  // namespace
+}  // namespace tilewright::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tilewright::cpu {
+
+HWY_EXPORT(pick_piece_loop);
+HWY_EXPORT(pick_block_loop);
+HWY_EXPORT(pick_streaming_loop);
+
+ShuffleLoop piece_loop() { return HWY_DYNAMIC_DISPATCH(pick_piece_loop)(); }
+ShuffleLoop block_loop(const Shuffle& shuffle) {
+  return HWY_DYNAMIC_DISPATCH(pick_block_loop)(shuffle);
+}
+CopyLoop streaming_loop() { return HWY_DYNAMIC_DISPATCH(pick_streaming_loop)(); }
+
+}  // namespace tilewright::cpu
+#endif

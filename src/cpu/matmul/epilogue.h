@@ -1,0 +1,33 @@
+// From a tile's sums to its results, for every epilogue and any layout.
+#pragma once
+
+#include <array>
+
+#include "cpu/matmul/kernels.h"
+#include "cpu/quant/kernels.h"
+#include "cpu/runtime/staging.h"
+#include "plan/matmul/tiling.h"
+
+namespace tilewright::cpu {
+
+/// One thread's. Parameters that a tile's rows share are converted once.
+class Epilogue {
+ public:
+  Epilogue(const MatmulProblem& problem, const MatmulKernels& kernels);
+
+  /// Overwrites the sums.
+  void write(const MatmulTile& tile, std::int64_t columns, Sums sums);
+  void write_zeros(const MatmulTile& tile, std::int64_t columns) const;
+
+ private:
+  [[nodiscard]] std::byte* corner(Term term, const MatmulTile& tile) const;
+
+  const MatmulProblem& problem_;
+  const MatmulKernels& kernels_;
+  /// Their sinks store floats, and quantize statically.
+  QuantKernels sinks_;
+  std::array<HoistedParameter, kTerms> hoisted_;
+  Buffer staged_;
+};
+
+}  // namespace tilewright::cpu

@@ -1,0 +1,85 @@
+#include "cpu/matmul/kernels.h"
+
+#include <utility>
+
+#include "numeric/fiber_results.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/matmul/kernels.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+#include <hwy/highway.h>
+
+#include "cpu/matmul/dots-inl.h"
+#include "cpu/matmul/gemm-inl.h"
+#include "cpu/matmul/gemv-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewright::cpu::HWY_NAMESPACE {
+namespace {
+
+template <bool kInteger>
+void add(const std::byte* sums, std::int64_t columns, std::byte* totals) {
+  for_each_step<kLanes>(columns, [&](std::int64_t column, auto count) HWY_ATTR {
+    const Bits total = load_lanes(kWords, totals + 4 * column, count);
+    const Bits sum = load_lanes(kWords, sums + 4 * column, count);
+    store_lanes(kInteger ? total + sum : bits_of(from_bits(total) + from_bits(sum)),
+                totals + 4 * column, count);
+  });
+}
+
+template <bool kInteger>
+void apply(const RowTerms& row_terms, std::int64_t columns, std::byte* sums) {
+  const RowTerms terms = row_terms;  // The stores can't alias a copy.
+  for_each_step<kLanes>(columns, [&](std::int64_t column, auto count) HWY_ATTR {
+    const auto run_or = [&](const std::byte* run, float absent) HWY_ATTR {
+      return run != nullptr ? load_lanes(kFloats, run + 4 * column, count) : splat(absent);
+    };
+    Bits sum = load_lanes(kWords, sums + 4 * column, Whole{});
+    const Float bias = run_or(terms.biases, -0.0F);
+    if constexpr (kInteger) {
+      if (terms.integer_bias) sum = sum + bits_of(bias);
+      if (!terms.keeps_integers) {
+        sum =
+            bits_of(apply_scales(to_float(sum), run_or(terms.column_scales, terms.column_scale),
+                                 splat(terms.row_scale), terms.integer_bias ? splat(-0.0F) : bias));
+      }
+    } else {
+      sum = bits_of(from_bits(sum) + product_bias(bias) + run_or(terms.added, -0.0F));
+    }
+    store_lanes(sum, sums + 4 * column, Whole{});
+  });
+}
+
+template <DType kDType>
+MatmulKernels kernels_for() {
+  using Format = Words<kDType>;
+  return {.packed_bytes = Format::kSize * Format::kExpansion,
+          .vector_depth = kVectorBytes / Format::kSize,
+          .pack = pack<kDType>,
+          .multiply = multiply<kDType>,
+          .matrix_vector = matrix_vector<kDType>,
+          .dots = dots<kDType>,
+          .add = add<Format::kIsInteger>,
+          .apply = apply<Format::kIsInteger>};
+}
+
+MatmulKernels pick_matmul_kernels(DType dtype) {
+  if (dtype == DType::kInt8) return kernels_for<DType::kInt8>();
+  return with_float_type(dtype, [](auto type) { return kernels_for<type.value>(); });
+}
+
+}  // namespace
+}  // namespace tilewright::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tilewright::cpu {
+
+HWY_EXPORT(pick_matmul_kernels);
+
+MatmulKernels matmul_kernels(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(pick_matmul_kernels)(dtype);
+}
+
+}  // namespace tilewright::cpu
+#endif

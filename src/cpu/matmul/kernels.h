@@ -1,0 +1,127 @@
+// The vector loops of the matrix products. A float sum is always one chain of FMAs along K, so
+// they all give the same bits.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/integer.h"
+#include "cpu/runtime/staging.h"
+#include "plan/hardware.h"
+#include "tilewright/dtype.h"
+
+namespace tilewright::cpu {
+
+inline constexpr int kVectorColumns = 16;
+
+/// Rows of A, or columns of B, as lines along K. Strides are in bytes.
+struct Lines {
+  const std::byte* data = nullptr;
+  std::int64_t line_stride = 0;
+  std::int64_t depth_stride = 0;
+  std::int64_t count = 0;
+  std::int64_t depth = 0;
+
+  /// Up to `most` lines from `first`.
+  [[nodiscard]] Lines lines(std::int64_t first, std::int64_t most) const {
+    Lines part = *this;
+    part.data += first * line_stride;
+    part.count = std::clamp<std::int64_t>(count - first, 0, most);
+    return part;
+  }
+
+  /// Up to `most` elements of each line, from `first`.
+  [[nodiscard]] Lines along(std::int64_t first, std::int64_t most) const {
+    Lines part = *this;
+    part.data += first * depth_stride;
+    part.depth = std::clamp<std::int64_t>(depth - first, 0, most);
+    return part;
+  }
+
+  bool operator==(const Lines&) const = default;
+};
+
+/// Asks for the cache lines of what comes next, a few between each two micro-kernels.
+class Prefetcher {
+ public:
+  /// It gets through `lines` in `turns`.
+  Prefetcher(const Lines& lines, int element_bytes, std::int64_t turns) : run_(lines.data) {
+    const bool along_k = lines.depth_stride == element_bytes;
+    const bool has_runs = along_k || lines.line_stride == element_bytes;
+    if (lines.count == 0 || lines.depth == 0 || !has_runs) return;
+    runs_ = along_k ? lines.count : lines.depth;
+    run_stride_ = along_k ? lines.line_stride : lines.depth_stride;
+    // One more covers a run that doesn't start on a cache line.
+    run_bytes_ = (along_k ? lines.depth : lines.count) * element_bytes + 1;
+    each_turn_ = ceil_div(runs_ * ceil_div(run_bytes_, kCacheLineBytes), turns);
+  }
+
+  void take_turn() {
+    for (std::int64_t i = 0; i < each_turn_ && runs_ > 0; ++i) {
+      __builtin_prefetch(run_ + done_, 0, 2);
+      done_ += kCacheLineBytes;
+      if (done_ < run_bytes_) continue;
+      done_ = 0;
+      run_ += run_stride_;
+      --runs_;
+    }
+  }
+
+ private:
+  const std::byte* run_;
+  std::int64_t runs_ = 0;
+  std::int64_t run_stride_ = 0;
+  std::int64_t run_bytes_ = 0;
+  std::int64_t each_turn_ = 0;
+  std::int64_t done_ = 0;
+};
+
+/// Rows of float32 or int32 sums. They are aligned, and padded to kCpuStep.
+struct Sums {
+  std::byte* data;
+  std::int64_t row_stride;
+
+  [[nodiscard]] Sums from(std::int64_t row, std::int64_t column) const {
+    return {.data = data + row * row_stride + 4 * column, .row_stride = row_stride};
+  }
+};
+
+/// What one row's sums are combined with. Runs are 4 bytes an element, and null if absent.
+struct RowTerms {
+  const std::byte* column_scales = nullptr;
+  const std::byte* biases = nullptr;
+  const std::byte* added = nullptr;
+  float column_scale = 1;
+  float row_scale = 1;
+  bool integer_bias = false;
+  /// The result is the integer sum itself.
+  bool keeps_integers = false;
+};
+
+/// The loops for one dtype, on the best instruction set.
+struct MatmulKernels {
+  /// The bytes of an element once it is packed.
+  int packed_bytes;
+  /// `matrix_vector` takes whole multiples of this depth, and of kVectorColumns.
+  int vector_depth;
+
+  /// Packs one step of B into panels, which take its columns to the next kCpuStep.
+  void (*pack)(const Lines& b, std::byte* panels);
+  /// Multiplies one step of A by packed columns, and continues `sums` unless `is_first`. `next_b`
+  /// is what will be packed next.
+  void (*multiply)(const Lines& a, const std::byte* panels, std::int64_t columns, Sums sums,
+                   bool is_first, const Lines& next_b);
+  /// Sets `sums` for up to kMatrixVectorRows. B is contiguous along one axis.
+  void (*matrix_vector)(const Lines& a, const Lines& b, Sums sums, Buffer& scratch);
+  /// Sets `totals` one by one, for any strides. The depth may be several slices.
+  void (*dots)(const Lines& a, const Lines& b, std::int64_t slice_length, Sums totals);
+  /// Adds a run of sums to another.
+  void (*add)(const std::byte* sums, std::int64_t columns, std::byte* totals);
+  /// Turns a row's sums into its values, in place.
+  void (*apply)(const RowTerms& terms, std::int64_t columns, std::byte* sums);
+};
+
+MatmulKernels matmul_kernels(DType dtype);
+
+}  // namespace tilewright::cpu

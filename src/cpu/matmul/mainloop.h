@@ -1,0 +1,35 @@
+// Multiplies one slice of one tile, with the loops that suit its shape.
+#pragma once
+
+#include "cpu/matmul/kernels.h"
+#include "cpu/runtime/staging.h"
+#include "plan/matmul/tiling.h"
+
+namespace tilewright::cpu {
+
+/// Room in `buffer` for sums, with the padding that the loops write into.
+Sums reserve_sums(Buffer& buffer, std::int64_t rows, std::int64_t columns);
+
+/// One thread's.
+class Multiplier {
+ public:
+  Multiplier(const MatmulTiling& tiling, const MatmulKernels& kernels)
+      : tiling_(tiling), kernels_(kernels) {}
+
+  /// Sets `sums` to the products of each line of `a` with each of `b`.
+  void multiply(const Lines& a, const Lines& b, Sums sums);
+
+ private:
+  void multiply_along_b(const Lines& a, const Lines& b, Sums sums);
+  void multiply_packed(const Lines& a, const Lines& b, Sums sums, bool is_first);
+
+  const MatmulTiling& tiling_;
+  const MatmulKernels& kernels_;
+  Buffer panels_;
+  Buffer scratch_;
+  Buffer transposed_;
+  /// What the panels hold.
+  Lines packed_;
+};
+
+}  // namespace tilewright::cpu

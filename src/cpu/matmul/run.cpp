@@ -1,0 +1,172 @@
+// Carries out a product's plan: threads claim tiles, and step through each along K.
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "core/groups.h"
+#include "cpu/backend.h"
+#include "cpu/matmul/epilogue.h"
+#include "cpu/matmul/mainloop.h"
+#include "cpu/runtime/thread_pool.h"
+
+namespace tilewright::cpu {
+namespace {
+
+// The tiles of a batch, or of each group and then of the rows after the last.
+class TileList {
+ public:
+  TileList(const MatmulProblem& problem, const MatmulTiling& tiling)
+      : problem_(problem), tiling_(tiling) {
+    if (!problem.groups.present) return;
+    std::int64_t row = 0;
+    for (std::int64_t group = 0; group <= problem.batches; ++group) {
+      const std::int64_t rows =
+          group < problem.batches ? group_size(problem.groups, group) : problem.m - row;
+      ranges_.push_back({.batch = group, .first = std::exchange(row, row + rows), .count = rows});
+      first_tiles_.push_back(first_tiles_.back() +
+                             row_tiles_in(tiling, rows) * tiling.column_tiles);
+    }
+  }
+
+  [[nodiscard]] std::int64_t size() const {
+    return problem_.groups.present ? first_tiles_.back() : tiling_.tiles;
+  }
+
+  MatmulTile operator[](std::int64_t index) const {
+    if (!problem_.groups.present) return tile_in_batches(problem_, tiling_, index);
+    const auto group = std::ranges::upper_bound(first_tiles_, index) - first_tiles_.begin() - 1;
+    return tile_in_rows(problem_, tiling_, ranges_[group], index - first_tiles_[group]);
+  }
+
+ private:
+  const MatmulProblem& problem_;
+  const MatmulTiling& tiling_;
+  std::vector<RowRange> ranges_;
+  std::vector<std::int64_t> first_tiles_{0};
+};
+
+class Worker {
+ public:
+  Worker(const MatmulProblem& problem, const MatmulTiling& tiling, std::byte* shared_sums)
+      : problem_(problem), tiling_(tiling), shared_sums_(shared_sums) {}
+
+  /// Writes a tile's results or, if cores share K, its slice's sums.
+  void multiply(const MatmulTile& tile) {
+    const std::int64_t columns = columns_of(tile);
+    if (tile.is_past_groups()) {
+      epilogue_.write_zeros(tile, columns);
+      return;
+    }
+    const Sums totals = sums_in(totals_, tile);
+    add_up_slices(tile, totals);
+    if (tiling_.shares_slices()) {
+      copy(tile, totals, shared(tile, tile.first_slice));
+    } else {
+      epilogue_.write(tile, columns, totals);
+    }
+  }
+
+  /// Writes a tile's results from the sums that cores have left for it.
+  void join(const MatmulTile& tile) {
+    const Sums totals = sums_in(totals_, tile);
+    copy(tile, shared(tile, 0), totals);
+    for (std::int64_t slice = 1; slice < tiling_.slices; ++slice) {
+      add(tile, shared(tile, slice), totals);
+    }
+    epilogue_.write(tile, columns_of(tile), totals);
+  }
+
+ private:
+  [[nodiscard]] std::int64_t columns_of(const MatmulTile& tile) const {
+    return std::min(tiling_.tile_columns, problem_.n - tile.first_column);
+  }
+
+  Sums sums_in(Buffer& buffer, const MatmulTile& tile) const {
+    return reserve_sums(buffer, tile.rows, columns_of(tile));
+  }
+
+  [[nodiscard]] Sums shared(const MatmulTile& tile, std::int64_t slice) const {
+    const Sums all{.data = shared_sums_, .row_stride = shared_sums_row_bytes(problem_)};
+    return all.from((slice * problem_.batches + tile.batch) * problem_.m + tile.first_row,
+                    tile.first_column);
+  }
+
+  void copy(const MatmulTile& tile, Sums source, Sums target) const {
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      std::memcpy(target.from(row, 0).data, source.from(row, 0).data, 4 * columns_of(tile));
+    }
+  }
+
+  void add(const MatmulTile& tile, Sums sums, Sums totals) const {
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      kernels_.add(sums.from(row, 0).data, columns_of(tile), totals.from(row, 0).data);
+    }
+  }
+
+  // Along all of the tile's slices.
+  [[nodiscard]] Lines lines_of(Term term, const MatmulTile& tile, std::int64_t first,
+                               std::int64_t count) const {
+    const Matrix& matrix = problem_[term];
+    const Lines all{
+        .data = matrix.data + problem_.offset(matrix, tile.batch) + first * matrix.row_stride,
+        .line_stride = matrix.row_stride,
+        .depth_stride = matrix.column_stride,
+        .count = count,
+        .depth = problem_.k};
+    return all.along(tile.first_slice * tiling_.slice_length,
+                     (tile.end_slice - tile.first_slice) * tiling_.slice_length);
+  }
+
+  void add_up_slices(const MatmulTile& tile, Sums totals) {
+    if (problem_.k == 0) {  // The operands may have no memory to point into.
+      std::memset(totals.data, 0, tile.rows * totals.row_stride);
+      return;
+    }
+    const Lines a = lines_of(Term::kA, tile, tile.first_row, tile.rows);
+    const Lines b = lines_of(Term::kB, tile, tile.first_column, columns_of(tile));
+    const std::int64_t length = tiling_.slice_length;
+    if (tiling_.kernel == MatmulKernel::kDots) {
+      kernels_.dots(a, b, length, totals);
+      return;
+    }
+    multiplier_.multiply(a.along(0, length), b.along(0, length), totals);
+    for (std::int64_t k = length; k < a.depth; k += length) {
+      const Sums sums = sums_in(slice_sums_, tile);
+      multiplier_.multiply(a.along(k, length), b.along(k, length), sums);
+      add(tile, sums, totals);
+    }
+  }
+
+  const MatmulProblem& problem_;
+  const MatmulTiling& tiling_;
+  std::byte* shared_sums_;
+  MatmulKernels kernels_ = matmul_kernels(problem_.dtype());
+  Multiplier multiplier_{tiling_, kernels_};
+  Epilogue epilogue_{problem_, kernels_};
+  Buffer totals_;
+  Buffer slice_sums_;
+};
+
+}  // namespace
+
+void run(const MatmulProblem& problem, const MatmulTiling& tiling) {
+  Buffer shared_sums;
+  if (tiling.shares_slices()) shared_sums.reserve(tiling.workspace / 4);
+  const auto for_each_tile = [&](const MatmulTiling& cut, void (Worker::*work)(const MatmulTile&)) {
+    const TileList tiles(problem, cut);
+    const auto threads = static_cast<int>(std::min<std::int64_t>(tiling.cores, tiles.size()));
+    run_tiles(tiles.size(), threads, [&](TileQueue& queue) {
+      Worker worker(problem, tiling, shared_sums.bytes());
+      queue.drain([&](std::int64_t index) { (worker.*work)(tiles[index]); });
+    });
+  };
+  for_each_tile(tiling, &Worker::multiply);
+  if (!tiling.shares_slices()) return;
+  MatmulTiling whole = tiling;
+  whole.split = SplitK::kInOrder;
+  whole.tiles /= tiling.slices;
+  for_each_tile(whole, &Worker::join);
+}
+
+}  // namespace tilewright::cpu

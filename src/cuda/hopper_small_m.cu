@@ -1,9 +1,0 @@
-#include "cuda/hopper_product.cuh"
-
-namespace tilewright::cuda {
-
-void launch_wgmma_small_m(const MatmulLaunch& launch, const Queue& queue) {
-  hopper_launcher_for<wgmma::kMostSmallRows>(launch.problem)(map_operands(launch), queue);
-}
-
-}  // namespace tilewright::cuda

@@ -1,9 +1,0 @@
-#include "cuda/hopper_product.cuh"
-
-namespace tilewright::cuda {
-
-void launch_wgmma(const MatmulLaunch& launch, const Queue& queue) {
-  hopper_launcher_for<wgmma::kMostRows>(launch.problem)(map_operands(launch), queue);
-}
-
-}  // namespace tilewright::cuda

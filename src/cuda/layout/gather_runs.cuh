@@ -1,0 +1,203 @@
+// Gathers a tile's runs from the image, and writes them in whole sectors.
+#pragma once
+
+#include <bit>
+
+#include "cuda/layout/gather_tile.cuh"
+
+namespace tilewright::cuda {
+
+// Whole sectors of a run, or the words before or after those.
+struct alignas(kSegmentRecordBytes) Segment {
+  std::byte* target;
+  // What to add to the table's offsets, in both halves.
+  std::uint32_t image;
+  // The address of its first entry in the table or, for words, that entry's number.
+  std::uint16_t table;
+  std::uint16_t count;
+};
+static_assert(sizeof(Segment) == kSegmentRecordBytes);
+
+template <class Word>
+class RunWriter : GatherTile {
+ public:
+  __device__ __forceinline__ explicit RunWriter(const GatherTile& tile) : GatherTile(tile) {}
+
+  // The table has an entry for a store that starts at each word, so that one read finds all of a
+  // store's words, however its run is aligned.
+  __device__ __forceinline__ void fill_table() const {
+    const int words = layout_.table_stores * kStoreWords;
+    for (int word = thread(); word < words + kStoreWords - 1; word += kCopyThreads) {
+      const auto [row, byte] = layout_.word_walk.at(word);
+      const int skew =
+          kStoreWords > 1
+              ? skew_of<Word>(source_ + layout_.row_walk.at(first_row_ + static_cast<int>(row))[0])
+              : 0;
+      const auto offset = static_cast<std::uint16_t>(static_cast<int>(row) * layout_.pitch +
+                                                     static_cast<int>(byte) + skew);
+#pragma unroll
+      for (int i = 0; i < kStoreWords; ++i) {
+        const int start = word - i;
+        if (start >= 0 && start < words) write_element(at(entry_of(start) + 2 * i), offset);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void fill_records() const {
+    const auto per_run = static_cast<int>(layout_.segments.value());
+    for (int index = thread(); index < padded_segments(); index += kCopyThreads) {
+      const int number = layout_.segments.small_quotient(index);
+      const Run run = run_of(min(number, runs_ - 1));
+      const int first = run.head + (index - number * per_run) * kSegmentBytes;
+      const int bytes = number < runs_ ? min(run.tail - first, kSegmentBytes) : 0;
+      Segment segment = segment_of(run, bytes > 0 ? first : 0, max(bytes, 0) / kStoreBytes);
+      segment.table = entry_of(segment.table);
+      put_record(index, segment);
+    }
+    for (int index = thread(); has_edges_ && index < runs_; index += kCopyThreads) {
+      const Run run = run_of(index);
+      const int head = has_heads_ ? min(run.head, run_bytes_) : 0;
+      const int tail = max(run.tail, run.head);
+      put_record(padded_segments() + 2 * index, segment_of(run, 0, head / kWordBytes));
+      put_record(padded_segments() + 2 * index + 1,
+                 segment_of(run, tail, max(run.end - tail, 0) / kWordBytes));
+    }
+  }
+
+  // Lanes that have no store gather the first one, which is cheaper than a branch.
+  __device__ __forceinline__ void store_segments() const {
+    constexpr int kEach = kSegmentBytes / (kWarpThreads * kStoreBytes);
+    const unsigned lane = threadIdx.x % kWarpThreads;
+    const auto segments = runs_ * static_cast<int>(layout_.segments.value());
+#pragma unroll 1
+    for (int first = thread() / kWarpThreads; first < segments; first += kBatch / kEach * kWarps) {
+      Segment records[kBatch / kEach];
+      Store values[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch / kEach; ++i) records[i] = record(first + i * kWarps);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const Segment& segment = records[i / kEach];
+        const unsigned store = lane + i % kEach * kWarpThreads;
+        values[i] = gather(segment.table + (store < segment.count ? store * kEntryBytes : 0),
+                           segment.image);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const Segment& segment = records[i / kEach];
+        const unsigned store = lane + i % kEach * kWarpThreads;
+        __builtin_assume(__isGlobal(segment.target));
+        if (store < segment.count)
+          write_element(
+              segment.target + lane * kStoreBytes + i % kEach * kWarpThreads * kStoreBytes,
+              values[i]);
+      }
+    }
+  }
+
+  // Where the target's own rows begin and end inside a sector.
+  __device__ __forceinline__ void store_edges() const {
+    constexpr unsigned kEach = kSectorBytes / kWordBytes;
+    if (!has_edges_) return;
+#pragma unroll 2
+    for (unsigned item = threadIdx.x; item < 2 * runs_ * kEach; item += kCopyThreads) {
+      const Segment edge = record(padded_segments() + item / kEach);
+      const unsigned word = item % kEach;
+      if (word >= edge.count) continue;
+      const std::uint32_t offset = read_element<std::uint16_t>(at(entry_of(edge.table + word)));
+      __builtin_assume(__isGlobal(edge.target));
+      write_element(edge.target + word * kWordBytes,
+                    read_element<Word>(at(swizzle(offset + edge.image))));
+    }
+  }
+
+ private:
+  static constexpr int kWordBytes = sizeof(Word);
+  using Store = StoreOf<Word>;
+  static constexpr int kStoreBytes = sizeof(Store);
+  static constexpr int kStoreWords = kStoreBytes / kWordBytes;
+  static constexpr int kSegmentBytes = segment_bytes_of(kWordBytes);
+  static constexpr int kEntryBytes = kStoreWords * sizeof(std::uint16_t);
+  // The stores that a thread has under way together.
+  static constexpr int kBatch = 4;
+  static constexpr int kWarps = kCopyThreads / kWarpThreads;
+
+  struct Run {
+    std::byte* target;
+    int image;
+    // Bytes from its start to its first whole sector, to the end of its last, and to its own end.
+    int head;
+    int tail;
+    int end;
+  };
+
+  // Entries whose stores follow one another are neighbours.
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t entry_of(unsigned word) const {
+    return window_ + layout_.table_offset +
+           (word % kStoreWords * layout_.table_stores + word / kStoreWords) * kEntryBytes;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ int padded_segments() const {
+    return (runs_ * static_cast<int>(layout_.segments.value()) + kSegmentsAtOnce - 1) &
+           -kSegmentsAtOnce;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ std::byte* record_address(unsigned index) const {
+    return static_cast<std::byte*>(
+        __cvta_shared_to_generic(window_ + layout_.records_offset + index * kSegmentRecordBytes));
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Segment record(unsigned index) const {
+    return std::bit_cast<Segment>(read_element<uint4>(record_address(index)));
+  }
+
+  __device__ __forceinline__ void put_record(unsigned index, const Segment& segment) const {
+    write_element(record_address(index), std::bit_cast<uint4>(segment));
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Run run_of(int number) const {
+    const auto [image, offset] = layout_.run_walk.at(first_run_ + number);
+    std::byte* target = target_ + offset;
+    const int start = misalignment(target, kSectorBytes);
+    const int end = min(
+        ((start + layout_.run_bytes.step + kSectorBytes - 1) & -kSectorBytes) - start, run_bytes_);
+    return {.target = target,
+            .image = static_cast<int>(image_ + static_cast<std::uint32_t>(image)),
+            .head = -start & (kSectorBytes - 1),
+            .tail = ((start + end) & -kSectorBytes) - start,
+            .end = end};
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Segment segment_of(const Run& run, int first_byte,
+                                                              int count) const {
+    const auto word = static_cast<int>(static_cast<unsigned>(first_byte) / kWordBytes);
+    const int periods = layout_.period.small_quotient(word);
+    return {.target = run.target + first_byte,
+            .image = static_cast<std::uint32_t>(run.image + periods * layout_.period_bytes) *
+                     kBothHalves,
+            .table = static_cast<std::uint16_t>(word -
+                                                periods * static_cast<int>(layout_.period.value())),
+            .count = static_cast<std::uint16_t>(count)};
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Store gather(std::uint32_t entry,
+                                                        std::uint32_t image) const {
+    if constexpr (kStoreWords == 4) {
+      const auto offsets = read_element<uint2>(at(entry));
+      const auto pair = [&](std::uint32_t places) {
+        return __byte_perm(read_element<Word>(at(places, 0)), read_element<Word>(at(places, 1)),
+                           0x40);
+      };
+      return __byte_perm(pair(swizzle(offsets.x + image)), pair(swizzle(offsets.y + image)),
+                         0x5410);
+    } else if constexpr (kStoreWords == 2) {
+      const std::uint32_t places = swizzle(read_element<std::uint32_t>(at(entry)) + image);
+      return __byte_perm(read_element<Word>(at(places, 0)), read_element<Word>(at(places, 1)),
+                         0x5410);
+    } else {
+      return read_element<Word>(at(swizzle(read_element<std::uint16_t>(at(entry)) + image)));
+    }
+  }
+};
+
+}  // namespace tilewright::cuda

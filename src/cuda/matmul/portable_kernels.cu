@@ -1,0 +1,272 @@
+// Matrix products that need nothing of Hopper: full float32 on any GPU, and tensor cores from
+// sm_80.
+
+#include "cuda/arch/mbarrier.cuh"
+#include "cuda/matmul/epilogue.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "plan/matmul/blocks.h"
+
+namespace tilewright::cuda {
+namespace {
+
+constexpr int kThreads = PortableShape::kThreads;
+constexpr int kLineBytes = PortableShape::kLineBytes;
+constexpr int kLinePackets = kGpuStepBytes / kCopyAlignment;
+
+// A multiplier holds a thread's sums. `step` adds the products of a stage, which has A's lines and
+// then B's, and `place(i)` is the row and column of `sums[i]`.
+
+// Each sum is one chain of FMAs along K, as on the CPU. Threads form a square of 16.
+template <int kForm>
+struct FmaMultiplier {
+  static constexpr DType kDType = DType::kFloat32;
+  static constexpr PortableShape kShape = kFmaShapes[kForm];
+  static constexpr int kSide = 16;
+  static constexpr int kRows = kShape.rows / kSide;
+  static constexpr int kColumns = kShape.columns / kSide;
+  static constexpr int kSums = kRows * kColumns;
+  static constexpr int kUnrolled = kSums > 16 ? 2 : kLinePackets;
+
+  // A warp is 4 rows by 8 columns, in squares of 2. Neighbours then share what they read of either
+  // operand, which halves the time that shared memory takes.
+  static __device__ __forceinline__ int2 place(int i) {
+    const int lane = static_cast<int>(threadIdx.x) % kWarpThreads;
+    const int warp = static_cast<int>(threadIdx.x) / kWarpThreads;
+    return {warp / 2 * 4 + lane / 16 * 2 + lane / 2 % 2 + i / kColumns * kSide,
+            warp % 2 * 8 + lane / 4 % 4 * 2 + lane % 2 + i % kColumns * kSide};
+  }
+
+  template <int kWords>
+  static __device__ __forceinline__ void step(const std::byte* stage,
+                                              std::uint32_t (&sums)[kWords]) {
+    const std::byte* a = stage + place(0).x * kLineBytes;
+    const std::byte* b = stage + (kShape.rows + place(0).y) * kLineBytes;
+#pragma unroll kUnrolled
+    for (int byte = 0; byte < kGpuStepBytes; byte += kCopyAlignment) {
+      float4 columns[kColumns];
+#pragma unroll
+      for (int j = 0; j < kColumns; ++j) {
+        columns[j] = read_element<float4>(b + j * kSide * kLineBytes + byte);
+      }
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        const auto row = read_element<float4>(a + i * kSide * kLineBytes + byte);
+#pragma unroll
+        for (int j = 0; j < kColumns; ++j) {
+          float sum = __uint_as_float(sums[i * kColumns + j]);
+          sum = fmaf(row.y, columns[j].y, fmaf(row.x, columns[j].x, sum));
+          sum = fmaf(row.w, columns[j].w, fmaf(row.z, columns[j].z, sum));
+          sums[i * kColumns + j] = __float_as_uint(sum);
+        }
+      }
+    }
+  }
+};
+
+// Each warp has 32 rows by 32 columns: 2 by 4 instructions for every 32 bytes of K.
+template <DType kInput>
+struct MmaMultiplier {
+  static constexpr DType kDType = kInput;
+  static constexpr PortableShape kShape = kMmaShape;
+  static constexpr int kSums = 32;
+
+  static __device__ __forceinline__ int2 corner() {
+    const int warp = static_cast<int>(threadIdx.x) / kWarpThreads;
+    return {warp / 4 * 32, warp % 4 * 32};
+  }
+
+  static __device__ __forceinline__ int2 place(int i) {
+    const int lane = static_cast<int>(threadIdx.x) % kWarpThreads;
+    return {corner().x + i / 16 * 16 + i / 2 % 2 * 8 + lane / 4,
+            corner().y + i / 4 % 4 * 8 + lane % 4 * 2 + i % 2};
+  }
+
+  // 16 lines of 32 bytes, as words: lines 0 to 7 and then 8 to 15, for each 16 bytes.
+  static __device__ __forceinline__ void load_lines(const std::byte* first,
+                                                    std::uint32_t (&words)[4]) {
+    const unsigned lane = threadIdx.x % kWarpThreads;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(first + lane % 16 * kLineBytes + lane / 16 * 16))
+                 : "memory");
+  }
+
+  // NOLINTBEGIN(bugprone-branch-clone,readability-non-const-parameter): they don't read PTX.
+  static __device__ __forceinline__ void multiply(std::uint32_t* sums, const std::uint32_t (&a)[4],
+                                                  std::uint32_t b_low, std::uint32_t b_high) {
+#define TW_MMA(shape_and_types)                                    \
+  asm("mma.sync.aligned." shape_and_types                          \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "            \
+      "{%0, %1, %2, %3};"                                          \
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3]) \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
+    if constexpr (kInput == DType::kInt8) {
+      TW_MMA("m16n8k32.row.col.s32.s8.s8.s32");
+    } else if constexpr (kInput == DType::kFloat16) {
+      TW_MMA("m16n8k16.row.col.f32.f16.f16.f32");
+    } else {
+      TW_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
+    }
+#undef TW_MMA
+  }
+  // NOLINTEND(bugprone-branch-clone,readability-non-const-parameter)
+
+  static __device__ __forceinline__ void step(const std::byte* stage,
+                                              std::uint32_t (&sums)[kSums]) {
+#pragma unroll
+    for (int byte = 0; byte < kGpuStepBytes; byte += 32) {
+      std::uint32_t a[2][4];
+      std::uint32_t b[2][4];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        load_lines(stage + (corner().x + 16 * i) * kLineBytes + byte, a[i]);
+        load_lines(stage + (kShape.rows + corner().y + 16 * i) * kLineBytes + byte, b[i]);
+      }
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        multiply(sums + 4 * i, a[i / 4], b[i / 2 % 2][i % 2], b[i / 2 % 2][i % 2 + 2]);
+      }
+    }
+  }
+};
+
+// Starts copying one step of kLines rows. What lies past `lines` or `row_bytes` arrives as zeros.
+template <int kLines>
+__device__ __forceinline__ void fetch_lines(std::byte* stage, const std::byte* first,
+                                            std::int64_t stride, std::int64_t lines,
+                                            std::int64_t byte, std::int64_t row_bytes) {
+  const unsigned inside = threadIdx.x % kLinePackets * kCopyAlignment;
+  const int bytes = static_cast<int>(
+      min(max(row_bytes - byte - inside, std::int64_t{0}), std::int64_t{kCopyAlignment}));
+#pragma unroll
+  for (int base = 0; base < kLines; base += kThreads / kLinePackets) {
+    const int line = base + static_cast<int>(threadIdx.x) / kLinePackets;
+    if (line >= kLines) break;
+    const int size = line < lines ? bytes : 0;
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :
+                 : "r"(shared_address(stage + line * kLineBytes + inside)),
+                   "l"(size > 0 ? first + line * stride + byte + inside : first), "r"(size)
+                 : "memory");
+  }
+}
+
+template <class Multiplier, int kWords>
+__device__ __forceinline__ void multiply_slice(const MatmulLaunch& launch, const MatmulTile& tile,
+                                               std::int64_t slice, std::byte* stages,
+                                               std::uint32_t (&sums)[kWords]) {
+  constexpr PortableShape kShape = Multiplier::kShape;
+  constexpr int kBytes = size_of(Multiplier::kDType);
+  const MatmulProblem& problem = launch.problem;
+  const std::int64_t a_stride = problem[Term::kA].row_stride;
+  const std::int64_t b_stride = problem[Term::kB].row_stride;
+  const std::byte* a =
+      origin_of(launch, tile, static_cast<int>(Term::kA)) + tile.first_row * a_stride;
+  const std::byte* b =
+      origin_of(launch, tile, static_cast<int>(Term::kB)) + tile.first_column * b_stride;
+  const Steps steps = steps_of<kGpuStepBytes / kBytes>(launch, slice);
+  const auto stage_of = [&](std::int64_t step) {
+    return stages + static_cast<std::uint64_t>(step) % kShape.stages * kShape.stage_bytes();
+  };
+  const auto fetch = [&](std::int64_t step) {
+    if (step < steps.count) {
+      const std::int64_t byte = (steps.first + step) * kGpuStepBytes;
+      fetch_lines<kShape.rows>(stage_of(step), a, a_stride, tile.rows, byte, problem.k * kBytes);
+      fetch_lines<kShape.columns>(stage_of(step) + kShape.rows * kLineBytes, b, b_stride,
+                                  problem.n - tile.first_column, byte, problem.k * kBytes);
+    }
+    asm volatile("cp.async.commit_group;" ::: "memory");
+  };
+  const bool has_rows = __any_sync(kAllLanes, Multiplier::place(0).x < tile.rows);
+  for (int step = 0; step < kShape.stages - 1; ++step) fetch(step);
+#pragma unroll 1
+  for (std::int64_t step = 0; step < steps.count; ++step) {
+    asm volatile("cp.async.wait_group %0;" ::"n"(kShape.stages - 2) : "memory");
+    __syncthreads();
+    fetch(step + kShape.stages - 1);
+    if (has_rows) Multiplier::step(stage_of(step), sums);
+  }
+  __syncthreads();
+}
+
+// The sums pass through the stages' memory, so that a warp writes along a row.
+template <class Multiplier, int kWords>
+__device__ __forceinline__ void write_tile(const MatmulLaunch& launch, const MatmulTile& tile,
+                                           std::byte* stages, const std::uint32_t (&sums)[kWords]) {
+  constexpr PortableShape kShape = Multiplier::kShape;
+  constexpr int kPitch = kShape.columns + 4;
+  constexpr int kRows = 2;
+  static_assert(sizeof(Origins) <= 128 &&
+                128 + 4 * kPitch * kShape.rows <= kShape.stages * kShape.stage_bytes());
+  auto& origins = *reinterpret_cast<Origins*>(stages);
+  auto* image = reinterpret_cast<std::uint32_t*>(stages + 128);
+  const int thread = static_cast<int>(threadIdx.x);
+  if (thread < kTerms) origins.of[thread] = origin_of(launch, tile, thread);
+#pragma unroll
+  for (int i = 0; i < Multiplier::kSums; ++i) {
+    image[Multiplier::place(i).x * kPitch + Multiplier::place(i).y] = sums[i];
+  }
+  __syncthreads();
+  const int column = thread % kShape.columns;
+  const int rows = tile.first_column + column < launch.problem.n ? static_cast<int>(tile.rows) : 0;
+  for (int row = thread / kShape.columns * kRows; row < rows;
+       row += kThreads / kShape.columns * kRows) {
+    const ColumnPatch<Multiplier::kDType == DType::kInt8, kRows> patch(
+        launch.problem, origins, tile.first_row + row, tile.first_column + column, rows - row);
+    patch.write({image[row * kPitch + column], image[(row + 1) * kPitch + column]},
+                launch.tiling.split == SplitK::kAtomic);
+  }
+  __syncthreads();
+}
+
+template <class Multiplier>
+__global__ __maxnreg__(Multiplier::kShape.registers) void portable_product(
+    const __grid_constant__ MatmulLaunch launch) {
+  extern __shared__ uint4 shared[];
+  auto* stages = reinterpret_cast<std::byte*>(shared);
+  auto* total = reinterpret_cast<uint4*>(launch.running_sums +
+                                         blockIdx.x * running_sums_bytes(launch.tiling));
+  await_stream();
+  TileCursor cursor(launch.problem, launch.tiling);
+  MatmulTile tile;
+  for (std::int64_t index = blockIdx.x; cursor.find(index, tile); index += gridDim.x) {
+    if (tile.is_past_groups()) {
+      write_zeros(launch.problem, tile, Multiplier::kShape.columns, static_cast<int>(threadIdx.x),
+                  kThreads);
+    }
+    for (std::int64_t slice = tile.first_slice; slice < tile.end_slice; ++slice) {
+      std::uint32_t sums[round_up(Multiplier::kSums, 4)]{};
+      multiply_slice<Multiplier>(launch, tile, slice, stages, sums);
+      const bool is_last = slice + 1 == tile.end_slice;
+      carry_total(sums, total + threadIdx.x, kThreads, slice == tile.first_slice, is_last);
+      if (is_last) write_tile<Multiplier>(launch, tile, stages, sums);
+    }
+  }
+}
+
+template <class Multiplier>
+void launch_with(const MatmulLaunch& arguments, const Queue& queue) {
+  launch<portable_product<Multiplier>>({.grid = static_cast<unsigned>(arguments.tiling.cores),
+                                        .block = kThreads,
+                                        .shared_bytes = arguments.tiling.gpu.shared_bytes},
+                                       queue, arguments);
+}
+
+auto launcher_for(const MatmulLaunch& launch) {
+  const DType dtype = launch.problem.dtype();
+  if (dtype == DType::kInt8) return launch_with<MmaMultiplier<DType::kInt8>>;
+  if (dtype == DType::kFloat16) return launch_with<MmaMultiplier<DType::kFloat16>>;
+  if (dtype == DType::kBFloat16) return launch_with<MmaMultiplier<DType::kBFloat16>>;
+  if (launch.tiling.tile_rows == kFmaShapes[0].rows) return launch_with<FmaMultiplier<0>>;
+  if (launch.tiling.tile_rows == kFmaShapes[1].rows) return launch_with<FmaMultiplier<1>>;
+  if (launch.tiling.tile_rows == kFmaShapes[2].rows) return launch_with<FmaMultiplier<2>>;
+  return launch_with<FmaMultiplier<3>>;
+}
+
+}  // namespace
+
+void launch_portable(const MatmulLaunch& launch, const Queue& queue) {
+  launcher_for(launch)(launch, queue);
+}
+
+}  // namespace tilewright::cuda

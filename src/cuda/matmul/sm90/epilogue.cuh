@@ -1,0 +1,308 @@
+// A consumer warpgroup's epilogue, from the sums as wgmma.cuh says that threads hold them.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/arch/tma.cuh"
+#include "cuda/arch/wgmma.cuh"
+#include "cuda/common/gate.cuh"
+#include "cuda/matmul/epilogue.cuh"
+#include "cuda/matmul/sm90/pipeline.cuh"
+
+namespace tilewright::cuda {
+
+/// The rows of a chunk that a thread holds.
+struct FragmentRows {
+  static constexpr int kCount = wgmma::kRowGranule / 4;
+  static constexpr int offset(int i) { return i / 2 * 8 + i % 2; }
+};
+
+/// Where the plan allows, 16-bit results are transposed into shared memory and stored a box at a
+/// time. All others are stored straight from registers, a chunk of rows at a time.
+template <bool kInteger, int kSums>
+class Results {
+ public:
+  __device__ __forceinline__ Results(const MappedLaunch& launch, const Block& block, int consumer)
+      : launch_(launch), problem_(launch.problem), block_(block), consumer_(consumer) {}
+
+  /// Starts the loads that `write` needs, which then have the whole product's time to arrive.
+  __device__ __forceinline__ void prepare(const Job& job) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const std::int64_t column = min(source_column(job, half), problem_.n - 1);
+      biases_[half] = load(job, Term::kBias, 0, column);
+      if constexpr (kInteger) {
+        const int row = job.first_row + min(thread() + half * kThreads, job.rows - 1);
+        column_scales_[half] = load(job, Term::kColumnScale, 0, column);
+        if (half < kScalesEach) row_scales_[half] = load(job, Term::kRowScale, row, 0);
+      }
+    }
+    if (has_add()) prefetch_add(job);
+  }
+
+  __device__ __forceinline__ void write(const Job& job, const std::uint32_t (&sums)[kSums]) {
+    const ColumnTerms terms[2] = {ColumnTerms::from(problem_, column_scales_[0], biases_[0]),
+                                  ColumnTerms::from(problem_, column_scales_[1], biases_[1])};
+    if constexpr (kInteger) {
+      synchronize();
+#pragma unroll
+      for (int half = 0; half < kScalesEach; ++half) {
+        block_.control().row_scales[consumer_][thread() + half * kThreads] =
+            value_of(problem_[Term::kRowScale], row_scales_[half]);
+      }
+      synchronize();
+    }
+    if (kSums > kBoxSums && launch_.tiling.gpu.stores_in_bulk) {
+      write_boxes(job, sums, terms);
+      return;
+    }
+    const int rows = job.rows;
+#pragma unroll 1
+    for (int row = 0; row < rows; row += kChunkRows) {
+      std::uint32_t chunk[kChunkSums];
+      take_chunk(sums, row, chunk);
+      write_chunk(job, row, chunk, terms);
+    }
+  }
+
+  __device__ __forceinline__ void write_zeros(const Job& job) const {
+    if (problem_.gated) return;  // The quantizer that follows doesn't read these rows.
+    cuda::write_zeros(
+        problem_, {.first_row = job.first_row, .rows = job.rows, .first_column = first_column(job)},
+        own_columns(), thread(), kThreads);
+  }
+
+  /// Shared memory must outlive the stores that read it.
+  __device__ __forceinline__ void finish() const {
+    if (thread() == 0) await_box_stores<0>();
+  }
+
+ private:
+  static constexpr int kThreads = wgmma::kWarpgroupThreads;
+  static constexpr int kColumns = wgmma::kWarpgroupColumns;
+  static constexpr int kBoxRows = 64;
+  static constexpr int kBoxSums = kBoxRows / 2;
+  static constexpr int kChunkRows = wgmma::kRowGranule;
+  static constexpr int kChunkSums = kChunkRows / 2;
+  static constexpr int kScalesEach = static_cast<int>(ceil_div(2 * kSums, kThreads));
+
+  static __device__ __forceinline__ int thread() {
+    return static_cast<int>(threadIdx.x % kThreads);
+  }
+  static __device__ __forceinline__ int lane() {
+    return static_cast<int>(threadIdx.x % kWarpThreads);
+  }
+  static __device__ __forceinline__ int warp() { return thread() / kWarpThreads; }
+
+  __device__ __forceinline__ void synchronize() const {
+    asm volatile("bar.sync %0, %1;" ::"r"(consumer_ + 1), "n"(kThreads) : "memory");
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool has_add() const {
+    return !kInteger && problem_[Term::kAdd].present;
+  }
+  [[nodiscard]] __device__ __forceinline__ int first_column(const Job& job) const {
+    return job.first_column + consumer_ * kColumns;
+  }
+  [[nodiscard]] __device__ __forceinline__ int own_columns() const {
+    return min(block_.columns() - consumer_ * kColumns, kColumns);
+  }
+  [[nodiscard]] __device__ __forceinline__ int gated_column(const Job& job) const {
+    return first_column(job) / 2 + 8 * warp() + lane() / 4;
+  }
+
+  // The column of B behind one of the thread's two columns of sums.
+  [[nodiscard]] __device__ __forceinline__ std::int64_t source_column(const Job& job,
+                                                                      int half) const {
+    if (!kInteger || !problem_.gated)
+      return first_column(job) + 16 * warp() + 8 * half + lane() / 4;
+    return problem_.gate == Gate::kEven ? 2 * gated_column(job) + half
+                                        : gated_column(job) + half * (problem_.n / 2);
+  }
+
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t load(const Job& job, Term term, int row,
+                                                              std::int64_t column) const {
+    return load_element(problem_[term], job.origins[term], row, column);
+  }
+
+  __device__ __forceinline__ void prefetch_add(const Job& job) const {
+    const Matrix& add = problem_[Term::kAdd];
+    for (int i = thread(); i < 2 * job.rows; i += kThreads) {
+      const std::int64_t column = first_column(job) + i % 2 * (kColumns / 2);
+      if (column >= problem_.n) continue;
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(job.origins[Term::kAdd] +
+                                                    (job.first_row + i / 2) * add.row_stride +
+                                                    column * add.column_stride));
+    }
+  }
+
+  // The scales of the thread's two rows among the eight from `row`.
+  [[nodiscard]] __device__ __forceinline__ float2 row_scales(int row) const {
+    if constexpr (!kInteger) return {};
+    return *reinterpret_cast<const float2*>(
+        &block_.control().row_scales[consumer_][row + 2 * (lane() % 4)]);
+  }
+
+  // Waits until a slot is free and, if there is a tensor to add, holds its box.
+  __device__ __forceinline__ void claim(std::uint32_t slot, const Job& job, int row) {
+    if (thread() == 0) await_box_stores<wgmma::kResultSlots - 1>();
+    if (!has_add()) {
+      synchronize();
+      return;
+    }
+    const std::uint32_t barrier = shared_address(&block_.control().add_barriers[consumer_]);
+    if (thread() == 0) {
+      expect_bytes(barrier, wgmma::kResultSlotBytes);
+      load_box({slot, barrier}, launch_.maps[static_cast<int>(Term::kAdd)],
+               {first_column(job), job.first_row + row, job.layer(Term::kAdd)}, cache_policy(true));
+    }
+    await_barrier(barrier, boxes_ % 2);
+  }
+
+  // A bulk copy can't stop at a group's last row, so the threads store a box that isn't whole.
+  __device__ __forceinline__ void store_rows(std::uint32_t slot, const Job& job, int first) const {
+    constexpr int kPackets = kGpuStepBytes / kCopyAlignment;
+    const int packet = thread() % kPackets;
+    const int column = first_column(job) + packet * (kColumns / kPackets);
+    const int rows = column < problem_.n ? job.rows - first : 0;
+    const std::int64_t stride = problem_[Term::kC].row_stride;
+    std::byte* target =
+        job.origins[Term::kC] + (job.first_row + first) * stride + 2 * std::int64_t{column};
+#pragma unroll 1
+    for (int row = thread() / kPackets; row < rows; row += kThreads / kPackets) {
+      const std::uint32_t source =
+          slot + row * kGpuStepBytes + (packet ^ (row % 8)) * kCopyAlignment;
+      write_element(target + row * stride,
+                    *static_cast<const uint4*>(__cvta_shared_to_generic(source)));
+    }
+  }
+
+  __device__ __forceinline__ void write_boxes(const Job& job, const std::uint32_t (&sums)[kSums],
+                                              const ColumnTerms (&terms)[2]) {
+    constexpr int kWords = kBoxSums / 2;
+    const DType dtype = problem_[Term::kC].dtype;
+    const int rows = job.rows;
+    // Each lane names one 16-byte row of the four 8 x 8 matrices that a warp moves at a time.
+    const int packet = (2 * warp() + lane() / 8 % 2) ^ (lane() % 8);
+    const int in_slot = (lane() / 16 * 8 + lane() % 8) * kGpuStepBytes + packet * 16;
+#pragma unroll
+    for (int row = 0; row < 2 * kSums; row += kBoxRows, ++boxes_) {
+      if (row >= rows) break;
+      const std::uint32_t slot =
+          block_.results(consumer_) + boxes_ % wgmma::kResultSlots * wgmma::kResultSlotBytes;
+      float values[kBoxSums];
+#pragma unroll
+      for (int i = 0; i < kBoxSums; ++i) {
+        const float2 scales = row_scales(row + i / 4 * 8);
+        values[i] =
+            terms[i / 2 % 2].apply<kInteger>(sums[row / 2 + i], i % 2 == 0 ? scales.x : scales.y);
+      }
+      claim(slot, job, row);
+      std::uint32_t words[kWords];
+      if (has_add()) {
+        float added[kBoxSums];
+#pragma unroll
+        for (int i = 0; i < kWords; i += 4)
+          load_transposed(slot + in_slot + 4 * i * kGpuStepBytes, words + i);
+        unpack<2>(words, dtype, added);
+#pragma unroll
+        for (int i = 0; i < kBoxSums; ++i) values[i] += added[i];
+      }
+      pack<2>(values, dtype, words);
+#pragma unroll
+      for (int i = 0; i < kWords; i += 4)
+        store_transposed(slot + in_slot + 4 * i * kGpuStepBytes, words + i);
+      show_writes_to_copies();
+      synchronize();
+      if (row + kBoxRows > rows) {
+        store_rows(slot, job, row);
+      } else if (thread() == 0) {
+        store_box(slot, launch_.maps[static_cast<int>(Term::kC)],
+                  {first_column(job), job.first_row + row, job.layer(Term::kC)});
+      }
+      if (thread() == 0) count_box_store();
+    }
+  }
+
+  // Registers can't be indexed, so this picks a chunk by branches, row by row. It lets one copy of
+  // a long epilogue serve all of a tile's rows.
+  template <int kFirst = 0>
+  static __device__ __forceinline__ void take_chunk(const std::uint32_t (&sums)[kSums], int row,
+                                                    std::uint32_t (&chunk)[kChunkSums]) {
+    if constexpr (kFirst + kChunkSums < kSums) {
+      if (row > 2 * kFirst) {
+        take_chunk<kFirst + kChunkSums>(sums, row, chunk);
+        return;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kChunkSums; ++i) {
+      // The comment keeps the compiler from merging the branches into an indexed load.
+      asm volatile("mov.b32 %0, %1; // %2"
+                   : "=r"(chunk[i])
+                   : "r"(sums[kFirst + i / 4 * 4 + i % 2 * 2 + i / 2 % 2]), "n"(kFirst));
+    }
+  }
+
+  __device__ __forceinline__ void write_chunk(const Job& job, int row,
+                                              std::uint32_t (&chunk)[kChunkSums],
+                                              const ColumnTerms (&terms)[2]) const {
+    if (!kInteger && launch_.tiling.split == SplitK::kInOrder) {
+      auto* total = reinterpret_cast<uint4*>(launch_.running_sums +
+                                             blockIdx.x * running_sums_bytes(launch_.tiling));
+      carry_total(chunk, total + row * wgmma::kMostColumns / 4 + threadIdx.x,
+                  wgmma::kConsumers * kThreads, job.is_first_slice, job.is_last_slice);
+      if (!job.is_last_slice) return;
+    }
+    float scales[FragmentRows::kCount];
+#pragma unroll
+    for (int i = 0; i < FragmentRows::kCount; ++i) {
+      const float2 pair = row_scales(row + i / 2 * 8);
+      scales[i] = i % 2 == 0 ? pair.x : pair.y;
+    }
+    const int own_row = row + 2 * (lane() % 4);
+    const int column = 16 * warp() + lane() / 4;
+    const int columns =
+        min(own_columns(), static_cast<int>(problem_.n) - first_column(job)) - column;
+    if (kInteger && problem_.gated) {
+      float values[FragmentRows::kCount];
+      apply_gates(chunk, terms, scales, values);
+      Patch<kInteger, FragmentRows, 1>(problem_, job.origins, job.first_row + own_row,
+                                       gated_column(job), job.rows - own_row, columns)
+          .store([&](int i) { return values[i]; });
+    } else {
+      Patch<kInteger, FragmentRows, 2>(problem_, job.origins, job.first_row + own_row,
+                                       first_column(job) + column, job.rows - own_row, columns)
+          .write(chunk, terms, scales, launch_.tiling.split == SplitK::kAtomic);
+    }
+  }
+
+  // B arrives so that a thread's two columns are a gate and its linear term.
+  template <int kRows>
+  __device__ __forceinline__ void apply_gates(const std::uint32_t (&chunk)[2 * kRows],
+                                              const ColumnTerms (&terms)[2],
+                                              const float (&scales)[kRows],
+                                              float (&values)[kRows]) const {
+    const bool second = problem_.gate == Gate::kSecond;
+    float linear[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const float low = terms[0].apply<true>(chunk[2 * i], scales[i]);
+      const float high = terms[1].apply<true>(chunk[2 * i + 1], scales[i]);
+      values[i] = second ? high : low;
+      linear[i] = second ? low : high;
+    }
+    gate_values<false>(problem_.formula, values, linear);
+  }
+
+  const MappedLaunch& launch_;
+  const MatmulProblem& problem_;
+  const Block& block_;
+  int consumer_;
+  unsigned boxes_ = 0;
+  std::uint32_t biases_[2]{};
+  std::uint32_t column_scales_[2]{};
+  std::uint32_t row_scales_[2]{};
+};
+
+}  // namespace tilewright::cuda

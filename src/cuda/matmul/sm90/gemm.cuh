@@ -1,0 +1,212 @@
+// Hopper's matrix product: a persistent block with a scheduling warp, two producing warps that
+// start bulk loads, and two consumer warpgroups that multiply 64 columns each.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/arch/wgmma.cuh"
+#include "cuda/matmul/sm90/epilogue.cuh"
+#include "cuda/matmul/sm90/producer.cuh"
+
+namespace tilewright::cuda {
+
+template <DType kDType, bool kTransposed, int kMostRows>
+class Consumer {
+ public:
+  __device__ __forceinline__ Consumer(const MappedLaunch& launch, const Block& block, int index)
+      : launch_(launch),
+        block_(block),
+        stages_(block.stages<kAddressUnit>(index * kOwnBytes)),
+        index_(index) {}
+
+  __device__ __forceinline__ void run() {
+    Results<kDType == DType::kInt8, kSums> results(launch_, block_, index_);
+    std::uint32_t sums[kSums]{};
+    await_earlier_kernel();
+    // A kernel that starts while the wide form fills most multiprocessors has all its blocks
+    // crowded into the few others, so that form admits it only near its end.
+    if (kMostRows == wgmma::kMostSmallRows) admit_next_kernel();
+    for (Ring queue = block_.jobs();; queue.advance()) {
+      queue.await_filled();
+      const Job& job = block_.job(queue);
+      if (job.rows == 0) break;
+      if (job.steps == 0) {
+        results.write_zeros(job);
+      } else {
+        results.prepare(job);
+        multiply<kMostRows>(uniform(job.rows), uniform(job.steps), sums);
+        if (job.ends_block) admit_next_kernel();
+        results.write(job, sums);
+      }
+      arrive(queue.emptied());
+      __syncwarp();
+    }
+    results.finish();
+  }
+
+ private:
+  static constexpr int kOwnBytes = wgmma::kWarpgroupColumns * kGpuStepBytes;
+  static constexpr int kSums = kMostRows / 2;
+  static constexpr int kNarrowest =
+      kMostRows == wgmma::kMostSmallRows ? wgmma::kFewestRows : wgmma::kRowGranule;
+
+  // Tells the compiler that all lanes have the same value.
+  static __device__ __forceinline__ int uniform(int value) {
+    return __shfl_sync(kAllLanes, value, 0);
+  }
+
+  // Every block that loaded into the stage is told that this warp has read it.
+  __device__ __forceinline__ void release(std::uint32_t emptied) const {
+    const int lane = static_cast<int>(threadIdx.x % kWarpThreads);
+    if (lane < launch_.tiling.cluster) arrive_in(lane, emptied);
+  }
+
+  // Uses the narrowest instruction that covers `rows`.
+  template <int kWidth>
+  __device__ __forceinline__ void multiply(int rows, int steps, std::uint32_t (&sums)[kSums]) {
+    if constexpr (kWidth > kNarrowest) {
+      constexpr int kNext = std::max(kWidth - wgmma::kRowGranule, kNarrowest);
+      if (rows <= kNext) {
+        multiply<kNext>(rows, steps, sums);
+        return;
+      }
+    }
+    // An instruction takes 32 bytes of each line, or 16 lines of a transposed B.
+    constexpr int kRowsAdvance = 32 / kAddressUnit;
+    constexpr int kColumnsAdvance = kTransposed ? 16 * kGpuStepBytes / kAddressUnit : kRowsAdvance;
+    const unsigned to_rows =
+        static_cast<unsigned>(uniform(block_.b_bytes() - index_ * kOwnBytes)) / kAddressUnit;
+    std::uint32_t previous = 0;
+    bool is_filled = false;
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      const std::uint32_t columns = stages_.slot();
+      const auto start = [&](int i) {
+        start_wgmma<kDType, kTransposed, kWidth>(
+            sums, describe_lines(columns + i * kColumnsAdvance),
+            describe_lines(columns + to_rows + i * kRowsAdvance), i > 0 || step > 0);
+      };
+      // Starting an instruction waits for the one before, so the bookkeeping is spread among them.
+      if (!is_filled) stages_.await_filled();
+      open_wgmma_batch();
+      start(0);
+      start(1);
+      close_wgmma_batch();
+      await_earlier_wgmma();
+      if (step > 0) release(previous);
+      previous = stages_.emptied();
+      stages_.advance();
+      start(2);
+      is_filled = stages_.is_filled();
+      start(3);
+      close_wgmma_batch();
+    }
+    await_wgmma(sums);
+    release(previous);
+  }
+
+  const MappedLaunch& launch_;
+  const Block& block_;
+  Ring stages_;
+  int index_;
+};
+
+/// The wide form has a whole third warpgroup, which hands registers to the consumers.
+template <int kMostRows>
+struct HopperForm {
+  static constexpr bool kIsWide = kMostRows == wgmma::kMostRows;
+  static constexpr int kThreads = wgmma::kConsumers * wgmma::kWarpgroupThreads +
+                                  (kIsWide ? wgmma::kWarpgroupThreads : 3 * kWarpThreads);
+  static constexpr int kRegisters = kIsWide ? 168 : 104;
+  static constexpr int kConsumerRegisters = 224;
+  static constexpr int kFeederRegisters = 56;
+};
+
+template <DType kDType, bool kTransposed, int kMostRows>
+__global__ __maxnreg__(HopperForm<kMostRows>::kRegisters) void hopper_product(
+    [[maybe_unused]] const __grid_constant__ MappedLaunch launch) {
+#if __CUDA_ARCH__ == 900
+  using Form = HopperForm<kMostRows>;
+  constexpr int kStepElements = kGpuStepBytes / size_of(kDType);
+  constexpr int kGroupWarps = wgmma::kWarpgroupThreads / kWarpThreads;
+  extern __shared__ __align__(1024) std::byte swizzled[];
+  const Block block(launch.tiling, swizzled);
+
+  const int thread = static_cast<int>(threadIdx.x);
+  const auto set_up = [](const SlotBarriers& barriers, int writers, int readers) {
+    init_barrier(shared_address(&barriers.filled), writers);
+    init_barrier(shared_address(&barriers.emptied), readers);
+  };
+  constexpr int kProducers = 2;
+  const int consumer_warps = block.consumers() * kGroupWarps;
+  Control& control = block.control();
+  if (thread < wgmma::kConsumers) init_barrier(shared_address(&control.add_barriers[thread]), 1);
+  if (thread == 0) {
+    set_up(control.handover_barriers, 1, 1);
+    init_barrier(shared_address(&control.pace_barrier), 1);
+  }
+  // Every thread that touches a job arrives for itself, or racecheck can't see the order.
+  if (thread < kQueuedJobs)
+    set_up(control.job_barriers[thread], kWarpThreads, consumer_warps * kWarpThreads + kProducers);
+  if (thread < launch.tiling.stages) {
+    set_up(control.stage_barriers[thread], kProducers, consumer_warps * launch.tiling.cluster);
+  }
+  announce_barriers();
+
+  const int warp = __shfl_sync(kAllLanes, thread / kWarpThreads, 0);
+  if (warp >= wgmma::kConsumers * kGroupWarps) {
+    if constexpr (Form::kIsWide) {
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Form::kFeederRegisters));
+    }
+    const int role = warp % kGroupWarps;
+    if (role == 0) {
+      queue_jobs<kStepElements>(launch, block);
+      return;
+    }
+    await_cluster();
+    if (role == 1) {
+      if (elect_one()) produce_a<kStepElements>(launch, block);
+    } else if (role == 2) {
+      if (elect_one()) produce_b<kStepElements, kTransposed>(launch, block);
+    }
+  } else {
+    if constexpr (Form::kIsWide) {
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Form::kConsumerRegisters));
+    }
+    await_cluster();
+    if (warp < consumer_warps) {
+      Consumer<kDType, kTransposed, kMostRows>(launch, block, warp / kGroupWarps).run();
+    }
+  }
+#endif
+}
+
+template <int kMostRows, DType kDType, bool kTransposed = false>
+void launch_hopper_with(const MappedLaunch& arguments, const Queue& queue) {
+  const MatmulTiling& tiling = arguments.tiling;
+  launch<hopper_product<kDType, kTransposed, kMostRows>>(
+      {.grid = static_cast<unsigned>(tiling.cores),
+       .block = HopperForm<kMostRows>::kThreads,
+       .cluster = tiling.cluster,
+       .shared_bytes = tiling.gpu.shared_bytes},
+      queue, arguments);
+}
+
+template <int kMostRows>
+auto hopper_launcher_for(const MatmulProblem& problem) {
+  const bool transposed = !problem[Term::kB].has_contiguous_rows();
+  switch (problem.dtype()) {
+    case DType::kInt8:
+      return launch_hopper_with<kMostRows, DType::kInt8>;
+    case DType::kFloat16:
+      return transposed ? launch_hopper_with<kMostRows, DType::kFloat16, true>
+                        : launch_hopper_with<kMostRows, DType::kFloat16>;
+    case DType::kBFloat16:
+      return transposed ? launch_hopper_with<kMostRows, DType::kBFloat16, true>
+                        : launch_hopper_with<kMostRows, DType::kBFloat16>;
+    default:
+      return launch_hopper_with<kMostRows, DType::kFloat32>;
+  }
+}
+
+}  // namespace tilewright::cuda

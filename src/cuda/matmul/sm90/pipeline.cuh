@@ -1,0 +1,156 @@
+// What the warps of Hopper's product share: a queue of jobs, and a ring of stages.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cuda/arch/mbarrier.cuh"
+#include "cuda/matmul/sm90/tensor_maps.h"
+#include "cuda/matmul/tile_scheduler.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "plan/matmul/blocks.h"
+
+namespace tilewright::cuda {
+
+/// One slice of one block's tile. A job of no rows is the last.
+struct Job {
+  Origins origins;
+  int layers[kMappedTerms];
+  int first_row;
+  int rows;
+  int first_column;
+  int first_step;
+  /// None for rows past the last group.
+  int steps;
+  bool is_first_slice;
+  bool is_last_slice;
+  /// Whether it is known to be the last that has rows.
+  bool ends_block;
+
+  [[nodiscard]] __device__ __forceinline__ int layer(Term term) const {
+    return layers[static_cast<int>(term)];
+  }
+};
+
+/// Where K is short, the loads are several tiles ahead.
+inline constexpr int kQueuedJobs = 4;
+
+/// A slot's writer completes `filled`, and its readers `emptied`.
+struct SlotBarriers {
+  std::uint64_t filled;
+  std::uint64_t emptied;
+};
+
+struct Control {
+  float row_scales[wgmma::kConsumers][wgmma::kMostRows];
+  Job jobs[kQueuedJobs];
+  /// The index of a tile, on its way from one block of a pair to the other.
+  std::uint32_t handed_over;
+  SlotBarriers handover_barriers;
+  /// Completes when a job's loads are nearly all under way.
+  std::uint64_t pace_barrier;
+  std::uint64_t add_barriers[wgmma::kConsumers];
+  SlotBarriers job_barriers[kQueuedJobs];
+  SlotBarriers stage_barriers[wgmma::kMostStages];
+};
+static_assert(sizeof(Control) <= wgmma::kControlBytes);
+
+/// One role's position in a ring of slots. It moves by additions alone, as a narrow step has no
+/// time for more.
+class Ring {
+ public:
+  __device__ __forceinline__ Ring(const SlotBarriers* barriers, int slots, std::uint32_t first_slot,
+                                  std::uint32_t slot_bytes)
+      : first_(shared_address(barriers)),
+        last_(first_ + (slots - 1) * sizeof(SlotBarriers)),
+        first_slot_(first_slot),
+        slot_bytes_(slot_bytes) {}
+
+  /// `first_slot`, plus `slot_bytes` for each slot before this one.
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t slot() const { return slot_; }
+  [[nodiscard]] __device__ __forceinline__ bool is_at_start() const { return filled_ == first_; }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t filled() const { return filled_; }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t emptied() const {
+    return filled_ + offsetof(SlotBarriers, emptied);
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool is_filled() const {
+    std::uint32_t done = 0;
+    asm volatile(
+        "{ .reg .pred done; mbarrier.test_wait.parity.shared.b64 done, [%1], %2;\n"
+        "selp.b32 %0, 1, 0, done; }"
+        : "=r"(done)
+        : "r"(filled_), "r"(parity_)
+        : "memory");
+    return done != 0;
+  }
+  __device__ __forceinline__ void await_filled() const { await_barrier(filled(), parity_); }
+  /// Returns at once in the first round.
+  __device__ __forceinline__ void await_emptied() const { await_barrier(emptied(), parity_ ^ 1); }
+
+  __device__ __forceinline__ void advance() {
+    const bool wraps = filled_ == last_;
+    filled_ = wraps ? first_ : filled_ + sizeof(SlotBarriers);
+    slot_ = wraps ? first_slot_ : slot_ + slot_bytes_;
+    parity_ ^= wraps ? 1 : 0;
+  }
+
+ private:
+  std::uint32_t first_;
+  std::uint32_t last_;
+  std::uint32_t first_slot_;
+  std::uint32_t slot_bytes_;
+  std::uint32_t filled_ = first_;
+  std::uint32_t slot_ = first_slot_;
+  unsigned parity_ = 0;
+};
+
+/// A block's shared memory: the control, the stages (B's lines and then A's), and each consumer's
+/// slots for results. All are aligned to the 1,024 bytes of a swizzle.
+class Block {
+ public:
+  __device__ __forceinline__ Block(const MatmulTiling& tiling, std::byte* shared)
+      : tiling_(tiling), shared_(shared) {}
+
+  [[nodiscard]] __device__ __forceinline__ Control& control() const {
+    return *reinterpret_cast<Control*>(shared_);
+  }
+  [[nodiscard]] __device__ __forceinline__ Ring jobs() const {
+    return {control().job_barriers, kQueuedJobs, 0, sizeof(Job)};
+  }
+  [[nodiscard]] __device__ __forceinline__ Job& job(const Ring& queue) const {
+    return *reinterpret_cast<Job*>(shared_ + offsetof(Control, jobs) + queue.slot());
+  }
+  /// Its slots are addresses, `offset` into each stage, in units of kUnit bytes.
+  template <unsigned kUnit = 1>
+  [[nodiscard]] __device__ __forceinline__ Ring stages(int offset) const {
+    // An address also holds the block's rank in its cluster, which wgmma has no room for.
+    const std::uint32_t first = (stage(0) + offset) & (kUnit == 1 ? ~0U : 0x3FFFFU);
+    return {control().stage_barriers, tiling_.stages, first / kUnit, stage_bytes() / kUnit};
+  }
+
+  [[nodiscard]] __device__ __forceinline__ int columns() const {
+    return static_cast<int>(tiling_.tile_columns);
+  }
+  [[nodiscard]] __device__ __forceinline__ int consumers() const {
+    return columns() > wgmma::kWarpgroupColumns ? 2 : 1;
+  }
+  [[nodiscard]] __device__ __forceinline__ int b_bytes() const { return columns() * kGpuStepBytes; }
+
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t results(int consumer) const {
+    return stage(tiling_.stages) + consumer * wgmma::kResultSlots * wgmma::kResultSlotBytes;
+  }
+
+ private:
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t stage_bytes() const {
+    return b_bytes() + static_cast<int>(tiling_.tile_rows) * kGpuStepBytes;
+  }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t stage(int index) const {
+    return shared_address(shared_) + wgmma::kControlBytes + index * stage_bytes();
+  }
+
+  const MatmulTiling& tiling_;
+  std::byte* shared_;
+};
+
+}  // namespace tilewright::cuda

@@ -1,0 +1,103 @@
+#include "cuda/matmul/sm90/tensor_maps.h"
+
+#include <cudaTypedefs.h>
+#include <fmt/format.h>
+
+#include <initializer_list>
+
+#include "cuda/runtime/context.h"
+#include "plan/matmul/blocks.h"
+#include "tilewright/error.h"
+
+namespace tilewright::cuda {
+namespace {
+
+PFN_cuTensorMapEncodeTiled_v12000 encoder() {
+  static void* const function = driver_function("cuTensorMapEncodeTiled");
+  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+}
+
+struct Axis {
+  std::int64_t size;
+  std::int64_t stride;  // In bytes. The first axis is contiguous.
+  std::int64_t box;
+};
+
+CUtensorMapDataType element_type(DType dtype) {
+  if (dtype == DType::kFloat32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;  // Rounds as it loads.
+  return dtype == DType::kInt8 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+}
+
+CUtensorMap encode(const Matrix& matrix, std::initializer_list<Axis> axes) {
+  constexpr int kMostAxes = 5;
+  std::array<cuuint64_t, kMostAxes> sizes{};
+  std::array<cuuint64_t, kMostAxes> strides{};
+  std::array<cuuint32_t, kMostAxes> box{};
+  constexpr std::array<cuuint32_t, kMostAxes> kSteps = {1, 1, 1, 1, 1};
+  int rank = 0;
+  for (const Axis& axis : axes) {
+    sizes.at(rank) = axis.size;
+    strides.at(rank) = axis.size == 1 ? kCopyAlignment : axis.stride;
+    box.at(rank++) = axis.box;
+  }
+  CUtensorMap map{};
+  const CUresult status = encoder()(
+      &map, element_type(matrix.dtype), rank, matrix.data, sizes.data(), &strides[1], box.data(),
+      kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) {
+    throw DeviceError(fmt::format("CUDA failed while describing a matrix: driver error {}",
+                                  static_cast<int>(status)));
+  }
+  return map;
+}
+
+}  // namespace
+
+MappedLaunch map_operands(const MatmulLaunch& launch) {
+  const MatmulProblem& problem = launch.problem;
+  const MatmulTiling& tiling = launch.tiling;
+  MappedLaunch mapped{launch};  // NOLINT(modernize-use-designated-initializers): it is the base.
+  const auto layers = [&](Term term) {
+    const Layers found = layers_of(problem, problem[term]);
+    mapped.layer_strides.at(static_cast<int>(term)) = found.stride;
+    return Axis{.size = found.count, .stride = found.stride, .box = 1};
+  };
+  const auto map = [&](Term term) -> CUtensorMap& {
+    return mapped.maps.at(static_cast<int>(term));
+  };
+  const auto axis = [](std::int64_t size, std::int64_t stride, std::int64_t box) {
+    return Axis{.size = size, .stride = stride, .box = box};
+  };
+  constexpr int kSide = wgmma::kWarpgroupColumns;
+  const Axis k = axis(problem.k, 0, kGpuStepBytes / size_of(problem.dtype()));
+
+  const Matrix& a = problem[Term::kA];
+  map(Term::kA) =
+      encode(a, {k, axis(problem.m, a.row_stride, tiling.gpu.copy_rows), layers(Term::kA)});
+
+  const Matrix& b = problem[Term::kB];
+  if (problem.gated) {
+    const bool even = problem.gate == Gate::kEven;
+    const std::int64_t stride = (even ? 2 : 1) * b.row_stride;
+    map(Term::kB) =
+        encode(b, {k, axis(8, stride, 8), axis(2, (even ? 1 : problem.n / 2) * b.row_stride, 2),
+                   axis(problem.n / 16, 8 * stride, tiling.tile_columns / 16), layers(Term::kB)});
+  } else if (b.has_contiguous_rows()) {
+    map(Term::kB) =
+        encode(b, {k, axis(problem.n, b.row_stride, tiling.tile_columns), layers(Term::kB)});
+  } else {
+    map(Term::kB) = encode(
+        b, {axis(problem.n, 0, kSide), axis(problem.k, b.column_stride, k.box), layers(Term::kB)});
+  }
+
+  for (const Term term : {Term::kC, Term::kAdd}) {
+    const Matrix& matrix = problem[term];
+    if (!tiling.gpu.stores_in_bulk || !matrix.present) continue;
+    map(term) = encode(matrix, {axis(problem.n, 0, kSide),
+                                axis(problem.m, matrix.row_stride, kSide), layers(term)});
+  }
+  return mapped;
+}
+
+}  // namespace tilewright::cuda

@@ -1,0 +1,26 @@
+// Describes a product's operands to Hopper's copy engine.
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <cstdint>
+
+#include "cuda/matmul/launch.h"
+
+namespace tilewright::cuda {
+
+/// kA, kB, kC and kAdd.
+inline constexpr int kMappedTerms = 4;
+
+/// The maps' axes are an operand's columns, rows and layers. A transposed B has N, K and layers. A
+/// gated B has K, 8 columns, the 2 halves, groups of 8, and layers.
+struct MappedLaunch : MatmulLaunch {
+  /// Zero where there is no map.
+  std::array<std::int64_t, kMappedTerms> layer_strides{};
+  std::array<CUtensorMap, kMappedTerms> maps{};
+};
+
+MappedLaunch map_operands(const MatmulLaunch& launch);
+
+}  // namespace tilewright::cuda

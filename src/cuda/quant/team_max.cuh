@@ -1,0 +1,116 @@
+// The largest word among the threads that share a span: part of a warp, a block, or a cluster.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/arch/mbarrier.cuh"
+#include "cuda/arch/threads.cuh"
+#include "plan/quant/tiling.h"
+
+namespace tilewright::cuda {
+
+/// A reduction in two halves, `post` and `collect`, so that a warp can work on its next row while
+/// the others catch up. Every thread of the block calls them in turn, at least once.
+///
+/// Warps meet in a mailbox with two sides, each with a barrier. A warp posts round n + 2 only after
+/// all have posted round n + 1, which they do after reading round n: two sides are enough.
+template <bool kWholeWarps>
+class TeamMax {
+ public:
+  __device__ __forceinline__ TeamMax(std::uint32_t mailbox, int cluster)
+      : mailbox_(mailbox), cluster_(cluster), warps_(blockDim.x / kWarpThreads * cluster) {
+    if (warps_ <= 1) return;
+    if (threadIdx.x == 0) {
+      // In a cluster, a barrier has one arrival and then counts the bytes that come in.
+      const unsigned arrivals = cluster == 1 ? blockDim.x : 1;
+      init_barrier(mailbox, arrivals);
+      init_barrier(mailbox + 8, arrivals);
+      // A side is read four words at a time.
+#pragma unroll 1
+      for (unsigned padding = warps_; padding % 4 != 0; ++padding) {
+        store_word(words() + 4 * padding, 0);
+        store_word(words() + side_bytes() + 4 * padding, 0);
+      }
+    }
+    if (cluster > 1) {
+      announce_barriers();
+    } else {
+      __syncthreads();
+    }
+  }
+
+  /// Call once before the first `post`, as late as is free: it waits for the cluster's mailboxes.
+  __device__ __forceinline__ void connect() const {
+    if (cluster_ > 1) await_cluster();
+  }
+
+  __device__ __forceinline__ void post(std::uint32_t word) {
+    if (!kWholeWarps && warps_ == 0) {
+      for (unsigned distance = 1; distance < blockDim.x; distance *= 2) {
+        word = max(word, __shfl_xor_sync(kAllLanes, word, static_cast<int>(distance)));
+      }
+      word_ = word;
+      return;
+    }
+    word_ = __reduce_max_sync(kAllLanes, word);
+    if (cluster_ > 1) {
+      __syncwarp();  // A few lanes' posts speak for all the lanes' reads of the last round.
+      send_to_cluster();
+    } else if (warps_ > 1) {
+      if (lane() == 0) store_word(words() + 4 * (threadIdx.x / kWarpThreads), word_);
+      arrive(barrier());
+    }
+  }
+
+  __device__ __forceinline__ std::uint32_t collect() {
+    if (warps_ <= 1) return word_;
+    await_barrier(barrier(), round_ / 2 % 2);
+    static_assert(kMaxTeamWarps <= 4 * kWarpThreads);
+    uint4 four;
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(four.x), "=r"(four.y), "=r"(four.z), "=r"(four.w)
+                 : "r"(words() + min(16 * lane(), side_bytes() - 16))
+                 : "memory");
+    ++round_;
+    return __reduce_max_sync(kAllLanes, max(max(four.x, four.y), max(four.z, four.w)));
+  }
+
+ private:
+  static __device__ __forceinline__ void store_word(std::uint32_t address, std::uint32_t word) {
+    asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
+  }
+
+  static __device__ __forceinline__ unsigned lane() { return threadIdx.x % kWarpThreads; }
+
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t barrier() const {
+    return mailbox_ + round_ % 2 * 8;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t words() const {
+    return mailbox_ + kMailboxHeaderBytes + round_ % 2 * side_bytes();
+  }
+
+  [[nodiscard]] __device__ __forceinline__ unsigned side_bytes() const {
+    return mailbox_side_bytes(warps_);
+  }
+
+  // Lane n sends the warp's word to block n.
+  __device__ __forceinline__ void send_to_cluster() const {
+#if __CUDA_ARCH__ >= 900
+    if (threadIdx.x == 0) expect_bytes(barrier(), 4 * warps_);
+    unsigned rank = 0;
+    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+    const unsigned warp = (rank * blockDim.x + threadIdx.x) / kWarpThreads;
+    if (lane() < cluster_) send_word(lane(), words() + 4 * warp, barrier(), word_);
+#endif
+  }
+
+  std::uint32_t mailbox_;
+  unsigned cluster_;
+  // In the whole team: 0 if it is part of a warp.
+  unsigned warps_;
+  unsigned round_ = 0;
+  std::uint32_t word_ = 0;
+};
+
+}  // namespace tilewright::cuda

@@ -1,0 +1,30 @@
+// The CUDA back end of a build without the toolkit: there are no devices.
+
+#include "cuda/backend.h"
+#include "cuda/runtime/harness.h"
+#include "tilewright/error.h"
+
+namespace tilewright::cuda {
+namespace {
+
+[[noreturn]] void refuse() {
+  throw DeviceError("this build of Tilewright has no CUDA: build it again with nvcc on the PATH");
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-named-parameter)
+int device_count() { return 0; }
+const Platform& platform(int) { refuse(); }
+void run(const QuantProblem&, const RowTiling&, const Queue&) { refuse(); }
+void run(const ReduceProblem&, const ReduceTiling&, const Queue&) { refuse(); }
+void run(const MatmulProblem&, const MatmulTiling&, const Queue&) { refuse(); }
+void run(const CopyProblem&, const CopyTiling&, const Queue&) { refuse(); }
+void run(const ElementwiseProblem&, const ElementwiseTiling&, const Queue&) { refuse(); }
+std::shared_ptr<std::byte> allocate(std::size_t) { refuse(); }
+void transfer(void*, const void*, std::size_t) { refuse(); }
+void stream_copy(void*, const void*, std::size_t, void*) { refuse(); }
+std::vector<double> time_graph(const std::function<void(void*)>&, int) { refuse(); }
+// NOLINTEND(readability-named-parameter)
+
+}  // namespace tilewright::cuda

@@ -1,0 +1,148 @@
+// The three operators that are one product each.
+
+#include "tilewright/matmul.h"
+
+#include <fmt/format.h>
+
+#include "ascend/replay/machine.h"
+#include "ops/dispatch.h"
+#include "ops/matmul/product.h"
+#include "plan/ascend/cube.h"
+#include "plan/matmul/tiling.h"
+
+namespace tilewright {
+namespace {
+
+constexpr std::array<std::string_view, 1> kOutputNames = {"out"};
+constexpr std::array kInt8Only = {DType::kInt8};
+constexpr std::array kQuantResultDTypes = {DType::kBFloat16, DType::kFloat16, DType::kFloat32,
+                                           DType::kInt8, DType::kInt32};
+
+class MatmulCall final : public Call {
+ public:
+  MatmulCall(std::string_view op, const Tensor& a, const Tensor& b, std::span<const DType> allowed,
+             const Tensor* group_sizes = nullptr)
+      : arguments(op),
+        product(arguments, {.name = "a", .value = a}, {.name = "b", .value = b},
+                add_factors(a, b, allowed, group_sizes)) {}
+
+  [[nodiscard]] std::span<const Spec> results() const override { return {&product.result(), 1}; }
+
+  Arguments arguments;
+  Product product;
+
+ private:
+  RowGroups add_factors(const Tensor& a, const Tensor& b, std::span<const DType> allowed,
+                        const Tensor* group_sizes) {
+    arguments.add("a", a, allowed);
+    if (b.dtype() != a.dtype()) {
+      arguments.fail("b", fmt::format("have the dtype of a, {}", name_of(a.dtype())),
+                     name_of(b.dtype()));
+    }
+    arguments.add("b", b, allowed);
+    return group_sizes != nullptr ? arguments.add_groups(*group_sizes) : RowGroups{};
+  }
+
+  [[nodiscard]] Plan do_plan(const Platform& platform,
+                             std::span<const MutableTensor> outputs) const override {
+    const std::vector<MutableTensor> planned = outputs_to_plan(results(), outputs);
+    arguments.check_results(kOutputNames, results(), planned);
+    const MatmulProblem problem = product.problem_for(planned[0], platform.is_ascend());
+    Plan plan = platform.is_ascend() ? ascend::plan_for(arguments.op(), problem, platform)
+                                     : describe(problem, plan_matmul(problem, platform), platform);
+    plan.op = arguments.op();
+    return plan;
+  }
+
+  void do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const override {
+    check_replay(arguments);
+    arguments.check_memory(kOutputNames, outputs);
+    const MatmulProblem problem = product.problem_for(outputs[0], /*keeps_rows=*/true);
+    arguments.check_group_sizes(problem.groups, problem.m);
+    ascend::run(problem, machine.plan(), machine);
+  }
+
+  void do_run(std::span<const MutableTensor> outputs, const Context& context) const override {
+    arguments.check_results(kOutputNames, results(), outputs);
+    arguments.check_memory(kOutputNames, outputs);
+    const MatmulProblem problem = product.problem_for(outputs[0]);
+    if (arguments.device().kind == Device::Kind::kCpu) {
+      arguments.check_group_sizes(problem.groups, problem.m);
+    }
+    run_planned(arguments, problem, plan_matmul(problem, CallPlatform(arguments, context).get()),
+                context);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Call> prepare_matmul(const Tensor& a, const Tensor& b,
+                                     const MatmulOptions& options) {
+  if (a.dtype() == DType::kInt8) {
+    Arguments("matmul").fail("a", "be float32, float16 or bfloat16",
+                             "int8, which quant_matmul takes");
+  }
+  auto call = std::make_unique<MatmulCall>("matmul", a, b, kFloatDTypes);
+  Product& product = call->product;
+  product.set_out_dtype(options.out_dtype.value_or(a.dtype()), kFloatDTypes);
+  product.set_bias("bias", options.bias);
+  product.set_elementwise(Term::kAdd, "add", options.add);
+  if (options.precision == Precision::kFast) product.allow_fast();
+  return call;
+}
+
+std::unique_ptr<Call> prepare_quant_matmul(const Tensor& a, const Tensor& b,
+                                           const QuantMatmulOptions& options) {
+  auto call = std::make_unique<MatmulCall>("quant_matmul", a, b, kInt8Only);
+  Product& product = call->product;
+  product.set_out_dtype(options.out_dtype, kQuantResultDTypes);
+  product.set_row_scale("a_scale", options.a_scale);
+  product.set_column_scale("b_scale", options.b_scale);
+  product.set_bias("bias", options.bias);
+  if (options.out_dtype == DType::kInt8) {
+    if (!options.out_scale)
+      call->arguments.fail("out_scale", "be given when out_dtype is int8", "none");
+  } else if (options.out_scale || options.out_offset) {
+    call->arguments.fail("out_dtype", "be int8 when out_scale or out_offset is given",
+                         name_of(options.out_dtype));
+  }
+  product.set_elementwise(Term::kOutScale, "out_scale", options.out_scale);
+  product.set_elementwise(Term::kOutOffset, "out_offset", options.out_offset);
+  return call;
+}
+
+std::unique_ptr<Call> prepare_grouped_matmul(const Tensor& a, const Tensor& b,
+                                             const Tensor& group_sizes,
+                                             const GroupedMatmulOptions& options) {
+  auto call = std::make_unique<MatmulCall>("grouped_matmul", a, b, kFactorDTypes, &group_sizes);
+  Product& product = call->product;
+  if (a.dtype() == DType::kInt8) {
+    product.set_out_dtype(options.out_dtype.value_or(DType::kBFloat16), kAccumulatorDTypes);
+  } else if (options.a_scale || options.b_scale) {
+    call->arguments.fail("a", "be int8 when a_scale or b_scale is given", name_of(a.dtype()));
+  } else {
+    product.set_out_dtype(options.out_dtype.value_or(a.dtype()), kFloatDTypes);
+  }
+  product.set_row_scale("a_scale", options.a_scale);
+  product.set_column_scale("b_scale", options.b_scale);
+  product.set_bias("bias", options.bias);
+  return call;
+}
+
+void matmul(const Tensor& a, const Tensor& b, const MutableTensor& y, const MatmulOptions& options,
+            const Context& context) {
+  prepare_matmul(a, b, options)->run({&y, 1}, context);
+}
+
+void quant_matmul(const Tensor& a, const Tensor& b, const MutableTensor& y,
+                  const QuantMatmulOptions& options, const Context& context) {
+  prepare_quant_matmul(a, b, options)->run({&y, 1}, context);
+}
+
+void grouped_matmul(const Tensor& a, const Tensor& b, const Tensor& group_sizes,
+                    const MutableTensor& y, const GroupedMatmulOptions& options,
+                    const Context& context) {
+  prepare_grouped_matmul(a, b, group_sizes, options)->run({&y, 1}, context);
+}
+
+}  // namespace tilewright

@@ -1,0 +1,267 @@
+#include "ops/matmul/product.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/axes.h"
+
+namespace tilewright {
+namespace {
+
+// 128 * 128 * 2^17 is 2^31.
+constexpr std::int64_t kOverflowingDepth = 1 << 17;
+
+Dims insert(const Dims& dims, int axis, std::int64_t value) {
+  Dims result = dims.slice(0, axis).append(value);
+  for (int rest = axis; rest < dims.rank(); ++rest) result = result.append(dims[rest]);
+  return result;
+}
+
+Tensor with_axis(const Tensor& tensor, int axis) {
+  return {tensor.data(), tensor.dtype(), insert(tensor.shape(), axis, 1),
+          insert(tensor.strides(), axis, 0), tensor.device()};
+}
+
+Dims batches_of(const Dims& dims) { return dims.slice(0, dims.rank() - 2); }
+
+void place_in(Matrix& matrix, Dims& leading_strides, const Tensor& tensor, const Dims& strides) {
+  const std::int64_t size = size_of(tensor.dtype());
+  matrix.data = writable_data(tensor);
+  matrix.dtype = tensor.dtype();
+  matrix.present = true;
+  matrix.column_stride = strides.back() * size;
+  for (int axis = 0; axis < leading_strides.rank(); ++axis) {
+    leading_strides[axis] = strides[axis] * size;
+  }
+}
+
+}  // namespace
+
+Tensor transposed(const Tensor& matrix) {
+  Dims shape = matrix.shape();
+  Dims strides = matrix.strides();
+  const int last = matrix.rank() - 1;
+  std::swap(shape[last - 1], shape[last]);
+  std::swap(strides[last - 1], strides[last]);
+  return {matrix.data(), matrix.dtype(), shape, strides, matrix.device()};
+}
+
+Product::Product(Arguments& arguments, Named<Tensor> a, Named<Tensor> b, const RowGroups& groups)
+    : arguments_(arguments), a_is_vector_(a.value.rank() == 1), b_is_vector_(b.value.rank() == 1) {
+  problem_.groups = groups;
+  for (const Named<Tensor>& factor : {a, b}) {
+    if (factor.value.rank() == 0)
+      arguments_.fail(factor.name, "have at least one axis", "shape []");
+  }
+  if (groups.present) check_groups(a, b);
+  const Tensor left = a_is_vector_ ? with_axis(a.value, 0) : a.value;
+  const Tensor right = b_is_vector_ ? with_axis(b.value, 1) : b.value;
+  problem_.k = left.shape().back();
+  if (right.shape()[right.rank() - 2] != problem_.k) {
+    arguments_.fail(b.name,
+                    fmt::format("be {} with K = {}, the last axis of {} {}",
+                                b_is_vector_ ? "[K]" : "[..., K, N]", problem_.k, a.name,
+                                to_string(a.value.shape())),
+                    "shape " + to_string(b.value.shape()));
+  }
+  if (left.dtype() == DType::kInt8 && problem_.k >= kOverflowingDepth) {
+    arguments_.fail(
+        b.name,
+        fmt::format("have a K below {}, so that no int32 sum can overflow", kOverflowingDepth),
+        fmt::format("K = {}", problem_.k));
+  }
+  a_rows_ = a.value.shape().slice(0, a.value.rank() - 1);
+  set_batches({.name = a.name, .value = left}, {.name = b.name, .value = right});
+
+  const int rank = shape_.rank();
+  result_.shape = groups.present ? Dims{} : batches_of(shape_);
+  if (!a_is_vector_) result_.shape = result_.shape.append(shape_[rank - 2]);
+  if (!b_is_vector_) result_.shape = result_.shape.append(shape_[rank - 1]);
+  // Absent scales multiply by 1 and absent terms add -0, which change no bit.
+  for (const Term term : {Term::kRowScale, Term::kColumnScale}) problem_[term].fill = 1;
+  for (const Term term : {Term::kBias, Term::kOutOffset}) problem_[term].fill = -0.0F;
+}
+
+void Product::check_groups(Named<Tensor> a, Named<Tensor> b) const {
+  if (a.value.rank() != 2) {
+    arguments_.fail(a.name, "have two axes when there are groups",
+                    "shape " + to_string(a.value.shape()));
+  }
+  if (b.value.rank() != 3 || b.value.shape()[0] != problem_.groups.count) {
+    arguments_.fail(b.name,
+                    fmt::format("be [G, K, N], with a matrix for each of the {} group_sizes",
+                                problem_.groups.count),
+                    "shape " + to_string(b.value.shape()));
+  }
+}
+
+void Product::set_batches(Named<Tensor> a, Named<Tensor> b) {
+  const std::array own = {batches_of(a.value.shape()), batches_of(b.value.shape())};
+  const Dims batches = broadcast_shapes(own[0], own[1]).value_or(own[0]);
+  const auto a_strides = broadcast_strides(own[0], a.value.strides(), batches);
+  const auto b_strides = broadcast_strides(own[1], b.value.strides(), batches);
+  if (!a_strides || !b_strides) {
+    arguments_.fail(b.name,
+                    fmt::format("have batch axes that broadcast with those of {}, {}", a.name,
+                                to_string(own[0])),
+                    to_string(own[1]));
+  }
+  problem_.n = b.value.shape().back();
+  shape_ = batches.append(a.value.shape()[a.value.rank() - 2]).append(problem_.n);
+  strides_.fill(Dims::zeros(batches.rank() + 1));
+  place(Term::kA, a.value,
+        a_strides->append(a.value.strides()[a.value.rank() - 2]).append(a.value.strides().back()));
+  place(Term::kB, b.value, b_strides->append(0).append(b.value.strides()[b.value.rank() - 2]));
+  problem_[Term::kB].row_stride = b.value.strides().back() * size_of(b.value.dtype());
+}
+
+void Product::set_out_dtype(DType dtype, std::span<const DType> allowed) {
+  arguments_.check_dtype("out_dtype", dtype, allowed);
+  result_.dtype = dtype;
+  arguments_.check_size("out", result_);
+}
+
+const Tensor* Product::take(Term term, std::string_view name,
+                            const std::optional<NumberOrTensor>& value) {
+  if (!value) return nullptr;
+  if (result_.dtype == DType::kInt32) {
+    arguments_.fail(name, "be absent when out_dtype is int32", "a value");
+  }
+  const Tensor* tensor = std::get_if<Tensor>(&*value);
+  if (tensor == nullptr) {
+    problem_[term].fill = std::get<float>(*value);
+  } else {
+    arguments_.add(name, *tensor, kFloatDTypes);
+  }
+  return tensor;
+}
+
+void Product::set_row_scale(std::string_view name, const std::optional<NumberOrTensor>& scale) {
+  const Tensor* given = take(Term::kRowScale, name, scale);
+  if (given == nullptr) return;
+  const std::int64_t rows = a_rows_.product();
+  Dims shape = given->shape();
+  Dims strides = given->strides();
+  if (shape == Dims{rows} || shape == Dims{rows, 1}) {
+    strides = shape = a_rows_;
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      strides[axis] = given->strides()[0] * shape.slice(axis + 1, shape.rank()).product();
+    }
+  }
+  if (shape == a_rows_ || shape.rank() == 1) {
+    shape = shape.append(1);
+    strides = strides.append(0);
+  }
+  const Dims leading = shape_.slice(0, shape_.rank() - 1);
+  const auto placed = broadcast_strides(shape, strides, leading.append(1));
+  if (!placed || (problem_.groups.present && (*placed)[0] != 0)) {
+    arguments_.fail(name,
+                    fmt::format("have one value for each row, as {} or {}, or only one",
+                                to_string(a_rows_), to_string(a_rows_.append(1))),
+                    "shape " + to_string(given->shape()));
+  }
+  place(Term::kRowScale, *given, *placed);
+}
+
+void Product::place_per_column(Term term, std::string_view name, const Tensor& tensor) {
+  const RowGroups& groups = problem_.groups;
+  const Tensor view = groups.present && tensor.rank() == 2 ? with_axis(tensor, 1) : tensor;
+  const auto strides = broadcast_strides(view.shape(), view.strides(),
+                                         batches_of(shape_).append(1).append(problem_.n));
+  if (!strides) {
+    arguments_.fail(
+        name,
+        groups.present
+            ? fmt::format("have shape [{0}, {1}] or [{1}]", groups.count, problem_.n)
+            : fmt::format("have one value for each column, as [{}], or only one", problem_.n),
+        "shape " + to_string(tensor.shape()));
+  }
+  place(term, tensor, *strides);
+}
+
+void Product::set_column_scale(std::string_view name, const std::optional<NumberOrTensor>& scale) {
+  const Tensor* given = take(Term::kColumnScale, name, scale);
+  if (given == nullptr) return;
+  // `dynamic_quant` gives a weight's scales as [..., N, 1].
+  const int rank = given->rank();
+  const bool keeps_axis = rank >= (problem_.groups.present ? 3 : 2) && given->shape().back() == 1 &&
+                          given->shape()[rank - 2] == problem_.n;
+  place_per_column(Term::kColumnScale, name, keeps_axis ? transposed(*given) : *given);
+}
+
+void Product::set_bias(std::string_view name, const std::optional<Tensor>& bias) {
+  if (!bias) return;
+  const std::span<const DType> any = kAccumulatorDTypes;
+  if (result_.dtype == DType::kInt32 && bias->dtype() != DType::kInt32) {
+    arguments_.fail(name, "be int32 when out_dtype is int32", name_of(bias->dtype()));
+  }
+  arguments_.add(name, *bias, problem_.is_integer() ? any : kFloatDTypes);
+  place_per_column(Term::kBias, name, *bias);
+}
+
+void Product::set_elementwise(Term term, std::string_view name,
+                              const std::optional<NumberOrTensor>& value) {
+  const Tensor* given = take(term, name, value);
+  if (given == nullptr) return;
+  const auto strides = broadcast_strides(given->shape(), given->strides(), result_.shape);
+  if (!strides) {
+    arguments_.fail(name, "broadcast to " + to_string(result_.shape),
+                    "shape " + to_string(given->shape()));
+  }
+  place(term, *given, along_shape(*strides));
+}
+
+void Product::place(Term term, const Tensor& tensor, const Dims& strides) {
+  place_in(problem_[term], strides_.at(static_cast<int>(term)), tensor, strides);
+}
+
+Dims Product::along_shape(const Dims& strides) const {
+  if (problem_.groups.present) return insert(strides, 0, 0);
+  const Dims with_columns = b_is_vector_ ? strides.append(0) : strides;
+  return a_is_vector_ ? insert(with_columns, with_columns.rank() - 1, 0) : with_columns;
+}
+
+MatmulProblem Product::problem_for(const Tensor& output, bool keeps_rows) const {
+  MatmulProblem problem = problem_;
+  std::array<Dims, kTerms> strides = strides_;
+  const auto strides_of = [&](Term term) -> Dims& { return strides.at(static_cast<int>(term)); };
+  place_in(problem[Term::kC], strides_of(Term::kC), output, along_shape(output.strides()));
+
+  // Merging folds the batch into M where B is shared. If it can't, M is the longest of the
+  // axes that share B.
+  Dims shape = shape_.slice(0, shape_.rank() - 1);
+  if (!problem.groups.present) merge_axes(shape, strides);
+  int row_axis = problem.groups.present ? 1 : -1;
+  for (int axis = 0; axis < shape.rank() && !problem.groups.present; ++axis) {
+    const bool is_shared =
+        std::ranges::all_of(std::array{Term::kB, Term::kBias, Term::kColumnScale},
+                            [&](Term term) { return strides_of(term)[axis] == 0; });
+    const bool must_be = keeps_rows && !problem[Term::kA].has_contiguous_rows() &&
+                         strides_of(Term::kA)[axis] == size_of(problem.dtype());
+    if (is_shared && (must_be || row_axis < 0 || shape[axis] >= shape[row_axis])) row_axis = axis;
+  }
+  problem.m = row_axis < 0 ? 1 : shape[row_axis];
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    for (int term = 0; term < kTerms; ++term) {
+      Matrix& matrix = problem.terms.at(term);
+      if (axis != row_axis) {
+        matrix.batch_strides.at(problem.batch_rank) = strides.at(term)[axis];
+      } else if (term != static_cast<int>(Term::kB)) {
+        matrix.row_stride = strides.at(term)[axis];
+      }
+    }
+    if (axis == row_axis) continue;
+    problem.batch_sizes.at(problem.batch_rank++) = shape[axis];
+    problem.batches *= shape[axis];
+  }
+  // A single element is contiguous, whatever its stride.
+  if (problem.k == 1) {
+    problem[Term::kA].column_stride = problem[Term::kB].column_stride = size_of(problem.dtype());
+  }
+  if (problem.n == 1) problem[Term::kC].column_stride = size_of(output.dtype());
+  return problem;
+}
+
+}  // namespace tilewright

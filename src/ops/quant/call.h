@@ -1,0 +1,70 @@
+// Builds a QuantProblem from an operator's arguments, checking each, and runs it.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string_view>
+
+#include "core/problems/quant.h"
+#include "ops/arguments.h"
+#include "ops/transposed_inputs.h"
+#include "tilewright/call.h"
+
+namespace tilewright {
+
+/// Checks the options' numbers.
+GateFormula gate_formula(const Arguments& arguments, const SwigluOptions& options,
+                         Precision precision);
+
+/// An operator calls the setters in the order they stand here, and ends with one sink.
+class QuantCall final : public Call {
+ public:
+  QuantCall(std::string_view op, std::string_view input_name, const Tensor& x,
+            std::span<const DType> allowed);
+
+  void set_gate(const SwigluOptions& options, Precision precision);
+  void set_groups(const std::optional<Tensor>& group_sizes);
+  void set_block(std::optional<std::int64_t> block);
+  void set_dequantization(const DequantSwigluQuantOptions& options);
+  void set_smoothing(const std::optional<Tensor>& smooth_scale);
+
+  void quantize_dynamically(DType dtype);
+  void quantize_statically(const NumberOrTensor& scale, const std::optional<NumberOrTensor>& offset,
+                           DType dtype);
+  void rescale(const NumberOrTensor& scale, const std::optional<NumberOrTensor>& offset,
+               DType dtype);
+  void store_floats();
+
+  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
+  [[nodiscard]] std::span<const Spec> results() const override {
+    return std::span(results_).first(problem_.sink == Sink::kDynamic ? 2 : 1);
+  }
+
+ private:
+  using RowStrides = std::array<Dims, kQuantOperands>;
+
+  [[nodiscard]] Plan do_plan(const Platform& platform,
+                             std::span<const MutableTensor> outputs) const override;
+  void do_run(std::span<const MutableTensor> outputs, const Context& context) const override;
+  void do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const override;
+
+  void need_last_axis() const;
+  void set_sink(Sink sink, DType dtype, std::span<const DType> allowed);
+  void add_per_column(QuantOperand index, std::string_view name, const Tensor& tensor,
+                      std::span<const DType> allowed, std::int64_t columns);
+  void add_per_row(QuantOperand index, std::string_view name, const Tensor& tensor);
+  void add_broadcast(QuantOperand index, std::string_view name, const NumberOrTensor& value);
+  [[nodiscard]] QuantProblem problem_for(std::span<const MutableTensor> outputs,
+                                         TransposedInputs& transposed) const;
+
+  Arguments arguments_;
+  std::string_view input_name_;
+  Tensor input_;
+  Dims leading_shape_;
+  bool blocked_ = false;
+  QuantProblem problem_;
+  RowStrides row_strides_;
+  std::array<Spec, 2> results_;
+};
+
+}  // namespace tilewright

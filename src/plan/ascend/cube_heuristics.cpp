@@ -1,0 +1,246 @@
+// Chooses a product's base block, its steps through L1, and how K is shared.
+
+#include <fmt/format.h>
+
+#include <limits>
+#include <utility>
+
+#include "plan/ascend/cube.h"
+#include "plan/matmul/heuristics.h"
+
+namespace tilewright::ascend {
+namespace {
+
+// The cost model counts a cube core's clocks. One clock multiplies two fractals of 16-bit floats.
+// The rate of loads from L2 and a tile's fixed cost are estimates.
+constexpr double kProductsPerClock = 16 * 16 * 16;
+constexpr double kLoadedBytesPerClock = 64;
+constexpr double kClocksPerTile = 1000;
+// The bias table of 2201 holds no more columns.
+constexpr std::int64_t kLargestBase = 256;
+constexpr std::int64_t kCoarseStep = 32;
+// Cores share the memory's speed, which the estimate ignores, so it favours large tiles. One that
+// uses under this share of the cores' time counts as this much slower, and again if some
+// cores have no tile at all.
+constexpr double kLeastBusy = 0.9;
+constexpr double kIdlePenalty = 1.3;
+constexpr int kSharedRounds = 8;
+// Longer loads into L1 only delay a tile's first Mmad.
+constexpr std::int64_t kMostStepsK = 8;
+constexpr std::int64_t kMostEpilogueRows = 32;
+
+bool runs_along_k(const Matrix& matrix, std::int64_t k) {
+  return k <= 1 || matrix.has_contiguous_rows();
+}
+
+void check_supported(std::string_view op, const MatmulProblem& problem, const Platform& platform) {
+  for (const auto& [term, size] :
+       {std::pair(Term::kA, problem.m), std::pair(Term::kB, problem.n)}) {
+    const Matrix& matrix = problem[term];
+    const bool along_k = runs_along_k(matrix, problem.k);
+    if (size > 0 && ((!along_k && size > 1 && !matrix.has_contiguous_columns()) ||
+                     (along_k ? matrix.row_stride : matrix.column_stride) < 0)) {
+      refuse(op, platform, "each matrix must have contiguous rows or columns, in rising order");
+    }
+  }
+  if (problem.m * problem.n > 0 && !problem[Term::kC].has_contiguous_rows())
+    refuse(op, platform, "the result's rows must be contiguous");
+  if (problem.batch_rank > kMostBatchAxes)
+    refuse(op, platform,
+           fmt::format("at most {} batch axes may be left after merging", kMostBatchAxes));
+  if (std::max({problem.m, problem.n, problem.k}) > std::numeric_limits<std::int32_t>::max())
+    refuse(op, platform, "M, N and K must be under 2^31");
+}
+
+CubeTiles describe_problem(const MatmulProblem& problem) {
+  const auto flag = [](bool value) { return value ? 1 : 0; };
+  const auto side = [&](Term term, std::int64_t size) {
+    const Matrix& matrix = problem[term];
+    const bool along_k = runs_along_k(matrix, problem.k);
+    CubeSide result{.size = size,
+                    .k = problem.k,
+                    .transposed = flag(along_k == (term == Term::kB)),
+                    .leading = std::abs(along_k ? matrix.row_stride : matrix.column_stride) /
+                               size_of(matrix.dtype)};
+    for (int axis = 0; axis < problem.batch_rank; ++axis) {
+      const bool repeats = matrix.batch_strides.at(axis) == 0;
+      result.batch_sizes.at(axis) = repeats ? 1 : problem.batch_sizes.at(axis);
+    }
+    return result;
+  };
+  const Matrix& bias = problem[Term::kBias];
+  const DType result = problem[Term::kC].dtype;
+  const bool needs_vector = problem.groups.present || problem[Term::kAdd].present ||
+                            (problem.is_integer() && result != DType::kInt32) ||
+                            (bias.present && !bias.has_contiguous_rows());
+  return {.a = side(Term::kA, problem.m),
+          .b = side(Term::kB, problem.n),
+          .element_bytes = size_of(problem.dtype()),
+          .result_bytes = size_of(result),
+          .has_bias = flag(bias.present),
+          .grouped = flag(problem.groups.present),
+          .needs_vector = flag(needs_vector),
+          .is_hf32 = flag(problem.fast && problem.dtype() == DType::kFloat32),
+          .bias_with_batch = flag(problem.distinct_matrices(bias) > 1),
+          .batch_rank = problem.batch_rank,
+          .batch_sizes = problem.batch_sizes,
+          .split = {}};
+}
+
+// A base block is whole fractals, which lie across an operand that doesn't run along K.
+std::int64_t granule_of(const Matrix& matrix, std::int64_t k) {
+  return runs_along_k(matrix, k) ? kFractalRows
+                                 : std::max(kFractalRows, kBlockBytes / size_of(matrix.dtype));
+}
+
+using Sizes = std::vector<std::int64_t>;
+
+// The sizes that cut M or N evenly into parts of at most 256, 256 - step, and so on.
+Sizes even_sizes(const MatmulProblem& problem, Term term, std::int64_t step) {
+  const std::int64_t size = term == Term::kA ? problem.m : problem.n;
+  const std::int64_t granule = granule_of(problem[term], problem.k);
+  Sizes sizes;
+  for (std::int64_t most = kLargestBase; most > 0; most -= step) {
+    const std::int64_t even = round_up(ceil_div(size, ceil_div(size, most)), granule);
+    if (sizes.empty() || even != sizes.back()) sizes.push_back(even);
+  }
+  return sizes;
+}
+
+double estimated_clocks(const MatmulProblem& problem, const MatmulTiling& tiling, int cores) {
+  const double bytes = size_of(problem.dtype());
+  const auto rows = static_cast<double>(
+      std::min(tiling.tile_rows, round_up(typical_rows(problem), kFractalRows)));
+  const auto columns = static_cast<double>(tiling.tile_columns);
+  const auto depth = static_cast<double>(tiling.shares_slices() ? tiling.slice_length : problem.k);
+  const double tile = depth * std::max(rows * columns * (bytes / 2) / kProductsPerClock,
+                                       (rows + columns) * bytes / kLoadedBytesPerClock) +
+                      rows * columns * 4 / kLoadedBytesPerClock + kClocksPerTile;
+  const double joining =
+      static_cast<double>(shared_sums_bytes(problem, tiling)) / kLoadedBytesPerClock / cores +
+      (tiling.shares_slices() ? kClocksPerTile : 0);
+  const std::int64_t tiles = expected_tiles(problem, tiling);
+  const auto rounds = static_cast<double>(ceil_div(tiles, cores));
+  const bool is_busy = static_cast<double>(tiles) >= kLeastBusy * rounds * cores;
+  const double penalty = rounds > 1 ? kIdlePenalty : kIdlePenalty * kIdlePenalty;
+  return (rounds * tile + joining) * (is_busy ? 1 : penalty);
+}
+
+// Tries tiles along both axes, each also with K shared among the cores that it leaves idle.
+MatmulTiling choose_tile(const MatmulProblem& problem, const Platform& cubes) {
+  // If the tiles don't divide the cores, several rounds of shorter slices even them out.
+  Platform in_rounds = cubes;
+  in_rounds.cores *= kSharedRounds;
+  MatmulTiling best;
+  double least = std::numeric_limits<double>::infinity();
+  const auto rank = [&](const MatmulTiling& candidate) {
+    if (const double clocks = estimated_clocks(problem, candidate, cubes.cores); clocks < least) {
+      least = clocks;
+      best = candidate;
+    }
+  };
+  const auto try_all = [&](const Sizes& heights, const Sizes& widths) {
+    for (const std::int64_t rows : heights) {
+      for (const std::int64_t columns : widths) {
+        if (4 * rows * columns > cubes.ascend.l0c_bytes) continue;
+        MatmulTiling candidate{.tile_rows = rows, .tile_columns = columns};
+        keep_k_together(problem, candidate);
+        rank(candidate);
+        if (candidate.tiles >= 2 * cubes.cores) continue;
+        for (const Platform* sharers : {&cubes, &std::as_const(in_rounds)}) {
+          if (MatmulTiling shared = candidate; share_k(problem, *sharers, shared)) rank(shared);
+        }
+      }
+    }
+  };
+  // A coarse search, and then a fine one along each axis.
+  try_all(even_sizes(problem, Term::kA, kCoarseStep), even_sizes(problem, Term::kB, kCoarseStep));
+  try_all({best.tile_rows}, even_sizes(problem, Term::kB, kFractalRows));
+  try_all(even_sizes(problem, Term::kA, kFractalRows), {best.tile_columns});
+  best.cores = static_cast<int>(std::min<std::int64_t>(best.tiles, cubes.cores));
+  best.order = choose_order(problem, best, cubes);
+  return best;
+}
+
+void fit_memories(const AscendChip& chip, CubeTiles& tiles) {
+  CubeSide& a = tiles.a;
+  CubeSide& b = tiles.b;
+  const std::int64_t granule = std::max(kFractalRows, kBlockBytes / tiles.element_bytes);
+  const std::int64_t longest = chip.l0_bytes / (2 * std::max(a.base, b.base) * tiles.element_bytes);
+  const std::int64_t parts = ceil_div(tiles.slice_length, longest / granule * granule);
+  tiles.base_k = round_up(ceil_div(tiles.slice_length, parts), granule);
+  tiles.l0c_copies = 2 * tiles.sums_bytes() <= chip.l0c_bytes ? 2 : 1;
+  tiles.epilogue_rows = std::min(a.base, kMostEpilogueRows);
+
+  const std::int64_t blocks = ceil_div(tiles.slice_length, tiles.base_k);
+  std::int64_t room = chip.l1_bytes - 4 * b.base;
+  std::int64_t streamed = tiles.block_bytes(a);
+  if (b.tiles == 1 && b.batches == 1 && tiles.slices == 1 && tiles.split.tiles > chip.cube_cores &&
+      blocks * tiles.block_bytes(b) <= room / 2) {
+    tiles.resident_b = 1;
+    b.depth = b.step_k = blocks;
+    room -= blocks * tiles.block_bytes(b);
+  } else {
+    streamed += tiles.block_bytes(b);
+  }
+  a.step_k = std::min({blocks, room / (2 * streamed), kMostStepsK});
+  a.depth = 2 * a.step_k;
+  if (tiles.resident_b == 0) {
+    b.step_k = a.step_k;
+    b.depth = a.depth;
+  }
+}
+
+std::pair<std::string, std::string> name_strategy(const CubeTiles& tiles) {
+  const std::string reason = "of the base blocks that fit, this one has the lowest estimated time";
+  if (tiles.resident_b != 0)
+    return {"cube+resident_b", reason + "; all tiles have the same b, which stays in L1"};
+  if (tiles.slices == 1) return {"cube", reason};
+  if (!tiles.shares_slices()) {
+    return {"cube+split_k_in_order",
+            reason + "; K dwarfs N, so the strict order has slices, which each core adds in turn"};
+  }
+  return {tiles.atomic_mode != 0 ? "cube+split_k_atomic" : "cube+split_k_workspace",
+          reason + "; tiles are too few for the cores, which share K"};
+}
+
+}  // namespace
+
+Plan plan_for(std::string_view op, const MatmulProblem& problem, const Platform& platform) {
+  check_supported(op, problem, platform);
+  Platform cubes = platform;
+  cubes.cores = platform.ascend.cube_cores;
+  const bool is_empty =
+      problem.m == 0 || problem.n == 0 || (problem.batches == 0 && !problem.groups.present);
+  const MatmulTiling shared = is_empty ? MatmulTiling{.tile_rows = kBlockBytes,
+                                                      .tile_columns = kBlockBytes,
+                                                      .slice_length = problem.k}
+                                       : choose_tile(problem, cubes);
+
+  CubeTiles tiles = describe_problem(problem);
+  if (tiles.rows_overlap(tiles.a) || tiles.rows_overlap(tiles.b))
+    refuse(op, platform, "the rows of a matrix must not overlap");
+  const TileOrder& order = shared.order;
+  tiles.a.single = tiles.a.base = shared.tile_rows;
+  tiles.b.single = tiles.b.base = shared.tile_columns;
+  tiles.a.l2_tile = order.columns_first ? order.along : order.across;
+  tiles.b.l2_tile = order.columns_first ? order.across : order.along;
+  tiles.order = order.columns_first ? kColumnsFirst : kRowsFirst;
+  tiles.serpentine = order.serpentine ? 1 : 0;
+  tiles.stagger = order.stagger ? 1 : 0;
+  tiles.slice_length = std::max<std::int64_t>(shared.slice_length, 1);
+  tiles.slices_per_tile = shared.shares_slices() ? 1 : shared.slices;
+  tiles.atomic_mode = shared.split == SplitK::kAtomic ? kAtomicAdd : 0;
+  tiles.derive(platform);
+  tiles.split = Split::even(tiles.split.tiles, cubes.cores);
+  fit_memories(platform.ascend, tiles);
+
+  Plan plan = to_plan(tiles, platform);
+  std::tie(plan.strategy, plan.reason) = name_strategy(tiles);
+  plan.tier = problem.is_integer() ? 1 : 2;
+  plan.shape = {problem.batches, problem.m, problem.n, problem.k};
+  if (!is_empty) plan.schedule = schedule_of(problem, shared, Schedule::Dealing::kInTurn);
+  return plan;
+}
+
+}  // namespace tilewright::ascend

@@ -1,0 +1,71 @@
+// Fits a transpose to a CPU. The constants were measured on Zen 3.
+
+#include <algorithm>
+
+#include "plan/layout/heuristics.h"
+
+namespace tilewright {
+namespace {
+
+// In words. Each has an entry in a table.
+constexpr std::int64_t kLongestGatherRun = 2048;
+constexpr std::int64_t kLongestRunBytes = 8 << 10;
+constexpr int kRowsAhead = 8;
+// More lines than a cache has ways would evict each other if their stride is a power of two.
+constexpr int kWays = 8;
+
+// An odd number of lines, so that neighbouring rows fall into different sets of a cache.
+std::int64_t pitch_for(std::int64_t bytes, const Techniques& techniques) {
+  if (bytes < kCacheLineBytes || !techniques.avoid_conflicts) return bytes;
+  return (ceil_div(bytes, kCacheLineBytes) | 1) * kCacheLineBytes;
+}
+
+void fit_tiles(const Platform& platform, CopyTiling& tiling) {
+  const Techniques& techniques = platform.techniques;
+  const int word = tiling.word_bytes;
+  const std::int64_t bytes = tiling.words() * word;
+  const bool gathers = tiling.strategy == CopyStrategy::kGather;
+  const std::int64_t run_words = gathers ? kLongestGatherRun : kLongestRunBytes / word;
+  // The rows and the runs each have a buffer in L2.
+  shape_box(platform.on_chip_bytes / 3, tiling.rank == 1 ? kTileBytes / word : run_words, tiling);
+  if (tiling.goes_by_words()) return;
+
+  const CopyBox& box = tiling.box;
+  CpuCopy& cpu = tiling.cpu;
+  const std::int64_t row_bytes = tiling.count_of(box.in_row) * word;
+  const std::int64_t run_bytes = tiling.count_of(box.in_run) * word;
+  const std::int64_t rows = tiling.count_of(box.rows);
+  const std::int64_t runs = tiling.count_of(box.runs);
+  const bool blocks = box.in_row[0] != 0;
+  cpu.shuffle = blocks ? CpuShuffle::kBlocks : CpuShuffle::kPieces;
+  // Whole runs need a buffer only to be streamed, which pays once they overflow L3.
+  cpu.streams = techniques.stream_results && run_bytes >= 4 * kCacheLineBytes &&
+                outgrows_caches(bytes, platform) &&
+                (gathers || bytes > platform.shared_cache_bytes);
+  const bool leaves_near_cache = bytes > platform.near_bytes;
+  if (tiling.axis(box.in_row[0]).source != word || (blocks && rows > kWays && leaves_near_cache)) {
+    cpu.row_pitch = pitch_for(row_bytes, techniques);
+    const bool prefetches = techniques.loads_first && bytes > platform.on_chip_bytes &&
+                            tiling.axis(box.in_row[0]).source == word;
+    cpu.rows_ahead = prefetches ? kRowsAhead : 0;
+  }
+  if (cpu.streams || (blocks && runs > kWays && leaves_near_cache)) {
+    cpu.run_pitch = pitch_for(run_bytes, techniques);
+  }
+  tiling.on_chip_bytes = rows * cpu.row_pitch + runs * cpu.run_pitch;
+}
+
+}  // namespace
+
+void fit_copy_to_cpu(const Platform& platform, CopyTiling& tiling) {
+  if (!tiling.goes_by_words()) fit_tiles(platform, tiling);
+  if (tiling.goes_by_words()) {
+    tiling.words_per_tile = kTileBytes / tiling.word_bytes;
+    tiling.tiles = ceil_div(tiling.words(), tiling.words_per_tile);
+  }
+  tiling.cores = static_cast<int>(
+      std::min<std::int64_t>({platform.cores, tiling.tiles,
+                              ceil_div(tiling.words() * tiling.word_bytes, kBytesPerThread)}));
+}
+
+}  // namespace tilewright

@@ -1,0 +1,143 @@
+// Fits a product's blocks to a core's caches, and its tiles to the threads.
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "plan/hardware.h"
+#include "plan/matmul/heuristics.h"
+
+namespace tilewright {
+namespace {
+
+// A panel of A takes a fifth of L1, and the packed block of B half of L2.
+constexpr std::int64_t kLevel1PerStepByte = 32;
+constexpr std::int64_t kShortestStepBytes = 256;
+constexpr std::int64_t kFewestColumns = 16;
+constexpr std::int64_t kMostColumns = 1024;
+constexpr std::int64_t kMostRows = 1024;
+// Up to this many results, packing a panel that is mostly padding costs more than scalar chains.
+constexpr std::int64_t kMostDots = 12;
+// A tile's sums pass through the caches once a step, so they should stay in L3.
+constexpr std::int64_t kMostSums = 256 << 10;
+// Reading B across its rows, a matrix-vector loop wants long runs, and its sums in L1.
+constexpr std::int64_t kMostVectorColumns = 2048;
+
+// Costs in multiply-adds, measured on Zen 3: packing an element of B, and one of A.
+constexpr double kPackB = 12;
+constexpr double kPackA = 6;
+// A term of a scalar chain, which takes a cycle if there are enough chains.
+constexpr double kDotTerm = 16;
+// About 20 us, the price of waking a thread.
+constexpr double kWorkPerThread = 1e6;
+// Threads finish up to a tile apart.
+constexpr double kStraggling = 0.25;
+
+// A packed element is a float32, or at most an int16.
+std::int64_t packed_bytes(const MatmulProblem& problem) { return problem.is_integer() ? 2 : 4; }
+
+// Packing pays beyond this many rows. Integer dot products need no transpose, so they last longer.
+int most_unpacked_rows(const Matrix& b) {
+  if (b.has_contiguous_rows()) return (b.dtype == DType::kInt8 ? 2 : 1) * kMatrixVectorRows;
+  return b.has_contiguous_columns() ? kMatrixVectorRows : 0;
+}
+
+double tile_cost(const MatmulProblem& problem, const MatmulTiling& tiling) {
+  if (tiling.kernel == MatmulKernel::kDots && !problem.is_integer()) {
+    const std::int64_t chains = std::min(tiling.tile_rows, problem.m) * problem.n *
+                                (tiling.shares_slices() ? 1 : tiling.slices);
+    return kDotTerm * static_cast<double>(round_up(chains, kDotChains)) *
+           static_cast<double>(tiling.slice_length + kCpuStep);
+  }
+  auto rows = static_cast<double>(std::min(tiling.tile_rows, typical_rows(problem)));
+  auto columns = static_cast<double>(tiling.tile_columns);
+  if (tiling.cpu.swaps_factors) columns = std::exchange(rows, static_cast<double>(problem.n));
+  return (rows * columns + kPackB * columns + kPackA * rows) *
+         static_cast<double>(tiling.shares_slices() ? tiling.slice_length : problem.k + kCpuStep);
+}
+
+// The size of `parts` equal parts, or more of them if they would exceed `most`.
+std::int64_t even_part(std::int64_t size, std::int64_t most, std::int64_t granule) {
+  return round_up(ceil_div(size, ceil_div(size, most)), granule);
+}
+
+}  // namespace
+
+MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& platform) {
+  const bool swaps = problem.n < kFewestColumns && typical_rows(problem) >= kFewestColumns;
+  const Matrix& b = problem[swaps ? Term::kA : Term::kB];
+  const int unpacked_rows = most_unpacked_rows(b);
+  const bool is_vector = (swaps ? problem.n : typical_rows(problem)) <= unpacked_rows;
+  MatmulTiling tiling{.kernel = is_vector ? MatmulKernel::kMatrixVector : MatmulKernel::kPacked,
+                      .row_granule = swaps ? static_cast<int>(kFewestColumns) : kBaseRows,
+                      .cpu = {.swaps_factors = swaps, .unpacked_rows = unpacked_rows}};
+  if (platform.techniques.shrink_tiles && problem.m <= kMostDots / problem.n)
+    tiling.kernel = MatmulKernel::kDots;
+  tiling.step_bytes = static_cast<int>(std::clamp<std::int64_t>(
+      platform.near_bytes / kLevel1PerStepByte / kShortestStepBytes * kShortestStepBytes,
+      kShortestStepBytes, kMostCpuStepBytes));
+  const std::int64_t row_bytes =
+      std::clamp<std::int64_t>(problem.k * packed_bytes(problem), 1, tiling.step_bytes);
+  const std::int64_t most_columns =
+      is_vector && !b.has_contiguous_rows()
+          ? kMostVectorColumns
+          : std::clamp<std::int64_t>(platform.on_chip_bytes / 2 / row_bytes / kCpuStep * kCpuStep,
+                                     kCpuStep, kMostColumns);
+  const std::int64_t most_rows =
+      swaps ? most_columns : std::min(kMostSums / most_columns, kMostRows) / kBaseRows * kBaseRows;
+
+  const auto cut = [&](std::int64_t rows, std::int64_t columns) {
+    MatmulTiling candidate = tiling;
+    candidate.tile_rows = even_part(problem.m, rows, tiling.row_granule);
+    candidate.tile_columns = even_part(problem.n, columns, kCpuStep);
+    keep_k_together(problem, candidate);
+    return candidate;
+  };
+  MatmulTiling best = cut(most_rows, most_columns);
+  const double work = tile_cost(problem, best) * static_cast<double>(expected_tiles(problem, best));
+  const int threads =
+      static_cast<int>(std::clamp(work / kWorkPerThread, 1.0, static_cast<double>(platform.cores)));
+
+  // Tiles shrink along either axis, or share K, while that shortens the slowest thread's time.
+  double least = std::numeric_limits<double>::infinity();
+  const auto rank = [&](const MatmulTiling& candidate) {
+    const auto rounds = static_cast<double>(ceil_div(expected_tiles(problem, candidate), threads));
+    const double joining =
+        candidate.shares_slices()
+            ? kWorkPerThread +
+                  kPackB * static_cast<double>(shared_sums_bytes(problem, candidate)) / 4
+            : 0;
+    const double cost = (rounds + kStraggling) * tile_cost(problem, candidate) + joining;
+    if (cost < least) {
+      least = cost;
+      best = candidate;
+    }
+  };
+  const bool shrinks = platform.techniques.shrink_tiles;
+  for (std::int64_t rows = best.tile_rows, widest = best.tile_columns; threads > 1; rows /= 2) {
+    for (std::int64_t columns = widest; columns >= (shrinks ? kCpuStep : widest); columns /= 2) {
+      MatmulTiling candidate = cut(rows, columns);
+      rank(candidate);
+      if (share_k(problem, platform, candidate)) rank(candidate);
+    }
+    if (!shrinks || rows < 2 * tiling.row_granule) break;
+  }
+
+  best.cores = static_cast<int>(std::min<std::int64_t>(threads, best.tiles));
+  best.resident = platform.techniques.resident && !is_vector && !swaps && problem.k > 0 &&
+                  problem.k * packed_bytes(problem) <= best.step_bytes &&
+                  problem.m > best.tile_rows && best.column_tiles == 1;
+  best.workspace = shared_sums_bytes(problem, best);
+  return best;
+}
+
+Plan::Fields cpu_matmul_buffers(const MatmulTiling& tiling) {
+  const std::int64_t columns = tiling.cpu.swaps_factors ? tiling.tile_rows : tiling.tile_columns;
+  if (tiling.kernel == MatmulKernel::kDots) return {{"l1", 4 * kMostDots}, {"l2", 0}};
+  if (tiling.kernel == MatmulKernel::kMatrixVector) {
+    return {{"l1", 4 * kMatrixVectorRows * columns}, {"l2", 0}};
+  }
+  return {{"l1", kBaseRows * tiling.step_bytes}, {"l2", columns * tiling.step_bytes}};
+}
+
+}  // namespace tilewright

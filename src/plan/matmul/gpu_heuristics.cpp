@@ -1,0 +1,364 @@
+// Lists the tilings that a GPU can run, and takes the one with the lowest estimated time.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
+#include <span>
+#include <utility>
+
+#include "plan/clusters.h"
+#include "plan/hardware.h"
+#include "plan/matmul/blocks.h"
+#include "plan/matmul/heuristics.h"
+#include "tilewright/error.h"
+
+namespace tilewright {
+namespace {
+
+// The cost model counts nanoseconds on an H100. It was fitted to sweeps of some 2,400 tilings of
+// products with 1 to 2,049 rows.
+constexpr double kClock = 0.57;
+constexpr double kMemoryBytesPerNs = 3000;
+constexpr double kCacheBytesPerNs = 8300;  // From L2 to all multiprocessors.
+constexpr double kCoreBytesPerNs = 127;    // From L2 to one.
+constexpr double kIdleMemoryShare = 0.35;
+constexpr double kWaitOfFour =
+    1.04;  // A stage is free only when a cluster's slowest block is done.
+constexpr double kShortestStep = 82;
+constexpr double kTileTime = 750;
+constexpr double kBulkRowTime = 6;
+constexpr double kRowTime = 8;
+constexpr double kJoinTime = 1400;
+constexpr double kJoinBytesPerNs = 1400;
+
+// Narrower tiles gain nothing, as every step has its least time.
+constexpr int kFewestColumns = 32;
+
+constexpr std::int64_t kMostWorkspace = std::int64_t{1} << 60;
+// Bulk copies take 32-bit coordinates and 40-bit strides.
+constexpr std::int64_t kLongestAxis = std::numeric_limits<std::int32_t>::max() - 1024;
+constexpr std::int64_t kLongestStride = (std::int64_t{1} << 40) - 1;
+
+bool is_hopper(const Platform& platform) {
+  return platform.kind == Device::Kind::kCuda && platform.max_cluster > 1;
+}
+
+// Whether 16-byte copies can walk a matrix whose contiguous lines are `stride` apart.
+bool has_aligned_lines(const MatmulProblem& problem, const Matrix& matrix, std::int64_t lines,
+                       std::int64_t stride) {
+  const auto fits = [](std::int64_t bytes) {
+    return bytes >= 0 && bytes <= kLongestStride && bytes % kCopyAlignment == 0;
+  };
+  return reinterpret_cast<std::uintptr_t>(matrix.data) % kCopyAlignment == 0 &&
+         (lines == 1 || (stride > 0 && fits(stride))) &&
+         std::ranges::all_of(matrix.batch_strides, fits) &&
+         layers_of(problem, matrix).count <= kLongestAxis;
+}
+
+bool has_aligned_rows(const MatmulProblem& problem, Term term, std::int64_t rows) {
+  const Matrix& matrix = problem[term];
+  return matrix.has_contiguous_rows() &&
+         has_aligned_lines(problem, matrix, rows, matrix.row_stride);
+}
+
+// wgmma transposes 16-bit operands as it reads them.
+bool can_read_b_transposed(const MatmulProblem& problem) {
+  const Matrix& b = problem[Term::kB];
+  return size_of(b.dtype) == 2 && !b.has_contiguous_rows() && b.has_contiguous_columns() &&
+         has_aligned_lines(problem, b, problem.k, b.column_stride);
+}
+
+bool can_store_in_bulk(const MatmulProblem& problem) {
+  const DType dtype = problem[Term::kC].dtype;
+  const Matrix& add = problem[Term::kAdd];
+  return size_of(dtype) == 2 && problem.n * 2 % kCopyAlignment == 0 &&
+         has_aligned_rows(problem, Term::kC, problem.m) &&
+         (!add.present || (add.dtype == dtype && has_aligned_rows(problem, Term::kAdd, problem.m)));
+}
+
+bool suits_wgmma(const MatmulProblem& problem, const Platform& platform) {
+  return is_hopper(platform) && problem.k > 0 && problem.batches > 0 &&
+         (problem.dtype() != DType::kFloat32 || problem.fast) &&
+         std::max({problem.m, problem.n, problem.k, problem.batches}) <= kLongestAxis;
+}
+
+std::int64_t steps_in(const MatmulProblem& problem, std::int64_t depth) {
+  return ceil_div(depth * size_of(problem.dtype()), kGpuStepBytes);
+}
+
+std::int64_t resident_clusters(const Platform& platform, int cluster) {
+  return std::min<std::int64_t>(platform.cores, resident_blocks(platform, 1, cluster)) / cluster;
+}
+
+int consumers_of(const MatmulTiling& tiling) {
+  return static_cast<int>(ceil_div(tiling.tile_columns, wgmma::kWarpgroupColumns));
+}
+
+int wgmma_stage_bytes(const MatmulTiling& tiling) {
+  return static_cast<int>(tiling.tile_rows + tiling.tile_columns) * kGpuStepBytes;
+}
+
+// An instruction reads 64 lines of B even if the tile has fewer, so they must be there.
+int bytes_beside_stages(const MatmulTiling& tiling) {
+  const int consumers = consumers_of(tiling);
+  const auto overrun =
+      consumers * wgmma::kWarpgroupColumns - tiling.tile_columns - tiling.tile_rows;
+  return wgmma::kControlBytes + (tiling.gpu.stores_in_bulk
+                                     ? consumers * wgmma::kResultSlots * wgmma::kResultSlotBytes
+                                     : std::max(static_cast<int>(overrun), 0) * kGpuStepBytes);
+}
+
+// Two limits overlap well if one is much the longer, and badly if they are alike.
+double overlapped(double one, double other) {
+  return std::sqrt(std::sqrt(one * one * one * one + other * other * other * other));
+}
+
+// Keeps the best of the tilings that it is shown, each with and without sharing K.
+class Search {
+ public:
+  Search(const MatmulProblem& problem, const Platform& platform)
+      : problem_(problem), platform_(platform) {}
+
+  /// `step_time(busy)` is the time of one step on one of `busy` multiprocessors.
+  template <class StepTime>
+  void consider(MatmulTiling tiling, const StepTime& step_time) {
+    keep_k_together(problem_, tiling);
+    rank(tiling, step_time);
+    if (share_k(problem_, platform_, tiling)) rank(tiling, step_time);
+  }
+
+  [[nodiscard]] const MatmulTiling& best() const { return best_; }
+
+ private:
+  template <class StepTime>
+  void rank(const MatmulTiling& tiling, const StepTime& step_time) {
+    const bool shares = tiling.shares_slices();
+    const auto steps =
+        static_cast<double>(steps_in(problem_, shares ? tiling.slice_length : problem_.k));
+    const bool in_bulk = tiling.gpu.stores_in_bulk && tiling.split == SplitK::kNone;
+    const double epilogues =
+        (kTileTime + static_cast<double>(tiling.tile_rows) * (in_bulk ? kBulkRowTime : kRowTime)) *
+        static_cast<double>(shares ? 1 : tiling.slices);
+    const auto round_time = [&](std::int64_t tiles) {
+      return tiles == 0
+                 ? 0
+                 : steps * step_time(static_cast<double>(tiles * tiling.cluster)) + epilogues;
+    };
+    const std::int64_t clusters = resident_clusters(platform_, tiling.cluster);
+    const auto [rounds, rest] = std::div(expected_tiles(problem_, tiling), clusters);
+    const double own = static_cast<double>(rounds) * round_time(clusters) + round_time(rest);
+    const auto sums = static_cast<double>(shared_sums_bytes(problem_, tiling));
+    // A last round that only some blocks have doesn't keep memory as busy.
+    const double idle = rounds == 0 || rest == 0
+                            ? 0
+                            : 1 - static_cast<double>(rest) / static_cast<double>(clusters);
+    const double memory =
+        memory_time_ * (1 + kIdleMemoryShare * idle / static_cast<double>(rounds + 1));
+    const double time = overlapped(own, memory) + (shares ? kJoinTime + sums / kJoinBytesPerNs : 0);
+    if (time < least_ || best_.tiles == 0) {
+      least_ = time;
+      best_ = tiling;
+    }
+  }
+
+  [[nodiscard]] double input_bytes(Term term, std::int64_t rows) const {
+    const std::int64_t matrices = problem_.distinct_matrices(problem_[term]);
+    return static_cast<double>(problem_.groups.present ? std::min(matrices, problem_.m)
+                                                       : matrices) *
+           static_cast<double>(rows) * static_cast<double>(problem_.k) * size_of(problem_.dtype());
+  }
+
+  const MatmulProblem& problem_;
+  const Platform& platform_;
+  double memory_time_ =
+      (input_bytes(Term::kA, problem_.m) + input_bytes(Term::kB, problem_.n)) / kMemoryBytesPerNs;
+  MatmulTiling best_;
+  double least_ = 0;
+};
+
+// A block of the small form takes, with what the driver reserves, just over half of a
+// multiprocessor's shared memory. The kernels before and after it can then overlap with it, yet two
+// of its blocks never crowd onto one.
+int small_form_bytes(const Platform& platform) {
+  return static_cast<int>(platform.on_chip_bytes / 2);
+}
+
+MatmulTiling wgmma_tiling(const MatmulProblem& problem, const Platform& platform, int rows,
+                          int columns, int cluster) {
+  const bool small = rows <= wgmma::kMostSmallRows;
+  MatmulTiling tiling{.kernel = small ? MatmulKernel::kWgmmaSmallM : MatmulKernel::kWgmma,
+                      .tile_rows = rows,
+                      .tile_columns = columns,
+                      .row_granule = std::min(rows, wgmma::kRowGranule),
+                      .cluster = cluster,
+                      .step_bytes = kGpuStepBytes};
+  GpuMatmulTiling& gpu = tiling.gpu;
+  gpu.stores_in_bulk =
+      !small && columns % wgmma::kWarpgroupColumns == 0 && can_store_in_bulk(problem);
+  const auto own_rows = cluster > 1 ? rows / cluster : std::min<std::int64_t>(rows, problem.m);
+  gpu.copy_rows = problem.groups.present ? tiling.row_granule : static_cast<int>(own_rows);
+  const std::int64_t room =
+      small ? small_form_bytes(platform) : platform.on_chip_bytes - kReservedSharedBytes;
+  const std::int64_t stages = (room - bytes_beside_stages(tiling)) / wgmma_stage_bytes(tiling);
+  tiling.stages = static_cast<int>(std::clamp<std::int64_t>(stages, 2, wgmma::kMostStages));
+  return tiling;
+}
+
+double wgmma_step_time(const MatmulProblem& problem, const MatmulTiling& tiling, double busy) {
+  // Groups' tiles are on average short of full.
+  const auto rows = static_cast<double>(
+      std::min(tiling.tile_rows, round_up(typical_rows(problem), tiling.row_granule)));
+  // A step is four instructions, each bound by the tensor cores or by reading shared memory.
+  const double multiply = 4 * kClock * consumers_of(tiling) * std::max(rows / 2, 16 + rows / 4);
+  const double bytes =
+      (rows / tiling.cluster + static_cast<double>(tiling.tile_columns)) * kGpuStepBytes;
+  return overlapped(std::max({multiply, bytes / kCoreBytesPerNs, kShortestStep}),
+                    bytes * busy / kCacheBytesPerNs) *
+         (tiling.cluster == 4 ? kWaitOfFour : 1);
+}
+
+MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform) {
+  using wgmma::kMostColumns;
+  using wgmma::kWarpgroupColumns;
+  Search search(problem, platform);
+  const auto consider = [&](int rows, int columns, int cluster) {
+    const MatmulTiling tiling = wgmma_tiling(problem, platform, rows, columns, cluster);
+    search.consider(tiling, [&](double busy) { return wgmma_step_time(problem, tiling, busy); });
+  };
+  const bool shrinks = platform.techniques.shrink_tiles;
+  const int most_blocks =
+      platform.techniques.multicast
+          ? std::min({problem.groups.present ? 2 : 4, platform.cores, platform.max_cluster})
+          : 1;
+  // A gated tile holds 8 gates and their 8 linear terms in turn.
+  const int line_granule = problem.gated ? 16 : 8;
+  const int granule = can_read_b_transposed(problem) ? kWarpgroupColumns : line_granule;
+  // Uneven groups are served by tiles of twice the average.
+  const std::int64_t needed = std::min(problem.m, 2 * typical_rows(problem));
+  const int most_rows = needed <= wgmma::kFewestRows
+                            ? wgmma::kFewestRows
+                            : static_cast<int>(std::min<std::int64_t>(
+                                  round_up(needed, wgmma::kRowGranule), wgmma::kMostRows));
+  const int fewest_rows =
+      shrinks && !problem.groups.present ? std::min(most_rows, wgmma::kRowGranule) : most_rows;
+  for (int rows = most_rows; rows >= fewest_rows; rows -= wgmma::kRowGranule) {
+    // The narrowest tile that needs no more rounds than the widest does.
+    const std::int64_t sharers =
+        std::max<std::int64_t>(platform.cores / (ceil_div(problem.m, rows) * problem.batches), 1);
+    const std::int64_t tiles = round_up(ceil_div(problem.n, kMostColumns), sharers);
+    const auto even = static_cast<int>(
+        round_up(std::max<std::int64_t>(ceil_div(problem.n, tiles), kFewestColumns), granule));
+    for (const int columns : {kMostColumns, kWarpgroupColumns, even}) {
+      consider(rows, columns, 1);
+      for (int blocks = 2; blocks <= most_blocks && rows >= wgmma::kMostSmallRows; blocks *= 2) {
+        if (problem.n > (blocks - 1) * columns) consider(rows, columns, blocks);
+      }
+      if (!shrinks) break;
+    }
+  }
+  return search.best();
+}
+
+MatmulTiling fit_wgmma(const MatmulProblem& problem, const Platform& platform) {
+  MatmulTiling tiling = search_wgmma(problem, platform);
+  GpuMatmulTiling& gpu = tiling.gpu;
+  gpu.stores_in_bulk = gpu.stores_in_bulk && tiling.split == SplitK::kNone;
+  const std::int64_t clusters = std::min(resident_clusters(platform, tiling.cluster), tiling.tiles);
+  tiling.cores = static_cast<int>(clusters) * tiling.cluster;
+
+  // If every tile has the same B and each stage always holds the same step of it, it is loaded
+  // once.
+  const std::int64_t steps = steps_in(problem, problem.k);
+  const bool shares_b = problem.distinct_matrices(problem[Term::kB]) == 1;
+  tiling.resident = platform.techniques.resident && shares_b && tiling.column_tiles == 1 &&
+                    tiling.split == SplitK::kNone && steps <= tiling.stages &&
+                    tiling.tiles > clusters;
+  if (tiling.resident) tiling.stages -= static_cast<int>(tiling.stages % steps);
+  gpu.deals_tiles = problem.groups.present && tiling.tile_rows >= wgmma::kMostSmallRows &&
+                    expected_tiles(problem, tiling) > 2 * clusters && tiling.tiles <= kLongestAxis;
+  gpu.streams_a = tiling.column_tiles == 1;
+  gpu.streams_b = typical_rows(problem) * (problem.groups.present ? 2 : 1) <= tiling.tile_rows &&
+                  problem.distinct_matrices(problem[Term::kB]) == problem.batches;
+  gpu.shared_bytes = tiling.stages * wgmma_stage_bytes(tiling) + bytes_beside_stages(tiling);
+  gpu.shared_bytes = std::max(gpu.shared_bytes, small_form_bytes(platform));
+  return tiling;
+}
+
+MatmulTiling fit_portable(const MatmulProblem& problem, const Platform& platform) {
+  const bool is_fma = problem.dtype() == DType::kFloat32;
+  Search search(problem, platform);
+  const auto shapes =
+      is_fma ? std::span<const PortableShape>(kFmaShapes) : std::span(&kMmaShape, 1);
+  for (const PortableShape& shape :
+       shapes.first(platform.techniques.shrink_tiles ? shapes.size() : 1)) {
+    // 128 lanes multiply, and each loads its rows and columns from shared memory.
+    const double outputs = shape.rows * shape.columns;
+    const double time =
+        kClock * (outputs / (is_fma ? 4 : 16) + (8.0 * (shape.rows + shape.columns) + 200));
+    search.consider({.kernel = is_fma ? MatmulKernel::kFma : MatmulKernel::kMma,
+                     .tile_rows = shape.rows,
+                     .tile_columns = shape.columns,
+                     .step_bytes = kGpuStepBytes,
+                     .stages = shape.stages,
+                     .gpu = {.shared_bytes = shape.stages * shape.stage_bytes()}},
+                    [&](double /*busy*/) { return time; });
+  }
+  MatmulTiling tiling = search.best();
+  const PortableShape& shape = *std::ranges::find(shapes, tiling.tile_rows, &PortableShape::rows);
+  const int blocks = max_blocks_per_core(platform, {.threads = PortableShape::kThreads,
+                                                    .registers = shape.registers,
+                                                    .shared_bytes = tiling.gpu.shared_bytes,
+                                                    .cluster = 1});
+  tiling.cores = static_cast<int>(std::min<std::int64_t>(tiling.tiles, platform.cores * blocks));
+  return tiling;
+}
+
+void lay_out_workspace(const MatmulProblem& problem, bool by_wgmma, MatmulTiling& tiling) {
+  const std::int64_t row_bytes = round_up(problem.k * size_of(problem.dtype()), kCopyAlignment);
+  // Only bulk copies stop inside a packet. The others could reach past the end of a tensor.
+  const bool can_read_ends = by_wgmma || row_bytes == problem.k * size_of(problem.dtype());
+  const auto take = [&](std::int64_t bytes) {
+    return std::exchange(tiling.workspace, tiling.workspace + round_up(bytes, kWorkspaceAlignment));
+  };
+  const auto repack = [&](Term term, std::int64_t rows) -> Repack {
+    if (problem.k == 0 || problem.batches == 0) return {};
+    if (can_read_ends && has_aligned_rows(problem, term, rows)) return {};
+    const std::int64_t lines = problem.distinct_matrices(problem[term]) * rows;
+    if (lines > kMostWorkspace / row_bytes) {
+      throw ArgumentError(
+          fmt::format("a product's {} factor, with {} rows of {} bytes, is too large to be copied "
+                      "for alignment",
+                      term == Term::kA ? "first" : "second", lines, row_bytes));
+    }
+    return {.needed = true, .offset = take(lines * row_bytes), .row_bytes = row_bytes};
+  };
+  if (tiling.gpu.deals_tiles) take(sizeof(unsigned));
+  tiling.gpu.a = repack(Term::kA, problem.m);
+  if (!by_wgmma || !can_read_b_transposed(problem)) tiling.gpu.b = repack(Term::kB, problem.n);
+  tiling.gpu.sums_offset =
+      take(tiling.split == SplitK::kInOrder ? tiling.cores * running_sums_bytes(tiling)
+                                            : shared_sums_bytes(problem, tiling));
+}
+
+}  // namespace
+
+bool can_gate(const MatmulProblem& problem, const Platform& platform) {
+  return suits_wgmma(problem, platform) && platform.techniques.fuse_gate && problem.n % 16 == 0;
+}
+
+MatmulTiling fit_matmul_to_gpu(const MatmulProblem& problem, const Platform& platform) {
+  const bool by_wgmma = suits_wgmma(problem, platform);
+  MatmulTiling tiling = by_wgmma ? fit_wgmma(problem, platform) : fit_portable(problem, platform);
+  lay_out_workspace(problem, by_wgmma, tiling);
+  return tiling;
+}
+
+Plan::Fields gpu_matmul_buffers(const MatmulTiling& tiling) {
+  return {{"shared", tiling.gpu.shared_bytes},
+          {"registers", 4 * tiling.tile_rows * tiling.tile_columns}};
+}
+
+}  // namespace tilewright
