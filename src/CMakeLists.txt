@@ -43,7 +43,7 @@ add_library(tilewright_objects OBJECT
   cpu/reduce/run.cpp
   cpu/elementwise/special_functions.cpp
   cpu/runtime/staging.cpp
-  cpu/reduce/strips.cpp
+  cpu/reduce/tile_view.cpp
   cpu/runtime/thread_limits.cpp
   cpu/runtime/thread_pool.cpp
   cpu/elementwise/integer_kernels.cpp

@@ -80,17 +80,17 @@ void read_tiling_data(const Json& root, Plan& plan) {
 
 Json parse(std::string_view text) {
   // Copying a value recurses, so deep nesting would overflow the stack.
-  constexpr int kMostDepth = 64;
+  constexpr int kMaxDepth = 64;
   // The parser searches all earlier keys for each new one. A plan has a few hundred values.
-  constexpr int kMostValues = 10'000;
+  constexpr int kMaxValues = 10'000;
   int values = 0;
   const auto limit = [&](int depth, Json::parse_event_t event, const Json& /*parsed*/) {
     using enum Json::parse_event_t;
-    if (depth > kMostDepth)
-      throw ArgumentError(fmt::format("its values are nested more than {} deep", kMostDepth));
+    if (depth > kMaxDepth)
+      throw ArgumentError(fmt::format("its values are nested more than {} deep", kMaxDepth));
     if (event == value || event == object_start || event == array_start) ++values;
-    if (values > kMostValues)
-      throw ArgumentError(fmt::format("it has more than {} values", kMostValues));
+    if (values > kMaxValues)
+      throw ArgumentError(fmt::format("it has more than {} values", kMaxValues));
     return true;
   };
   try {

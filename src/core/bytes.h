@@ -56,7 +56,7 @@ struct alignas(16) SixteenBytes {
 
 /// The same for 1, 2, 4, 8 or 16 bytes, of which the last can only be copied.
 template <class Visit>
-constexpr auto with_word_type(int bytes, const Visit& visit) {
+constexpr auto with_unit_type(int bytes, const Visit& visit) {
   return bytes == 16 ? visit(SixteenBytes{}) : with_unsigned_type(bytes, visit);
 }
 

@@ -19,7 +19,7 @@ inline constexpr int kMaxInputs = 3;
 enum class Lanes : std::uint8_t {
   kFloats,     // numeric/functions-inl.h.
   kLibrary,    // Floats too, by the back end's math library.
-  kFloatBits,  // numeric/words.h. Every operand has the result's dtype.
+  kFloatBits,  // numeric/integers.h. Every operand has the result's dtype.
   kIntegers,   // The same.
   kCast,       // numeric/cast.h.
   kLookup,     // Indices into a table.

@@ -29,11 +29,11 @@ struct OddFloat {
 constexpr bool is_narrow_float(DType dtype) { return is_float(dtype) && size_of(dtype) < 4; }
 
 /// Calls `visit` with a zero of the dtype, which is neither a narrow float nor complex. Only the
-/// types of at most kMostBytes are instantiated.
-template <int kMostBytes = 8, class Visit>
+/// types of at most kMaxBytes are instantiated.
+template <int kMaxBytes = 8, class Visit>
 [[gnu::always_inline]] constexpr void with_plain_type(DType dtype, const Visit& visit) {
   const auto try_type = [&]<class Type>(DType candidate, Type zero) {
-    if constexpr (sizeof(Type) <= kMostBytes) {
+    if constexpr (sizeof(Type) <= kMaxBytes) {
       if (dtype == candidate) visit(zero);
     }
     return dtype == candidate;

@@ -68,13 +68,13 @@ struct Decomposed {
   Float exponent;
 };
 
-/// The fraction is at least the float with the bits kLeast, and under twice that.
-template <std::uint32_t kLeast>
+/// The fraction is at least the float with the bits kMin, and under twice that.
+template <std::uint32_t kMin>
 TW_LANES Decomposed decompose(Float x) {
   const Mask subnormal = less(x, splat(0x1p-126F));
   const Bits moved =
-      bits_of(select(subnormal, x * splat(0x1p23F), x)) + splat_bits(0x3F800000 - kLeast);
-  return {.fraction = from_bits((moved & splat_bits(0x7FFFFF)) + splat_bits(kLeast)),
+      bits_of(select(subnormal, x * splat(0x1p23F), x)) + splat_bits(0x3F800000 - kMin);
+  return {.fraction = from_bits((moved & splat_bits(0x7FFFFF)) + splat_bits(kMin)),
           .exponent =
               to_float(shift_right<23>(moved)) - select(subnormal, splat(150.0F), splat(127.0F))};
 }

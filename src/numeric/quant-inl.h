@@ -25,18 +25,18 @@ struct DynamicScale {
   Float inverse;
 };
 
-/// `peak` is a span's largest magnitude, or NaN if it has one.
-TW_LANES DynamicScale dynamic_scale(Float peak, DType codes) {
-  // peak / limit, correctly rounded by one correction. A test tries every mantissa.
+/// `amax` is a span's largest magnitude, or NaN if it has one.
+TW_LANES DynamicScale dynamic_scale(Float amax, DType codes) {
+  // amax / limit, correctly rounded by one correction. A test tries every mantissa.
   const bool is_int8 = codes == DType::kInt8;
   const Float minus_limit = splat(is_int8 ? -kInt8Limit : -kFloat8Limit);
   const Float per_code = splat(is_int8 ? 1 / kInt8Limit : 1 / kFloat8Limit);
-  const Float estimate = peak * per_code;
-  const Float scale = mul_add(mul_add(minus_limit, estimate, peak), per_code, estimate);
+  const Float estimate = amax * per_code;
+  const Float scale = mul_add(mul_add(minus_limit, estimate, amax), per_code, estimate);
 
   const Float zero = splat(0.0F);
-  const Mask finite = less(peak, splat(kInfinity));
-  const Mask tiny = less(peak, splat(0x1p-100F));
+  const Mask finite = less(amax, splat(kInfinity));
+  const Mask tiny = less(amax, splat(0x1p-100F));
   return {.scale = select(tiny, zero, select(finite, scale, from_bits(splat_bits(kCanonicalNan)))),
           .inverse = select(tiny, zero, select(finite, reciprocal(scale), zero))};
 }

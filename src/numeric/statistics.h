@@ -81,21 +81,21 @@ TW_ANYWHERE Moments merge(Moments a, Moments b) {
           .squares_or_value = is_as_large ? large.squares_or_value : squares};
 }
 
-/// A peak is never under this, so that a chunk of -inf sums to 0 and not to NaN.
-inline constexpr float kLowestPeak = std::numeric_limits<float>::lowest();
+/// A maximum is never under this, so that a chunk of -inf sums to 0 and not to NaN.
+inline constexpr float kLowestMax = std::numeric_limits<float>::lowest();
 
-/// The sum of exp(x - peak). A NaN goes into the sum, and not into the peak.
+/// The sum of exp(x - maximum). A NaN goes into the sum, and not into the maximum.
 struct Exponentials {
-  float peak = kLowestPeak;
+  float maximum = kLowestMax;
   float sum = 0;
 };
 
 TW_ANYWHERE Exponentials merge(Exponentials a, Exponentials b) {
-  const bool swaps = a.peak < b.peak;
+  const bool swaps = a.maximum < b.maximum;
   const Exponentials high = swaps ? b : a;
   const Exponentials low = swaps ? a : b;
-  return {.peak = high.peak,
-          .sum = mul_add(low.sum, exp_of_nonpositive(low.peak - high.peak), high.sum)};
+  return {.maximum = high.maximum,
+          .sum = mul_add(low.sum, exp_of_nonpositive(low.maximum - high.maximum), high.sum)};
 }
 
 /// Calls `visit` with the statistic's summary of no elements.
@@ -115,13 +115,15 @@ auto with_summary_type(Statistic statistic, const Visit& visit) {
   }
 }
 
-/// What turns the exponentials of a chunk, which are relative to its own peak, into probabilities.
-TW_ANYWHERE float softmax_scale(float chunk_peak, Exponentials whole) {
-  return exp_of_nonpositive(chunk_peak - whole.peak) / whole.sum;
+/// What turns the exponentials of a chunk, which are relative to its own maximum, into
+/// probabilities.
+TW_ANYWHERE float softmax_scale(float chunk_max, Exponentials whole) {
+  return exp_of_nonpositive(chunk_max - whole.maximum) / whole.sum;
 }
 
-/// log_softmax is (x - centre) + bias. Which zero the peak is depends on the order of comparisons.
-TW_ANYWHERE float log_softmax_centre(Exponentials whole) { return whole.peak + 0.0F; }
+/// log_softmax is (x - centre) + bias. Which zero the maximum is depends on the order of
+/// comparisons.
+TW_ANYWHERE float log_softmax_centre(Exponentials whole) { return whole.maximum + 0.0F; }
 TW_ANYWHERE float log_softmax_bias(Exponentials whole) { return -logarithm(whole.sum); }
 
 /// Adding 0 hides whether a chunk of negative zeros was padded.

@@ -67,7 +67,7 @@ class Arguments {
 
  private:
   static constexpr int kTypicalInputs = 6;
-  static constexpr int kMostOutputs = 3;
+  static constexpr int kMaxOutputs = 3;
 
   struct Input {
     std::string_view name;
@@ -79,7 +79,7 @@ class Arguments {
 
   std::string_view op_;
   std::vector<Input> inputs_;
-  std::bitset<kMostOutputs> kept_apart_;
+  std::bitset<kMaxOutputs> kept_apart_;
 };
 
 }  // namespace tilewright

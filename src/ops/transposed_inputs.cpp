@@ -16,8 +16,8 @@ namespace {
 // A shorter axis leaves the sectors that it touches in the nearest cache until they are used up.
 constexpr std::int64_t kLongAxis = 16;
 // Under this, a GPU's second launch costs more than it saves, and a CPU's L1 holds the input.
-constexpr std::int64_t kLeastBytesOnGpu = 2 << 20;
-constexpr std::int64_t kLeastBytesOnCpu = 32 << 10;
+constexpr std::int64_t kMinBytesOnGpu = 2 << 20;
+constexpr std::int64_t kMinBytesOnCpu = 32 << 10;
 
 Dims c_order(int rank) {
   Dims order = Dims::zeros(rank);
@@ -56,7 +56,7 @@ Tensor TransposedInputs::arrange(const Tensor& x, const Dims& order, Reader read
     count *= distinct[axis];
   }
   const bool on_cpu = platform_.kind == Device::Kind::kCpu;
-  if (count * bytes < (on_cpu ? kLeastBytesOnCpu : kLeastBytesOnGpu) ||
+  if (count * bytes < (on_cpu ? kMinBytesOnCpu : kMinBytesOnGpu) ||
       !platform_.techniques.transpose_inputs)
     return x;
   const std::int64_t inner_step = std::abs(x.strides()[inner]) * bytes;

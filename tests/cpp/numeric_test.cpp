@@ -119,9 +119,9 @@ TEST(Activations, KeepSignsAndLimits) {
 TEST(DynamicScale, IsACorrectlyRoundedDivisionForEveryMantissa) {
   for (const float power : {0x1p-100F, 1.0F, 0x1p127F}) {
     for (Bits mantissa = 0; mantissa < (1U << 23); ++mantissa) {
-      const float peak = from_bits(bits_of(power) | mantissa);
-      ASSERT_EQ(dynamic_scale(peak, DType::kInt8).scale, peak / 127) << peak;
-      ASSERT_EQ(dynamic_scale(peak, DType::kFloat8E4M3).scale, peak / 448) << peak;
+      const float amax = from_bits(bits_of(power) | mantissa);
+      ASSERT_EQ(dynamic_scale(amax, DType::kInt8).scale, amax / 127) << amax;
+      ASSERT_EQ(dynamic_scale(amax, DType::kFloat8E4M3).scale, amax / 448) << amax;
     }
   }
 }

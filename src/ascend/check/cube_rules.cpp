@@ -18,7 +18,7 @@ void check_side(const CubeTiles& tiles, const CubeSide& side, char axis, char na
   verdict.require_multiple("fractal", fmt::format("singleCore{}", axis), side.single, kFractalRows);
   verdict.require(side.single >= side.base, "single_core",
                   "singleCore{0} is {1}, under base{0}, {2}", axis, side.single, side.base);
-  verdict.require_at_most("mmad", fmt::format("base{}", axis), side.base, kMostMmadSize);
+  verdict.require_at_most("mmad", fmt::format("base{}", axis), side.base, kMaxMmadSize);
   verdict.require_at_most("double_buffer", fmt::format("dbL0{}", name), side.l0_copies, 2);
   const std::int64_t bytes = times({tiles.block_bytes(side), side.l0_copies});
   verdict.require(
@@ -42,10 +42,10 @@ void check_memories(const CubeTiles& tiles, Verdict& verdict) {
   const CubeSide& a = tiles.a;
   const CubeSide& b = tiles.b;
   verdict.require_at_most("double_buffer", "dbL0C", tiles.l0c_copies, 2);
-  const std::int64_t sums = times({tiles.sums_bytes(), tiles.l0c_copies});
-  verdict.require(sums <= chip.l0c_bytes, "l0c_capacity",
+  const std::int64_t accumulators = times({tiles.accumulators_bytes(), tiles.l0c_copies});
+  verdict.require(accumulators <= chip.l0c_bytes, "l0c_capacity",
                   "baseM * baseN * 4 * dbL0C = {} * {} * 4 * {} = {}, but L0C has {}", a.base,
-                  b.base, tiles.l0c_copies, sums, chip.l0c_bytes);
+                  b.base, tiles.l0c_copies, accumulators, chip.l0c_bytes);
   const std::int64_t bias = tiles.uses_bias_table() ? 4 * b.base : 0;
   const std::int64_t held =
       times({a.depth, tiles.block_bytes(a)}) + times({b.depth, tiles.block_bytes(b)}) + bias;
@@ -163,7 +163,7 @@ void check_structure(const CubeTiles& tiles, Verdict& verdict) {
 
 void check_rules(const CubeTiles& tiles, Verdict& verdict) {
   verdict.require(tiles.a.k == tiles.b.k, "k", "Ka is {}, but Kb is {}", tiles.a.k, tiles.b.k);
-  verdict.require_at_most("batch_rank", "batch_rank", tiles.batch_rank, kMostBatchAxes);
+  verdict.require_at_most("batch_rank", "batch_rank", tiles.batch_rank, kMaxBatchAxes);
   verdict.require(tiles.is_hf32 == 0 || tiles.element_bytes == 4, "hf32",
                   "isHf32 is set, but elements have {} bytes", tiles.element_bytes);
   check_side(tiles, tiles.a, 'M', 'A', verdict);
@@ -172,8 +172,8 @@ void check_rules(const CubeTiles& tiles, Verdict& verdict) {
   const bool has_rows_of_k = !tiles.runs_along_k(tiles.a) || !tiles.runs_along_k(tiles.b);
   verdict.require_multiple("fractal", "baseK", tiles.base_k,
                            has_rows_of_k ? std::max(tiles.c0, kFractalRows) : tiles.c0);
-  verdict.require_at_most("mmad", "baseK", tiles.base_k, kMostMmadSize);
-  verdict.require_at_most("repeats", "epilogue_rows", tiles.epilogue_rows, kMostRepeats);
+  verdict.require_at_most("mmad", "baseK", tiles.base_k, kMaxMmadSize);
+  verdict.require_at_most("repeats", "epilogue_rows", tiles.epilogue_rows, kMaxRepeats);
   check_memories(tiles, verdict);
   check_split_k(tiles, verdict);
   check_l2(tiles, verdict);

@@ -10,14 +10,14 @@ namespace {
 void check_copy(std::string_view rows_are, std::int64_t rows, std::int64_t bytes,
                 Verdict& verdict) {
   verdict.require_at_most("copy_rows", fmt::format("{}, the rows of one DataCopyPad,", rows_are),
-                          rows, kMostCopyRows);
+                          rows, kMaxCopyRows);
   verdict.require_at_most("copy_row_bytes", "a DataCopyPad's row in bytes", bytes,
-                          kMostCopyRowBytes);
+                          kMaxCopyRowBytes);
 }
 
 void check_repeats(std::string_view field, std::int64_t rows, Verdict& verdict) {
   verdict.require_at_most("repeats", fmt::format("{}, the repeats of a vector instruction,", field),
-                          rows, kMostRepeats);
+                          rows, kMaxRepeats);
 }
 
 bool is_power_of_two(std::int64_t value) {
@@ -45,16 +45,16 @@ void check_fused(const CopyTiles& tiles, bool reads, Verdict& verdict) {
 
 void check_gather(const CopyTiles& tiles, Verdict& verdict) {
   verdict.require(tiles.last_axis_moves(), "gather", "a gather needs a last axis that moves");
-  verdict.require(tiles.bytes_of(tiles.tile) >= kLeastGatherBytes, "gather",
+  verdict.require(tiles.bytes_of(tiles.tile) >= kMinGatherBytes, "gather",
                   "a gather's tile has {} bytes, under the {} required", tiles.bytes_of(tiles.tile),
-                  kLeastGatherBytes);
+                  kMinGatherBytes);
   verdict.require(2 * tiles.split.cores >= verdict.platform.cores, "gather",
                   "a gather keeps {} of {} cores busy, under half", tiles.split.cores,
                   verdict.platform.cores);
   verdict.require_at_most("copy_rows", "the rows of a compact copy", tiles.compact_rows(),
-                          kMostCopyRows);
-  verdict.require_at_most("gather", "read_axes", tiles.read_axes, kMostGatherAxes);
-  verdict.require_at_most("gather", "write_axes", tiles.write_axes, kMostGatherAxes);
+                          kMaxCopyRows);
+  verdict.require_at_most("gather", "read_axes", tiles.read_axes, kMaxGatherAxes);
+  verdict.require_at_most("gather", "write_axes", tiles.write_axes, kMaxGatherAxes);
   verdict.require_at_most("gather", "index_phases", tiles.index_phases, 4);
   verdict.require(tiles.indices_fit(), "gather", "a gather's indices reach {}, but have {} bits",
                   tiles.largest_index, 8 * tiles.index_bytes());
@@ -69,7 +69,7 @@ TransposeKey expected_key(const CopyTiles& tiles) {
   if (tiles.rank == 1) return kOneAxisKey;
   if (tiles.bytes_of(tiles.sizes) < kSmallBytes) return kSmallKey;
   if (!tiles.last_axis_moves() && tiles.sizes[0] >= kShortestLastAxis) return kNLastKey;
-  if (tiles.rank > kMostNddmaAxes) return kHighRankKey;
+  if (tiles.rank > kMaxNddmaAxes) return kHighRankKey;
   return tiles.cut_axes < 2 ? kOneCutKey : kTwoCutsKey;
 }
 
@@ -91,7 +91,7 @@ void check_rules(const FiberTiles& tiles, Verdict& verdict) {
   check_copy(tiles.columns != 0 ? "segment" : "fibers_per_tile", tiles.lines(),
              times({tiles.line_length(), tiles.input_bytes}), verdict);
   verdict.require_at_most("padding", "right_padding_bytes", tiles.right_padding_bytes,
-                          kMostPaddingBytes);
+                          kMaxPaddingBytes);
   if (tiles.has_float_sums() && tiles.segments > 1) {
     verdict.require_multiple("sum_order", "segment", tiles.segment, kChunkLength);
     const std::int64_t group = times({tiles.segment, tiles.segments_per_group});
@@ -139,7 +139,7 @@ void check_rules(const CopyTiles& tiles, Verdict& verdict) {
   }
   if (tiles.is(CopyMethod::kGather)) check_gather(tiles, verdict);
   if (tiles.is(CopyMethod::kNddma))
-    verdict.require_at_most("nddma", "the number of a tile's axes", spanned, kMostNddmaAxes);
+    verdict.require_at_most("nddma", "the number of a tile's axes", spanned, kMaxNddmaAxes);
   if (tiles.is(CopyMethod::kRuns))
     verdict.require(!tiles.last_axis_moves(), "method", "runs need a last axis that stays");
   if (tiles.is(CopyMethod::kBlocks)) {

@@ -127,7 +127,7 @@ template <class Burst>
 void Core::copy(const Buffer& buffer, Transfer& transfer, const Burst& burst) {
   simplify(transfer);
   if (transfer.bytes == 0) return;
-  limit("bytes in a row", transfer.bytes, kMostCopyRowBytes);
+  limit("bytes in a row", transfer.bytes, kMaxCopyRowBytes);
   buffer.check_aligned(transfer.offset, "a copy");
   std::int64_t bursts = 1;
   std::int64_t instructions = 1;
@@ -137,7 +137,7 @@ void Core::copy(const Buffer& buffer, Transfer& transfer, const Burst& burst) {
     // A stride is a gap from one row's end to the next one's start, and can't be negative.
     if (instructions == 1 && level.global >= (is_rows ? transfer.bytes : 0) &&
         in_hardware <= (is_new(platform_) ? kLoopLevels : 0)) {
-      limit(is_rows ? "rows" : "loops", level.count, is_rows ? kMostCopyRows : kMostLoops);
+      limit(is_rows ? "rows" : "loops", level.count, is_rows ? kMaxCopyRows : kMaxLoops);
       ++in_hardware;
     } else {
       instructions *= level.count;
@@ -178,13 +178,13 @@ void Core::load_strided(Buffer& buffer, Transfer transfer) {
   if (!is_new(platform_)) throw ReplayError(fmt::format("{} has no NDDMA", platform_.name));
   std::vector<Level>& levels = transfer.levels;
   std::erase_if(levels, [](const Level& level) { return level.count == 1; });
-  limit("axes", std::ssize(levels), kMostNddmaAxes);
+  limit("axes", std::ssize(levels), kMaxNddmaAxes);
   buffer.check_aligned(transfer.offset, "a copy");
   std::ranges::sort(levels, {}, [](const Level& level) { return std::abs(level.global); });
   std::int64_t burst = transfer.bytes;
   std::int64_t total = transfer.bytes;
   for (const Level& level : levels) {
-    limit("elements on an axis", level.count, kMostNddmaSize);
+    limit("elements on an axis", level.count, kMaxNddmaSize);
     if (level.global == burst) burst *= level.count;
     total *= level.count;
   }

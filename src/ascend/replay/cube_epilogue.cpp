@@ -15,51 +15,54 @@ Epilogue::Epilogue(Core& core, const MatmulProblem& problem, const CubeTiles& ti
     : core_(core),
       problem_(problem),
       tiles_(tiles),
-      terms_{Resident(core, "add", problem[Term::kAdd].dtype, -0.0F),
-             resident(core, "bias", problem[Term::kBias]),
-             resident(core, "", problem[Term::kRowScale]),
-             resident(core, "column_scale", problem[Term::kColumnScale]),
-             resident(core, "out_scale", problem[Term::kOutScale]),
-             resident(core, "out_offset", problem[Term::kOutOffset])} {}
+      operands_{Resident(core, "add", problem[GemmOperand::kAdd].dtype, -0.0F),
+                resident(core, "bias", problem[GemmOperand::kBias]),
+                resident(core, "", problem[GemmOperand::kRowScale]),
+                resident(core, "column_scale", problem[GemmOperand::kColumnScale]),
+                resident(core, "out_scale", problem[GemmOperand::kOutScale]),
+                resident(core, "out_offset", problem[GemmOperand::kOutOffset])} {}
 
-void Epilogue::write(const Block& block, const Sums& sums) {
-  const Matrix& c = problem_[Term::kC];
+void Epilogue::write(const Block& block, const Accumulators& accumulators) {
+  const Matrix& c = problem_[GemmOperand::kC];
   const std::int64_t bytes = block.columns * size_of(c.dtype);
   for (std::int64_t first = 0; first < block.rows; first += tiles_.epilogue_rows) {
-    Block strip = block;
-    strip.first_row += first;
-    strip.rows = std::min(tiles_.epilogue_rows, block.rows - first);
-    add_slices(strip, sums, first);
+    Block slab = block;
+    slab.first_row += first;
+    slab.rows = std::min(tiles_.epilogue_rows, block.rows - first);
+    add_slices(slab, accumulators, first);
     Buffer& y = core_["y"].next();
-    for (std::int64_t row = 0; row < strip.rows; ++row) {
+    for (std::int64_t row = 0; row < slab.rows; ++row) {
       std::byte* results = y.write_vector(row * in_blocks(bytes), bytes);
-      if (sums.count == 0) {
+      if (accumulators.count == 0) {
         std::fill_n(results, bytes, std::byte{});
       } else {
-        finish_row(strip, row, results);
+        finish_row(slab, row, results);
       }
     }
     core_.store(
-        y, Transfer{.address = strip.address(problem_, Term::kC),
+        y, Transfer{.address = slab.address(problem_, GemmOperand::kC),
                     .bytes = bytes,
                     .levels = {
-                        {.count = strip.rows, .global = c.row_stride, .local = in_blocks(bytes)}}});
+                        {.count = slab.rows, .global = c.row_stride, .local = in_blocks(bytes)}}});
   }
 }
 
-void Epilogue::add_slices(const Block& strip, const Sums& sums, std::int64_t first_row) {
+void Epilogue::add_slices(const Block& slab, const Accumulators& accumulators,
+                          std::int64_t first_row) {
   const std::int64_t pitch = 4 * tiles_.b.base;
   Buffer& total = core_["total"].next();
-  for (std::int64_t slice = 0; slice < sums.count; ++slice) {
+  for (std::int64_t slice = 0; slice < accumulators.count; ++slice) {
     Buffer& part = core_["sums"].next();
     core_.load(
         part,
-        Transfer{.address = sums.address + slice * sums.slice_bytes + first_row * sums.row_bytes,
-                 .bytes = 4 * strip.columns,
-                 .levels = {{.count = strip.rows, .global = sums.row_bytes, .local = pitch}}});
+        Transfer{
+            .address = accumulators.address + slice * accumulators.slice_bytes +
+                       first_row * accumulators.row_bytes,
+            .bytes = 4 * slab.columns,
+            .levels = {{.count = slab.rows, .global = accumulators.row_bytes, .local = pitch}}});
     const auto add = [&]<class Value>(Value /*zero*/) {
-      for (std::int64_t at = 0; at < strip.rows * pitch; at += pitch) {
-        for (std::int64_t i = 0; i < strip.columns; ++i) {
+      for (std::int64_t at = 0; at < slab.rows * pitch; at += pitch) {
+        for (std::int64_t i = 0; i < slab.columns; ++i) {
           const auto value = part.get<Value>(i, at);
           total.put<Value>(i, slice == 0 ? value : total.get<Value>(i, at) + value, at);
         }
@@ -73,17 +76,19 @@ void Epilogue::add_slices(const Block& strip, const Sums& sums, std::int64_t fir
   }
 }
 
-void Epilogue::finish_row(const Block& strip, std::int64_t row, std::byte* results) {
-  using enum Term;
-  for (const Term each : {kAdd, kBias, kRowScale, kColumnScale, kOutScale, kOutOffset}) {
+void Epilogue::finish_row(const Block& slab, std::int64_t row, std::byte* results) {
+  using enum GemmOperand;
+  for (const GemmOperand each : {kAdd, kBias, kRowScale, kColumnScale, kOutScale, kOutOffset}) {
     if (problem_[each].present)
-      term(each).fetch(strip.address(problem_, each, row), problem_[each].column_stride,
-                       strip.columns);
+      operand(each).fetch(slab.address(problem_, each, row), problem_[each].column_stride,
+                          slab.columns);
   }
   const DType dtype = problem_[kC].dtype;
-  const std::byte* sums = core_["total"].read_vector(row * 4 * tiles_.b.base, 4 * strip.columns);
-  for (std::int64_t i = 0; i < strip.columns; ++i) {
-    const std::uint32_t sum = read_element<std::uint32_t>(sums + 4 * i) + term(kBias).word(i);
+  const std::byte* accumulators =
+      core_["total"].read_vector(row * 4 * tiles_.b.base, 4 * slab.columns);
+  for (std::int64_t i = 0; i < slab.columns; ++i) {
+    const std::uint32_t sum =
+        read_element<std::uint32_t>(accumulators + 4 * i) + operand(kBias).word(i);
     std::byte* result = results + i * size_of(dtype);
     if (dtype == DType::kInt32) {
       write_element(result, sum);
@@ -91,11 +96,11 @@ void Epilogue::finish_row(const Block& strip, std::int64_t row, std::byte* resul
     }
     float value =
         problem_.is_integer()
-            ? scalar::apply_scales(scalar::to_float(sum), term(kColumnScale)[i], term(kRowScale)[i],
-                                   term(kBias)[i])
-            : scalar::from_bits(sum) + scalar::product_bias(term(kBias)[i]) + term(kAdd)[i];
+            ? scalar::apply_scales(scalar::to_float(sum), operand(kColumnScale)[i],
+                                   operand(kRowScale)[i], operand(kBias)[i])
+            : scalar::from_bits(sum) + scalar::product_bias(operand(kBias)[i]) + operand(kAdd)[i];
     if (dtype == DType::kInt8)
-      value = scalar::scale_statically(value, term(kOutScale)[i], term(kOutOffset)[i]);
+      value = scalar::scale_statically(value, operand(kOutScale)[i], operand(kOutOffset)[i]);
     narrow(result, dtype, value);
   }
 }

@@ -15,15 +15,15 @@ namespace tilewright::ascend {
 /// A or B on its way to L0, where it is lines along K.
 class Feed {
  public:
-  Feed(Core& core, const MatmulProblem& problem, const CubeTiles& tiles, Term term)
+  Feed(Core& core, const MatmulProblem& problem, const CubeTiles& tiles, GemmOperand operand)
       : core_(core),
-        matrix_(problem[term]),
+        matrix_(problem[operand]),
         tiles_(tiles),
-        side_(term == Term::kA ? tiles.a : tiles.b),
+        side_(operand == GemmOperand::kA ? tiles.a : tiles.b),
         along_k_(tiles.runs_along_k(side_)),
-        stays_(term == Term::kB && tiles.resident_b != 0),
-        l1_(core[term == Term::kA ? "a1" : "b1"]),
-        l0_(core[term == Term::kA ? "a0" : "b0"]) {}
+        stays_(operand == GemmOperand::kB && tiles.resident_b != 0),
+        l1_(core[operand == GemmOperand::kA ? "a1" : "b1"]),
+        l0_(core[operand == GemmOperand::kA ? "a0" : "b0"]) {}
 
   /// Brings base block `block` of a slice that starts at `corner` and has `depth` elements of K.
   void bring(const std::byte* corner, std::int64_t lines, std::int64_t depth, std::int64_t block) {

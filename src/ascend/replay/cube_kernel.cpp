@@ -20,8 +20,8 @@ class CubeKernel {
         problem_(problem),
         tiles_(tiles),
         shared_(tiles.as_shared()),
-        a_(core, problem, tiles, Term::kA),
-        b_(core, problem, tiles, Term::kB),
+        a_(core, problem, tiles, GemmOperand::kA),
+        b_(core, problem, tiles, GemmOperand::kB),
         epilogue_(core, problem, tiles) {}
 
   void multiply(std::int64_t index) {
@@ -35,20 +35,22 @@ class CubeKernel {
             std::min(tile->first_slice + tiles_.slices_per_tile, tiles_.slices);
         for (std::int64_t slice = tile->first_slice; slice < end; ++slice) {
           accumulate(block, slice);
-          Sums sums = shared_sums(block);
-          if (tiles_.atomic_mode == 0) sums.address += slice * sums.slice_bytes;
-          hand_over(block, sums, tiles_.atomic_mode == 0 ? Store::kPlain : atomic());
+          Accumulators accumulators = shared_accumulators(block);
+          if (tiles_.atomic_mode == 0) accumulators.address += slice * accumulators.slice_bytes;
+          hand_over(block, accumulators, tiles_.atomic_mode == 0 ? Store::kPlain : atomic());
         }
       } else if (tiles_.uses_vector_core()) {
-        const std::int64_t slot = times({2 * core_.id() + blocks_++ % 2, tiles_.sums_bytes()});
-        const Sums sums{.address = machine_.workspace(slot, tiles_.sums_bytes()),
-                        .row_bytes = pitch(),
-                        .count = 1};
+        const std::int64_t slot =
+            times({2 * core_.id() + blocks_++ % 2, tiles_.accumulators_bytes()});
+        const Accumulators accumulators{
+            .address = machine_.workspace(slot, tiles_.accumulators_bytes()),
+            .row_bytes = pitch(),
+            .count = 1};
         for (std::int64_t slice = 0; slice < tiles_.slices; ++slice) {
           accumulate(block, slice);
-          hand_over(block, sums, slice == 0 ? Store::kPlain : adding());
+          hand_over(block, accumulators, slice == 0 ? Store::kPlain : adding());
         }
-        epilogue_.write(block, sums);
+        epilogue_.write(block, accumulators);
       } else {
         accumulate(block, 0);
         write_directly(block);
@@ -59,13 +61,13 @@ class CubeKernel {
   // These two take the tiles of one slice.
   void clear(std::int64_t index) {
     for_each_block(whole_tile(index), [&](const Block& block) {
-      clear_sums(block);
-      hand_over(block, shared_sums(block), Store::kPlain);
+      clear_accumulators(block);
+      hand_over(block, shared_accumulators(block), Store::kPlain);
     });
   }
   void join(std::int64_t index) {
     for_each_block(whole_tile(index),
-                   [&](const Block& block) { epilogue_.write(block, shared_sums(block)); });
+                   [&](const Block& block) { epilogue_.write(block, shared_accumulators(block)); });
   }
 
  private:
@@ -113,8 +115,8 @@ class CubeKernel {
   }
 
   // They lie as [slice, batch, M, N].
-  [[nodiscard]] Sums shared_sums(const Block& block) const {
-    const std::int64_t row_bytes = shared_sums_row_bytes(problem_);
+  [[nodiscard]] Accumulators shared_accumulators(const Block& block) const {
+    const std::int64_t row_bytes = shared_accumulators_row_bytes(problem_);
     return {.address = machine_.workspace(0, tiles_.workspace()) +
                        (block.batch * problem_.m + block.first_row) * row_bytes +
                        4 * block.first_column,
@@ -123,61 +125,63 @@ class CubeKernel {
             .count = tiles_.atomic_mode != 0 ? 1 : tiles_.slices};
   }
 
-  std::byte* clear_sums(const Block& block) {
+  std::byte* clear_accumulators(const Block& block) {
     return core_["c0"].next_zeroed(times({round_up(block.rows, kFractalRows), pitch()}));
   }
 
   // Leaves the sums over one slice of K in L0C.
   void accumulate(const Block& block, std::int64_t slice) {
-    std::byte* sums = clear_sums(block);
+    std::byte* accumulators = clear_accumulators(block);
     const auto add = problem_.is_integer() ? mmad<std::int32_t> : mmad<float>;
     const std::int64_t first = slice * tiles_.slice_length;
     const std::int64_t depth = std::min(tiles_.slice_length, problem_.k - first);
-    const auto corner = [&](Term term, std::int64_t line) {
-      const Matrix& matrix = problem_[term];
+    const auto corner = [&](GemmOperand operand, std::int64_t line) {
+      const Matrix& matrix = problem_[operand];
       return matrix.data + problem_.offset(matrix, block.batch) + line * matrix.row_stride +
              first * matrix.column_stride;
     };
     for (std::int64_t step = 0; step * tiles_.base_k < depth; ++step) {
-      a_.bring(corner(Term::kA, block.first_row), block.rows, depth, step);
-      b_.bring(corner(Term::kB, block.first_column), block.columns, depth, step);
+      a_.bring(corner(GemmOperand::kA, block.first_row), block.rows, depth, step);
+      b_.bring(corner(GemmOperand::kB, block.first_column), block.columns, depth, step);
       const std::int64_t length = std::min(tiles_.base_k, depth - step * tiles_.base_k);
-      if (std::max({block.rows, block.columns, length}) > kMostMmadSize)
+      if (std::max({block.rows, block.columns, length}) > kMaxMmadSize)
         throw ReplayError(
             fmt::format("an Mmad of {} x {} x {} is too large", block.rows, block.columns, length));
-      add(a_.operand(block.rows, length), b_.operand(block.columns, length), block, sums, pitch());
+      add(a_.operand(block.rows, length), b_.operand(block.columns, length), block, accumulators,
+          pitch());
     }
   }
 
   template <class Sum>
   static void mmad(const std::vector<float>& a, const std::vector<float>& b, const Block& block,
-                   std::byte* sums, std::int64_t pitch) {
+                   std::byte* accumulators, std::int64_t pitch) {
     const std::int64_t length = std::ssize(a) / block.rows;
     std::vector<Sum> line(block.columns);
     for (std::int64_t row = 0; row < block.rows; ++row) {
-      std::memcpy(line.data(), sums + row * pitch, 4 * block.columns);
+      std::memcpy(line.data(), accumulators + row * pitch, 4 * block.columns);
       for (std::int64_t k = 0; k < length; ++k) {
         const float factor = a[k * block.rows + row];
         // A product of two int8 is exact as a float.
         for (std::int64_t i = 0; i < block.columns; ++i)
           line[i] += static_cast<Sum>(factor * b[k * block.columns + i]);
       }
-      std::memcpy(sums + row * pitch, line.data(), 4 * block.columns);
+      std::memcpy(accumulators + row * pitch, line.data(), 4 * block.columns);
     }
   }
 
-  void hand_over(const Block& block, const Sums& sums, Store mode) {
-    core_.store(core_["c0"],
-                {.address = sums.address,
-                 .bytes = 4 * block.columns,
-                 .levels = {{.count = block.rows, .global = sums.row_bytes, .local = pitch()}}},
-                mode);
+  void hand_over(const Block& block, const Accumulators& accumulators, Store mode) {
+    core_.store(
+        core_["c0"],
+        {.address = accumulators.address,
+         .bytes = 4 * block.columns,
+         .levels = {{.count = block.rows, .global = accumulators.row_bytes, .local = pitch()}}},
+        mode);
   }
 
   // The bias comes through L1 and the bias table, and the way out of L0C casts.
   void write_directly(const Block& block) {
-    const Matrix& bias = problem_[Term::kBias];
-    const Matrix& c = problem_[Term::kC];
+    const Matrix& bias = problem_[GemmOperand::kBias];
+    const Matrix& c = problem_[GemmOperand::kC];
     const auto bits_of_bias = [&](const std::byte* element) {
       return problem_.is_integer() ? read_element<std::uint32_t>(element)
                                    : scalar::bits_of(widen(element, bias.dtype));
@@ -185,19 +189,20 @@ class CubeKernel {
     if (bias.present) {
       const int bytes = size_of(bias.dtype);
       Buffer& staged = core_["bias1"].next();
-      core_.load(staged, Transfer{.address = block.address(problem_, Term::kBias),
+      core_.load(staged, Transfer{.address = block.address(problem_, GemmOperand::kBias),
                                   .bytes = block.columns * bytes});
       Buffer& table = core_["bias_table"].next();
       for (std::int64_t i = 0; i < block.columns; ++i)
         table.put(i, bits_of_bias(staged.read(i * bytes, bytes)));
     }
     const Buffer* table = bias.present ? &core_["bias_table"] : nullptr;
-    Buffer& sums = core_["c0"];
+    Buffer& accumulators = core_["c0"];
     for (std::int64_t row = 0; row < block.rows; ++row) {
       for (std::int64_t i = 0; i < block.columns; ++i) {
-        const auto sum = sums.get<std::uint32_t>(i, row * pitch());
+        const auto sum = accumulators.get<std::uint32_t>(i, row * pitch());
         const std::uint32_t added = bias.present ? table->get<std::uint32_t>(i) : 0;
-        std::byte* result = sums.write(row * pitch() + i * size_of(c.dtype), size_of(c.dtype));
+        std::byte* result =
+            accumulators.write(row * pitch() + i * size_of(c.dtype), size_of(c.dtype));
         if (problem_.is_integer()) {
           write_element(result, sum + added);
         } else {
@@ -207,8 +212,8 @@ class CubeKernel {
       }
     }
     core_.store(
-        sums,
-        Transfer{.address = block.address(problem_, Term::kC),
+        accumulators,
+        Transfer{.address = block.address(problem_, GemmOperand::kC),
                  .bytes = block.columns * size_of(c.dtype),
                  .levels = {{.count = block.rows, .global = c.row_stride, .local = pitch()}}});
   }

@@ -47,15 +47,15 @@ class FiberKernel {
     finish(fiber_tile);
   }
 
-  void raise_peaks(std::int64_t tile) {
+  void raise_amaxes(std::int64_t tile) {
     read_again(tile, [&](const FiberWindow& segment) {
-      normalizer_.find_peaks(segment);
-      core_.store(core_["peaks"], peaks_slot(tile / tiles_.groups), Store::kMaxWords);
+      normalizer_.find_amaxes(segment);
+      core_.store(core_["peaks"], amaxes_slot(tile / tiles_.groups), Store::kMaxWords);
     });
   }
 
   void write_elements(std::int64_t tile) {
-    if (tiles_.quantizes != 0) core_.load(core_["peaks"].next(), peaks_slot(tile / tiles_.groups));
+    if (tiles_.quantizes != 0) core_.load(core_["peaks"].next(), amaxes_slot(tile / tiles_.groups));
     read_again(tile, [&](const FiberWindow& segment) { normalizer_.store_elements(segment); });
   }
 
@@ -86,7 +86,7 @@ class FiberKernel {
   [[nodiscard]] Transfer whole_slot(std::int64_t fiber_tile) const {
     return slot(fiber_tile, tiles_.groups > 1 ? tiles_.groups : 0);
   }
-  [[nodiscard]] Transfer peaks_slot(std::int64_t fiber_tile) const {
+  [[nodiscard]] Transfer amaxes_slot(std::int64_t fiber_tile) const {
     return slot(fiber_tile, tiles_.slots_per_tile() - 1, 4);
   }
 
@@ -158,13 +158,13 @@ class FiberKernel {
       write_results(head);
     } else if (!tiles_.has_two_passes()) {
       normalizer_.normalize(head);
-      if (tiles_.quantizes != 0) normalizer_.find_peaks(head);
+      if (tiles_.quantizes != 0) normalizer_.find_amaxes(head);
       normalizer_.store_elements(head);
     } else {
       core_.store(core_["summaries"], whole_slot(fiber_tile));
       if (tiles_.quantizes == 0) return;
       core_["peaks"].next_zeroed(4 * head.fibers());
-      core_.store(core_["peaks"], peaks_slot(fiber_tile));
+      core_.store(core_["peaks"], amaxes_slot(fiber_tile));
     }
   }
 
@@ -214,7 +214,7 @@ void run_passes(const ReduceProblem& problem, const FiberTiles& tiles, Machine& 
     if (tiles.groups > 1 && tiles.split.cores > 0)
       pass(Split::even(tiles.fiber_tiles, tiles.split.cores), &Kernel::merge_groups);
     if (!tiles.has_two_passes()) return;
-    if (tiles.quantizes != 0) pass(tiles.split, &Kernel::raise_peaks);
+    if (tiles.quantizes != 0) pass(tiles.split, &Kernel::raise_amaxes);
   }
   pass(tiles.split, &Kernel::write_elements);
 }

@@ -71,25 +71,25 @@ void Normalizer::exponentiate(const FiberWindow& segment, std::int64_t fiber) {
     const std::int64_t count = std::min<std::int64_t>(kChunkLength, segment.length() - first);
     const auto at = [&](std::int64_t i) { return segment.value_offset(fiber, first + i); };
     const auto value = [&](std::int64_t i) { return values.get<float>(0, at(i)); };
-    const float peak = peak_of(count, value);
-    const float scale = scalar::softmax_scale(peak, all);
+    const float maximum = max_of(count, value);
+    const float scale = scalar::softmax_scale(maximum, all);
     const float bias = scalar::log_softmax_bias(all);
     for (std::int64_t i = 0; i < count; ++i) {
       values.put(0,
                  problem_.logarithm ? (value(i) - scalar::log_softmax_centre(all)) + bias
-                                    : scalar::exp_of_nonpositive(value(i) - peak) * scale,
+                                    : scalar::exp_of_nonpositive(value(i) - maximum) * scale,
                  at(i));
     }
   }
 }
 
-void Normalizer::find_peaks(const FiberWindow& segment) {
+void Normalizer::find_amaxes(const FiberWindow& segment) {
   const Buffer& values = core_["values"];
-  Buffer& peaks = core_["peaks"];
-  peaks.next_zeroed(4 * segment.fibers());
+  Buffer& amaxes = core_["peaks"];
+  amaxes.next_zeroed(4 * segment.fibers());
   segment.for_each_element([&](std::int64_t fiber, std::int64_t position) {
     const auto value = values.get<float>(0, segment.value_offset(fiber, position));
-    peaks.put(fiber, std::max(peaks.get<std::uint32_t>(fiber), magnitude_bits(value)));
+    amaxes.put(fiber, std::max(amaxes.get<std::uint32_t>(fiber), magnitude_bits(value)));
   });
 }
 

@@ -14,7 +14,7 @@ class Normalizer {
   /// Turns `values` into the results.
   void normalize(const FiberWindow& segment);
   /// Leaves each fiber's largest magnitude in `peaks`.
-  void find_peaks(const FiberWindow& segment);
+  void find_amaxes(const FiberWindow& segment);
   /// Quantizes by `peaks`, if the problem does.
   void store_elements(const FiberWindow& segment);
 

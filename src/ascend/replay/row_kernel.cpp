@@ -34,17 +34,17 @@ class RowKernel {
         offset_(core, "static_offset", dtype(kStaticOffset), problem.operands[kStaticOffset].fill) {
   }
 
-  void clear_peaks(std::int64_t tile) {
+  void clear_amaxes(std::int64_t tile) {
     go_to(tile);
     if (first_ != 0) return;
     core_["peaks"].next_zeroed(4 * rows_);
     core_.store(core_["peaks"], slot());
   }
 
-  void raise_peaks(std::int64_t tile) {
+  void raise_amaxes(std::int64_t tile) {
     go_to(tile);
     compute();
-    find_peaks();
+    find_amaxes();
     core_.store(core_["peaks"], slot(), Store::kMaxWords);
   }
 
@@ -54,7 +54,7 @@ class RowKernel {
     if (tiles_.has_two_passes()) {
       core_.load(core_["peaks"].next(), slot());
     } else if (problem_.sink == Sink::kDynamic) {
-      find_peaks();
+      find_amaxes();
     }
     Buffer& y = core_["y"].next();
     if (problem_.sink == Sink::kDynamic) core_["scales"].next();
@@ -193,10 +193,10 @@ class RowKernel {
   }
 
   // A maximum for each vector of a row waits in the scratch.
-  void find_peaks() {
+  void find_amaxes() {
     constexpr std::int64_t kLanes = kVectorBytes / 4;
     const Buffer& values = core_["values"];
-    Buffer& peaks = core_["peaks"].next();
+    Buffer& amaxes = core_["peaks"].next();
     Buffer& scratch = core_["reduce_scratch"];
     for (std::int64_t row = 0; row < rows_; ++row) {
       scratch.next();
@@ -207,10 +207,10 @@ class RowKernel {
                                 ? bits
                                 : std::max(bits, scratch.get<std::uint32_t>(vector)));
       }
-      std::uint32_t peak = 0;
+      std::uint32_t amax = 0;
       for (std::int64_t vector = 0; vector < ceil_div(columns_, kLanes); ++vector)
-        peak = std::max(peak, scratch.get<std::uint32_t>(vector));
-      peaks.put(row, peak);
+        amax = std::max(amax, scratch.get<std::uint32_t>(vector));
+      amaxes.put(row, amax);
     }
   }
 
@@ -272,8 +272,8 @@ void run(const QuantProblem& problem, const Plan& plan, Machine& machine) {
     machine.run(tiles.split, Schedule::Dealing::kInRuns, step, problem, tiles);
   };
   if (tiles.has_two_passes()) {
-    pass(&RowKernel::clear_peaks);
-    pass(&RowKernel::raise_peaks);
+    pass(&RowKernel::clear_amaxes);
+    pass(&RowKernel::raise_amaxes);
   }
   pass(&RowKernel::write_results);
 }

@@ -59,10 +59,10 @@ float fold_chunk(Buffer& scratch, std::int64_t count, const Term& term) {
 }
 
 template <class Value>
-float peak_of(std::int64_t count, const Value& value) {
-  float peak = scalar::kLowestPeak;
-  for (std::int64_t i = 0; i < count; ++i) peak = scalar::at_least(value(i), peak);
-  return peak;
+float max_of(std::int64_t count, const Value& value) {
+  float maximum = scalar::kLowestMax;
+  for (std::int64_t i = 0; i < count; ++i) maximum = scalar::at_least(value(i), maximum);
+  return maximum;
 }
 
 /// Of a chunk of `count` floats.
@@ -73,9 +73,9 @@ Summary summarize_chunk(Statistic statistic, Buffer& scratch, std::int64_t count
     return fold_chunk(scratch, count, [&](std::int64_t i) { return term(value(i)); });
   };
   if constexpr (std::is_same_v<Summary, scalar::Exponentials>) {
-    const float peak = peak_of(count, value);
-    return {.peak = peak,
-            .sum = fold([&](float x) { return scalar::exp_of_nonpositive(x - peak); })};
+    const float maximum = max_of(count, value);
+    return {.maximum = maximum,
+            .sum = fold([&](float x) { return scalar::exp_of_nonpositive(x - maximum); })};
   } else if constexpr (std::is_same_v<Summary, scalar::Moments>) {
     const float sum = fold(std::identity());
     const float mean = sum / static_cast<float>(count);

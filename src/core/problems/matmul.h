@@ -14,7 +14,7 @@ inline constexpr int kMaxBatchRank = kMaxRank - 2;
 
 /// The operands. kA is [M, K], kB is [N, K], and the rest are [M, N], with zero strides where they
 /// broadcast. kBias and kColumnScale are the same for all rows, and kRowScale for all columns.
-enum class Term : std::uint8_t {
+enum class GemmOperand : std::uint8_t {
   kA,
   kB,
   kC,
@@ -25,7 +25,7 @@ enum class Term : std::uint8_t {
   kOutScale,
   kOutOffset,
 };
-inline constexpr int kTerms = 9;
+inline constexpr int kGemmOperands = 9;
 
 /// An operand, with strides in bytes.
 struct Matrix {
@@ -58,7 +58,7 @@ struct MatmulProblem {
   std::array<std::int64_t, kMaxBatchRank> batch_sizes{};
   /// With groups, the one batch axis counts them, and each has only its own rows.
   RowGroups groups;
-  std::array<Matrix, kTerms> terms{};
+  std::array<Matrix, kGemmOperands> operands{};
   /// The order over K may depend on M, and float32 may be multiplied as TF32.
   bool fast = false;
   /// The epilogue also applies SwiGLU, and kC is float32 [M, N / 2].
@@ -66,10 +66,12 @@ struct MatmulProblem {
   Gate gate = Gate::kFirst;
   GateFormula formula;
 
-  constexpr Matrix& operator[](Term term) { return terms[static_cast<int>(term)]; }
-  constexpr const Matrix& operator[](Term term) const { return terms[static_cast<int>(term)]; }
+  constexpr Matrix& operator[](GemmOperand operand) { return operands[static_cast<int>(operand)]; }
+  constexpr const Matrix& operator[](GemmOperand operand) const {
+    return operands[static_cast<int>(operand)];
+  }
 
-  [[nodiscard]] constexpr DType dtype() const { return (*this)[Term::kA].dtype; }
+  [[nodiscard]] constexpr DType dtype() const { return (*this)[GemmOperand::kA].dtype; }
   [[nodiscard]] constexpr bool is_integer() const { return dtype() == DType::kInt8; }
 
   /// Bytes from an operand's first matrix to that of `batch`.

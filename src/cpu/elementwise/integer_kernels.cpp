@@ -6,7 +6,7 @@
 
 #include "cpu/elementwise/kernels.h"
 #include "numeric/cast.h"
-#include "numeric/words.h"
+#include "numeric/integers.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/elementwise/integer_kernels.cpp"
@@ -34,7 +34,7 @@ HWY_FLATTEN void apply_to_float_bits(const ElementStrip& strip) {
   });
 }
 
-StripLoop pick_word_loop(Lanes lanes, Function function, DType dtype) {
+StripLoop pick_integer_loop(Lanes lanes, Function function, DType dtype) {
   StripLoop loop = nullptr;
   if (lanes == Lanes::kFloatBits) {
     with_function<Lanes::kFloatBits>(function, [&](auto constant) {
@@ -45,13 +45,14 @@ StripLoop pick_word_loop(Lanes lanes, Function function, DType dtype) {
   }
   with_function<Lanes::kIntegers>(
       function, [&]<Function kFunction>(std::integral_constant<Function, kFunction> /*constant*/) {
-        loop = with_unsigned_type(size_of(dtype), [&]<class Word>(Word /*zero*/) -> StripLoop {
-          if constexpr (scalar::minds_sign(kFunction)) {
-            if (is_signed_integer(dtype))
-              return apply_to_integers<kFunction, std::make_signed_t<Word>>;
-          }
-          return apply_to_integers<kFunction, Word>;
-        });
+        loop =
+            with_unsigned_type(size_of(dtype), [&]<class Unsigned>(Unsigned /*zero*/) -> StripLoop {
+              if constexpr (scalar::minds_sign(kFunction)) {
+                if (is_signed_integer(dtype))
+                  return apply_to_integers<kFunction, std::make_signed_t<Unsigned>>;
+              }
+              return apply_to_integers<kFunction, Unsigned>;
+            });
       });
   return loop;
 }
@@ -122,12 +123,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tilewright::cpu {
 
-HWY_EXPORT(pick_word_loop);
+HWY_EXPORT(pick_integer_loop);
 HWY_EXPORT(pick_cast_loop);
 HWY_EXPORT(pick_lookup_loop);
 
-StripLoop word_loop(Lanes lanes, Function function, DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(pick_word_loop)(lanes, function, dtype);
+StripLoop integer_loop(Lanes lanes, Function function, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(pick_integer_loop)(lanes, function, dtype);
 }
 StripLoop cast_loop(DType source, DType target) {
   return HWY_DYNAMIC_DISPATCH(pick_cast_loop)(source, target);

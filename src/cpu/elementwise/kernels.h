@@ -45,7 +45,7 @@ StripLoop float_cast_loop(DType target);
 StripLoop library_loop(Function function);
 
 /// For Lanes::kIntegers and Lanes::kFloatBits.
-StripLoop word_loop(Lanes lanes, Function function, DType dtype);
+StripLoop integer_loop(Lanes lanes, Function function, DType dtype);
 
 /// The source is no narrow float. For a target that is one, it gives a scalar::OddFloat.
 StripLoop cast_loop(DType source, DType target);

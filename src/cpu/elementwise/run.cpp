@@ -60,7 +60,7 @@ StripLoop main_loop(const ElementwiseProblem& problem, const ElementwiseTiling& 
     case Lanes::kLookup:
       return lookup_loop(input, result, tiling.stages_table);
     default:
-      return word_loop(problem.lanes, problem.function, result);
+      return integer_loop(problem.lanes, problem.function, result);
   }
 }
 

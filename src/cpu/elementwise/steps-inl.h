@@ -27,8 +27,9 @@ struct alignas(kCacheLineBytes) StepBuffer {
 using StepInputs = std::array<const std::byte*, kMaxInputs>;
 
 HWY_INLINE void repeat_element(const std::byte* element, int bytes, StepBuffer& buffer) {
-  const std::uint64_t pattern = with_unsigned_type(bytes, [&]<class Word>(Word /*zero*/) {
-    return read_element<Word>(element) * (~std::uint64_t{0} / static_cast<Word>(~Word{0}));
+  const std::uint64_t pattern = with_unsigned_type(bytes, [&]<class Unsigned>(Unsigned /*zero*/) {
+    return read_element<Unsigned>(element) *
+           (~std::uint64_t{0} / static_cast<Unsigned>(~Unsigned{0}));
   });
   for (std::size_t at = 0; at < std::size_t{kCpuStep} * bytes; at += sizeof(Float)) {
     store_lanes(hn::Set(hn::ScalableTag<std::uint64_t>(), pattern), &buffer.bytes[at], Whole{});

@@ -77,16 +77,16 @@ HWY_INLINE void for_each_block(Vector vector, int first, const Store& store) {
 
 // Each block of a vector is a row of a square. Interleaving the rows' first half with their second,
 // once for each bit of an index, transposes it.
-template <class Word, int kColumns>
+template <class Unit, int kColumns>
 HWY_FLATTEN void transpose_squares(const Shuffle& shuffle, const std::byte* input,
                                    std::byte* output) {
-  constexpr int kSide = std::min<int>(kColumns, kBlockBytes / sizeof(Word));
-  const hn::FixedTag<Word, kColumns> tag;
+  constexpr int kSide = std::min<int>(kColumns, kBlockBytes / sizeof(Unit));
+  const hn::FixedTag<Unit, kColumns> tag;
   using Square = std::array<hn::Vec<decltype(tag)>, kSide>;
   const auto [rows, columns, bytes] = shuffle;
   overlapping_steps<kColumns>(std::ssize(columns), [&](std::int64_t column) {
     const std::int64_t* starts = &columns[column];
-    const std::byte* from = input + column * sizeof(Word);
+    const std::byte* from = input + column * sizeof(Unit);
     overlapping_steps<kSide>(std::ssize(rows), [&](std::int64_t row) {
       Square square{};
       HWY_UNROLL(16)
@@ -100,7 +100,7 @@ HWY_FLATTEN void transpose_squares(const Shuffle& shuffle, const std::byte* inpu
           square[2 * i + 1] = hn::InterleaveUpper(tag, before[i], before[i + kSide / 2]);
         }
       }
-      std::byte* to = output + row * sizeof(Word);
+      std::byte* to = output + row * sizeof(Unit);
       HWY_UNROLL(16)
       for (int i = 0; i < kSide; ++i) {
         for_each_block(square[i], i, [&](auto block, int index) {
@@ -111,13 +111,13 @@ HWY_FLATTEN void transpose_squares(const Shuffle& shuffle, const std::byte* inpu
   });
 }
 
-// Rows of a few words that follow one another, such as pixels.
-template <class Word, int kCount>
+// Rows of a few units that follow one another, such as pixels.
+template <class Unit, int kCount>
 void deinterleave(const Shuffle& shuffle, const std::byte* input, std::byte* output) {
-  const hn::ScalableTag<Word> tag;
+  const hn::ScalableTag<Unit> tag;
   const auto [rows, columns, bytes] = shuffle;
   overlapping_steps<hn::MaxLanes(tag)>(std::ssize(rows), [&](std::int64_t row) {
-    const auto* from = reinterpret_cast<const Word*>(input) + row * kCount;
+    const auto* from = reinterpret_cast<const Unit*>(input) + row * kCount;
     std::array<hn::Vec<decltype(tag)>, kCount> parts{};
     if constexpr (kCount == 2) {
       hn::LoadInterleaved2(tag, from, parts[0], parts[1]);
@@ -128,19 +128,19 @@ void deinterleave(const Shuffle& shuffle, const std::byte* input, std::byte* out
     }
     HWY_UNROLL(4)
     for (int i = 0; i < kCount; ++i)
-      store_lanes(parts[i], output + columns[i] + row * sizeof(Word), Whole{});
+      store_lanes(parts[i], output + columns[i] + row * sizeof(Unit), Whole{});
   });
 }
 
-template <class Word, int kCount>
+template <class Unit, int kCount>
 void interleave(const Shuffle& shuffle, const std::byte* input, std::byte* output) {
-  const hn::ScalableTag<Word> tag;
+  const hn::ScalableTag<Unit> tag;
   const auto [rows, columns, bytes] = shuffle;
   overlapping_steps<hn::MaxLanes(tag)>(std::ssize(columns), [&](std::int64_t column) {
     const auto part = [&](int row) {
-      return load_lanes(tag, input + rows[row] + column * sizeof(Word), Whole{});
+      return load_lanes(tag, input + rows[row] + column * sizeof(Unit), Whole{});
     };
-    auto* to = reinterpret_cast<Word*>(output) + column * kCount;
+    auto* to = reinterpret_cast<Unit*>(output) + column * kCount;
     if constexpr (kCount == 2) {
       hn::StoreInterleaved2(part(0), part(1), tag, to);
     } else if constexpr (kCount == 3) {
@@ -151,7 +151,7 @@ void interleave(const Shuffle& shuffle, const std::byte* input, std::byte* outpu
   });
 }
 
-// Whether `lines`, of as many words as there are `others`, leave no gaps, and fill a vector.
+// Whether `lines`, of as many units as there are `others`, leave no gaps, and fill a vector.
 bool interleaves(std::span<const std::int64_t> lines, std::span<const std::int64_t> others,
                  std::int64_t bytes) {
   const std::int64_t step = std::ssize(others) * bytes;
@@ -161,33 +161,33 @@ bool interleaves(std::span<const std::int64_t> lines, std::span<const std::int64
 }
 
 // The widest vectors that the matrix fills.
-template <class Word, int kColumns = kVectorBytes / sizeof(Word)>
+template <class Unit, int kColumns = kVectorBytes / sizeof(Unit)>
 ShuffleLoop pick_squares(const Shuffle& shuffle) {
-  if constexpr (kColumns * sizeof(Word) < 4 || kColumns < 2) {
+  if constexpr (kColumns * sizeof(Unit) < 4 || kColumns < 2) {
     return nullptr;
   } else {
     const bool fits =
         shuffle.columns.size() >= kColumns &&
-        shuffle.rows.size() >= std::min<std::size_t>(kColumns, kBlockBytes / sizeof(Word));
-    return fits ? transpose_squares<Word, kColumns> : pick_squares<Word, kColumns / 2>(shuffle);
+        shuffle.rows.size() >= std::min<std::size_t>(kColumns, kBlockBytes / sizeof(Unit));
+    return fits ? transpose_squares<Unit, kColumns> : pick_squares<Unit, kColumns / 2>(shuffle);
   }
 }
 
 ShuffleLoop pick_block_loop(const Shuffle& shuffle) {
   if (shuffle.bytes == sizeof(SixteenBytes)) return nullptr;
   return with_unsigned_type(
-      static_cast<int>(shuffle.bytes), [&]<class Word>(Word /*zero*/) -> ShuffleLoop {
-        if constexpr (sizeof(Word) < 8) {
+      static_cast<int>(shuffle.bytes), [&]<class Unit>(Unit /*zero*/) -> ShuffleLoop {
+        if constexpr (sizeof(Unit) < 8) {
           if (interleaves(shuffle.rows, shuffle.columns, shuffle.bytes)) {
-            return std::array{deinterleave<Word, 2>, deinterleave<Word, 3>, deinterleave<Word, 4>}
+            return std::array{deinterleave<Unit, 2>, deinterleave<Unit, 3>, deinterleave<Unit, 4>}
                 .at(shuffle.columns.size() - 2);
           }
           if (interleaves(shuffle.columns, shuffle.rows, shuffle.bytes)) {
-            return std::array{interleave<Word, 2>, interleave<Word, 3>, interleave<Word, 4>}.at(
+            return std::array{interleave<Unit, 2>, interleave<Unit, 3>, interleave<Unit, 4>}.at(
                 shuffle.rows.size() - 2);
           }
         }
-        return pick_squares<Word>(shuffle);
+        return pick_squares<Unit>(shuffle);
       });
 }
 

@@ -25,8 +25,8 @@ using Offsets = std::vector<std::int64_t>;
 // The offsets of one kind of tile. Its axes are split into a Shuffle's rows and columns, and the
 // rest, which number the Shuffles.
 struct TileTables {
-  std::int64_t row_words = 0;
-  std::int64_t run_words = 0;
+  std::int64_t row_units = 0;
+  std::int64_t run_units = 0;
   Offsets source_rows;
   Offsets target_runs;
   Offsets shuffle_rows;
@@ -59,7 +59,7 @@ AxisSteps steps_of(std::int64_t CopyAxis::* stride, std::int64_t pitch, const Di
   AxisSteps steps{};
   std::ranges::transform(tiling.axes, steps.begin(), stride);
   if (pitch == 0) return steps;
-  lay_out(inside, tiling.word_bytes, tiling, steps);
+  lay_out(inside, tiling.unit_bytes, tiling, steps);
   lay_out(across, pitch, tiling, steps);
   return steps;
 }
@@ -100,15 +100,15 @@ TileTables make_tables(const CopyTiling& tiling, int kind, const Dims& columns, 
     }
   }
   TileTables tables{
-      .row_words = tiling.count_of(box.in_row, kind),
-      .run_words = tiling.count_of(box.in_run, kind),
+      .row_units = tiling.count_of(box.in_row, kind),
+      .run_units = tiling.count_of(box.in_run, kind),
       .source_rows = offsets(box.rows, steps_of(&CopyAxis::source, 0, {}, {}, tiling)),
       .target_runs = offsets(box.runs, steps_of(&CopyAxis::target, 0, {}, {}, tiling)),
       .shuffle_rows = offsets(rows, input),
       .shuffle_columns = offsets(pieces ? Dims{} : columns, output),
       .inputs = offsets(rest, input),
       .outputs = offsets(rest, output),
-      .element_bytes = tiling.word_bytes * (pieces ? tiling.count_of(columns, kind) : 1)};
+      .element_bytes = tiling.unit_bytes * (pieces ? tiling.count_of(columns, kind) : 1)};
   tables.loop = pieces ? piece_loop() : block_loop(tables.shuffle());
   return tables;
 }
@@ -120,7 +120,7 @@ TileTables make_tables(const CopyTiling& tiling, int kind) {
   const auto [columns, rows] = share_axes(tiling);
   TileTables tables = make_tables(tiling, kind, columns, rows, false);
   if (tables.loop != nullptr) return tables;
-  // Matrices too small for vectors are gathered a word at a time, in whole runs.
+  // Matrices too small for vectors are gathered a unit at a time, in whole runs.
   return make_tables(tiling, kind, {}, in_run, true);
 }
 
@@ -139,7 +139,7 @@ class Worker {
     const auto place = tiling_.box.grid.at(index);
     const TileTables& tables = tables_for(place);
     const CpuCopy& plan = tiling_.cpu;
-    const int word = tiling_.word_bytes;
+    const int unit = tiling_.unit_bytes;
     const std::byte* input = source_ + place[0];
     std::byte* target = target_ + place[1];
     if (plan.row_pitch != 0) {
@@ -152,7 +152,7 @@ class Worker {
     }
     if (plan.run_pitch == 0) return;
     for (const std::int64_t run : tables.target_runs) {
-      write_(target + run, output, tables.run_words * word);
+      write_(target + run, output, tables.run_units * unit);
       output += plan.run_pitch;
     }
   }
@@ -163,18 +163,18 @@ class Worker {
   }
 
   void stage_rows(const std::byte* tile, const TileTables& tables) const {
-    const int word = tiling_.word_bytes;
+    const int unit = tiling_.unit_bytes;
     const int ahead = tiling_.cpu.rows_ahead;
     const std::int64_t step = tiling_.axis(tiling_.box.in_row[0]).source;
     const Offsets& rows = tables.source_rows;
     for (std::int64_t row = 0; row < std::ssize(rows); ++row) {
       if (ahead > 0 && row + ahead < std::ssize(rows)) {
-        const std::int64_t bytes = std::min(tables.row_words * word, kPrefetchedBytes);
+        const std::int64_t bytes = std::min(tables.row_units * unit, kPrefetchedBytes);
         for (std::int64_t at = 0; at < bytes; at += kCacheLineBytes)
           hwy::Prefetch(tile + rows[row + ahead] + at);
       }
-      copy_strided(rows_.bytes() + row * tiling_.cpu.row_pitch, word, tile + rows[row], step, word,
-                   tables.row_words);
+      copy_strided(rows_.bytes() + row * tiling_.cpu.row_pitch, unit, tile + rows[row], step, unit,
+                   tables.row_units);
     }
   }
 
@@ -195,23 +195,23 @@ class Worker {
 };
 
 // `source` is null for zeros.
-void move_words(const std::byte* source, std::byte* target, const CopyTiling& tiling,
+void move_units(const std::byte* source, std::byte* target, const CopyTiling& tiling,
                 TileQueue& queue) {
   static constexpr SixteenBytes kZero{};
-  const Walk<2> walk = tiling.word_walk();
+  const Walk<2> walk = tiling.unit_walk();
   const CopyAxis& inner = tiling.axes[0];
   const CopyAxis outer = tiling.rank > 1 ? tiling.axes[1] : CopyAxis{};
   const RowStrides from =
       source == nullptr ? RowStrides{} : RowStrides{.column = inner.source, .row = outer.source};
   queue.drain([&](std::int64_t tile) {
-    const std::int64_t end = std::min((tile + 1) * tiling.words_per_tile, tiling.words());
-    for (std::int64_t index = tile * tiling.words_per_tile; index < end;) {
+    const std::int64_t end = std::min((tile + 1) * tiling.units_per_tile, tiling.units());
+    for (std::int64_t index = tile * tiling.units_per_tile; index < end;) {
       const auto [count, rows] = block_from(index, end - index, inner.size, outer.size);
       const auto offsets = walk.at(index);
       copy_rows(
           target + offsets[1], {.column = inner.target, .row = outer.target},
           source == nullptr ? reinterpret_cast<const std::byte*>(&kZero) : source + offsets[0],
-          from, tiling.word_bytes, count, rows);
+          from, tiling.unit_bytes, count, rows);
       index += count * rows;
     }
   });
@@ -223,8 +223,8 @@ void run(const CopyProblem& problem, const CopyTiling& tiling) {
   const std::byte* source = problem.clears ? nullptr : problem.source + tiling.source_origin;
   std::byte* target = problem.target + tiling.target_origin;
   run_tiles(tiling.tiles, tiling.cores, [&](TileQueue& queue) {
-    if (tiling.goes_by_words()) {
-      move_words(source, target, tiling, queue);
+    if (tiling.goes_by_units()) {
+      move_units(source, target, tiling, queue);
       return;
     }
     Worker worker(source, target, tiling);

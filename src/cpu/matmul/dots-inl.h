@@ -40,7 +40,8 @@ HWY_INLINE std::uint32_t integer_dot(const Lines& a, const Lines& b) {
 /// Adds the sum of each slice of `length` to its result, in order. Slices and results are taken
 /// kChains at a time, which hide each other's latency.
 template <DType kDType, int kChains>
-HWY_INLINE void add_float_dots(const Lines& a, const Lines& b, std::int64_t length, Sums totals) {
+HWY_INLINE void add_float_dots(const Lines& a, const Lines& b, std::int64_t length,
+                               Accumulators totals) {
   struct Chain {
     const std::byte* a;
     const std::byte* b;
@@ -49,16 +50,17 @@ HWY_INLINE void add_float_dots(const Lines& a, const Lines& b, std::int64_t leng
   std::array<Chain, kChains> chains{};
   const auto run = [&](int count) HWY_ATTR {
     std::fill(chains.begin() + count, chains.end(), chains[0]);
-    std::array<float, kChains> sums{};
+    std::array<float, kChains> accumulators{};
     for (std::int64_t k = 0; k < length; ++k) {
       HWY_UNROLL(4)
       for (int i = 0; i < kChains; ++i) {
-        sums[i] = std::fma(scalar::read_float(chains[i].a + k * a.depth_stride, kDType),
-                           scalar::read_float(chains[i].b + k * b.depth_stride, kDType), sums[i]);
+        accumulators[i] =
+            std::fma(scalar::read_float(chains[i].a + k * a.depth_stride, kDType),
+                     scalar::read_float(chains[i].b + k * b.depth_stride, kDType), accumulators[i]);
       }
     }
     for (int i = 0; i < count; ++i)
-      write_element(chains[i].total, read_element<float>(chains[i].total) + sums[i]);
+      write_element(chains[i].total, read_element<float>(chains[i].total) + accumulators[i]);
   };
   int waiting = 0;
   for (std::int64_t k = 0; k < a.depth; k += length) {
@@ -75,7 +77,8 @@ HWY_INLINE void add_float_dots(const Lines& a, const Lines& b, std::int64_t leng
 }
 
 template <DType kDType>
-HWY_FLATTEN void dots(const Lines& a, const Lines& b, std::int64_t slice_length, Sums totals) {
+HWY_FLATTEN void dots(const Lines& a, const Lines& b, std::int64_t slice_length,
+                      Accumulators totals) {
   for (std::int64_t row = 0; row < a.count; ++row) {
     for (std::int64_t column = 0; column < b.count; ++column) {
       std::byte* total = totals.from(row, column).data;

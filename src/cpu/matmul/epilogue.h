@@ -16,17 +16,17 @@ class Epilogue {
   Epilogue(const MatmulProblem& problem, const MatmulKernels& kernels);
 
   /// Overwrites the sums.
-  void write(const MatmulTile& tile, std::int64_t columns, Sums sums);
+  void write(const MatmulTile& tile, std::int64_t columns, Accumulators accumulators);
   void write_zeros(const MatmulTile& tile, std::int64_t columns) const;
 
  private:
-  [[nodiscard]] std::byte* corner(Term term, const MatmulTile& tile) const;
+  [[nodiscard]] std::byte* corner(GemmOperand operand, const MatmulTile& tile) const;
 
   const MatmulProblem& problem_;
   const MatmulKernels& kernels_;
   /// Their sinks store floats, and quantize statically.
   QuantKernels sinks_;
-  std::array<HoistedParameter, kTerms> hoisted_;
+  std::array<HoistedParameter, kGemmOperands> hoisted_;
   Buffer staged_;
 };
 

@@ -23,7 +23,7 @@ static_assert(kCpuStep % kPanelColumns == 0);
 /// A panel holds, for each word along K, the words of its columns.
 template <DType kDType>
 void pack(const Lines& b, std::byte* panels) {
-  using Format = Words<kDType>;
+  using Format = PackedFormat<kDType>;
   constexpr int kDepth = Format::kPieceDepth;
   const std::int64_t words = Format::words_in(b.depth);
   const auto into = [&](std::int64_t column, std::int64_t k) HWY_ATTR {
@@ -61,7 +61,7 @@ void pack(const Lines& b, std::byte* panels) {
 
 /// Up to kBaseRows of one step of A. The pitch is a constant, so one register addresses them all.
 struct PanelOfA {
-  static constexpr int kPitch = kMostCpuStepBytes / 4 + 16;
+  static constexpr int kPitch = kMaxCpuStepBytes / 4 + 16;
   HWY_ALIGN std::array<std::uint32_t, kBaseRows * kPitch> words;
   std::array<std::uint32_t, kBaseRows> excess;
 };
@@ -76,25 +76,25 @@ HWY_INLINE Vector settled(Vector sum) {
   return sum;
 }
 
-inline constexpr std::array<std::byte, 4 * kPanelColumns> kZeroSums{};
+inline constexpr std::array<std::byte, 4 * kPanelColumns> kZeroAccumulators{};
 
 template <DType kDType, int kRows>
 HWY_NOINLINE void micro_kernel(const PanelOfA& a, const std::uint32_t* b, std::int64_t words,
-                               Sums sums, bool is_first) {
-  using Format = Words<kDType>;
+                               Accumulators accumulators, bool is_first) {
+  using Format = PackedFormat<kDType>;
   using Sum = Format::Sum;
   const hn::DFromV<Sum> tag;
   Sum held[kRows][kPanelVectors];  // NOLINT(*-c-arrays): they must stay in registers.
   HWY_UNROLL(8)
   for (int row = 0; row < kRows; ++row) {
     // The first step reads zeros, which spares it a branch for each vector.
-    const std::byte* first = is_first ? kZeroSums.data() : sums.from(row, 0).data;
+    const std::byte* first = is_first ? kZeroAccumulators.data() : accumulators.from(row, 0).data;
     HWY_UNROLL(4)
     for (int i = 0; i < kPanelVectors; ++i) {
       held[row][i] = load_lanes(tag, first + 4 * i * kLanes, Whole{});
       if constexpr (Format::kHasOffset) held[row][i] = held[row][i] - splat_bits(a.excess[row]);
     }
-    prefetch_ahead(sums.from(row, 0).data, 4 * kPanelColumns, 4 * kPanelColumns);
+    prefetch_ahead(accumulators.from(row, 0).data, 4 * kPanelColumns, 4 * kPanelColumns);
   }
   HWY_ASSUME(words > 0);
   for (std::int64_t k = 0; k < words; ++k, b += kPanelColumns) {
@@ -114,7 +114,7 @@ HWY_NOINLINE void micro_kernel(const PanelOfA& a, const std::uint32_t* b, std::i
   for (int row = 0; row < kRows; ++row) {
     HWY_UNROLL(4)
     for (int i = 0; i < kPanelVectors; ++i) {
-      store_lanes(held[row][i], sums.from(row, 0).data + 4 * i * kLanes, Whole{});
+      store_lanes(held[row][i], accumulators.from(row, 0).data + 4 * i * kLanes, Whole{});
     }
   }
 }
@@ -129,18 +129,18 @@ auto micro_kernel_for(std::int64_t rows) {
 
 /// Each panel of A stays in L1 while B's panels come from L2.
 template <DType kDType>
-void multiply(const Lines& a, const std::byte* panels, std::int64_t columns, Sums sums,
-              bool is_first, const Lines& next_b) {
-  using Format = Words<kDType>;
+void multiply(const Lines& a, const std::byte* panels, std::int64_t columns,
+              Accumulators accumulators, bool is_first, const Lines& next_b) {
+  using Format = PackedFormat<kDType>;
   const std::int64_t words = Format::words_in(a.depth);
   const std::int64_t turns = ceil_div(columns, kPanelColumns);
   Prefetcher ahead_in_b(next_b, Format::kSize, turns * ceil_div(a.count, kBaseRows));
   PanelOfA panel;
-  std::array<std::byte, kBaseRows * kMostCpuStepBytes> gathered;
+  std::array<std::byte, kBaseRows * kMaxCpuStepBytes> gathered;
   for (std::int64_t first = 0; first < a.count; first += kBaseRows) {
     Lines rows = a.lines(first, kBaseRows);
     if (rows.depth_stride != Format::kSize)
-      rows = Format::gather(rows, gathered.data(), kMostCpuStepBytes);
+      rows = Format::gather(rows, gathered.data(), kMaxCpuStepBytes);
     for (int row = 0; row < rows.count; ++row) {
       panel.excess[row] = Format::widen_line(rows.data + row * rows.line_stride, rows.depth,
                                              &panel.words[row * PanelOfA::kPitch]);
@@ -151,7 +151,7 @@ void multiply(const Lines& a, const std::byte* panels, std::int64_t columns, Sum
       ahead_in_a.take_turn();
       ahead_in_b.take_turn();
       kernel(panel, reinterpret_cast<const std::uint32_t*>(panels) + column * words, words,
-             sums.from(first, column), is_first);
+             accumulators.from(first, column), is_first);
     }
   }
 }

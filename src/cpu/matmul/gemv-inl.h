@@ -19,8 +19,8 @@ inline constexpr int kVectorBytes = 64;
 template <DType kDType, int kRows>
 class MatrixVector {
  public:
-  MatrixVector(const Lines& a, const Lines& b, Sums sums, Buffer& scratch)
-      : b_(b), sums_(sums), pitch_(Format::words_in(a.depth)) {
+  MatrixVector(const Lines& a, const Lines& b, Accumulators accumulators, Buffer& scratch)
+      : b_(b), accumulators_(accumulators), pitch_(Format::words_in(a.depth)) {
     // A line as it is, for any that needs gathering, and then each as words.
     auto* words = reinterpret_cast<std::uint32_t*>(scratch.reserve((kRows + 1) * pitch_));
     words_ = words + pitch_;
@@ -49,7 +49,7 @@ class MatrixVector {
   }
 
  private:
-  using Format = Words<kDType>;
+  using Format = PackedFormat<kDType>;
   using Held = std::array<Bits, kRows>;
   static constexpr int kVectors = kVectorColumns / kLanes;
 
@@ -148,7 +148,7 @@ class MatrixVector {
       }
       HWY_UNROLL(8)
       for (int i = 0; i < kLines * kRows; ++i) {
-        write_element(sums_.from(i % kRows, column + i / kRows).data,
+        write_element(accumulators_.from(i % kRows, column + i / kRows).data,
                       hn::ReduceSum(kWords, held[i / kRows][i % kRows]) - excess_[i % kRows]);
       }
     }
@@ -170,7 +170,7 @@ class MatrixVector {
         HWY_UNROLL(4)
         for (int row = 0; row < kRows; ++row) {
           held[row] = k == 0 ? splat_bits(-excess_[row])
-                             : load_lanes(kWords, sums_.from(row, column).data, Whole{});
+                             : load_lanes(kWords, accumulators_.from(row, column).data, Whole{});
         }
         Format::read_across(first, stride, continuing(held, words));
         store(held, column);
@@ -181,25 +181,25 @@ class MatrixVector {
   HWY_INLINE void store(const Held& held, std::int64_t column) const {
     HWY_UNROLL(4)
     for (int row = 0; row < kRows; ++row)
-      store_lanes(held[row], sums_.from(row, column).data, Whole{});
+      store_lanes(held[row], accumulators_.from(row, column).data, Whole{});
   }
 
   Lines b_;
-  Sums sums_;
+  Accumulators accumulators_;
   std::int64_t pitch_;
   const std::uint32_t* words_;
   std::array<std::uint32_t, kRows> excess_{};
 };
 
-template <DType kDType, int kRows = kMatrixVectorRows>
-void matrix_vector(const Lines& a, const Lines& b, Sums sums, Buffer& scratch) {
+template <DType kDType, int kRows = kGemvRows>
+void gemv(const Lines& a, const Lines& b, Accumulators accumulators, Buffer& scratch) {
   if constexpr (kRows > 1) {
     if (a.count < kRows) {
-      matrix_vector<kDType, kRows - 1>(a, b, sums, scratch);
+      gemv<kDType, kRows - 1>(a, b, accumulators, scratch);
       return;
     }
   }
-  MatrixVector<kDType, kRows>(a, b, sums, scratch).run();
+  MatrixVector<kDType, kRows>(a, b, accumulators, scratch).run();
 }
 
 }  // namespace tilewright::cpu::HWY_NAMESPACE

@@ -18,46 +18,46 @@ namespace tilewright::cpu::HWY_NAMESPACE {
 namespace {
 
 template <bool kInteger>
-void add(const std::byte* sums, std::int64_t columns, std::byte* totals) {
+void add(const std::byte* accumulators, std::int64_t columns, std::byte* totals) {
   for_each_step<kLanes>(columns, [&](std::int64_t column, auto count) HWY_ATTR {
     const Bits total = load_lanes(kWords, totals + 4 * column, count);
-    const Bits sum = load_lanes(kWords, sums + 4 * column, count);
+    const Bits sum = load_lanes(kWords, accumulators + 4 * column, count);
     store_lanes(kInteger ? total + sum : bits_of(from_bits(total) + from_bits(sum)),
                 totals + 4 * column, count);
   });
 }
 
 template <bool kInteger>
-void apply(const RowTerms& row_terms, std::int64_t columns, std::byte* sums) {
-  const RowTerms terms = row_terms;  // The stores can't alias a copy.
+void apply(const EpilogueRow& epilogue_row, std::int64_t columns, std::byte* accumulators) {
+  const EpilogueRow operands = epilogue_row;  // The stores can't alias a copy.
   for_each_step<kLanes>(columns, [&](std::int64_t column, auto count) HWY_ATTR {
     const auto run_or = [&](const std::byte* run, float absent) HWY_ATTR {
       return run != nullptr ? load_lanes(kFloats, run + 4 * column, count) : splat(absent);
     };
-    Bits sum = load_lanes(kWords, sums + 4 * column, Whole{});
-    const Float bias = run_or(terms.biases, -0.0F);
+    Bits sum = load_lanes(kWords, accumulators + 4 * column, Whole{});
+    const Float bias = run_or(operands.biases, -0.0F);
     if constexpr (kInteger) {
-      if (terms.integer_bias) sum = sum + bits_of(bias);
-      if (!terms.keeps_integers) {
-        sum =
-            bits_of(apply_scales(to_float(sum), run_or(terms.column_scales, terms.column_scale),
-                                 splat(terms.row_scale), terms.integer_bias ? splat(-0.0F) : bias));
+      if (operands.integer_bias) sum = sum + bits_of(bias);
+      if (!operands.keeps_integers) {
+        sum = bits_of(
+            apply_scales(to_float(sum), run_or(operands.column_scales, operands.column_scale),
+                         splat(operands.row_scale), operands.integer_bias ? splat(-0.0F) : bias));
       }
     } else {
-      sum = bits_of(from_bits(sum) + product_bias(bias) + run_or(terms.added, -0.0F));
+      sum = bits_of(from_bits(sum) + product_bias(bias) + run_or(operands.added, -0.0F));
     }
-    store_lanes(sum, sums + 4 * column, Whole{});
+    store_lanes(sum, accumulators + 4 * column, Whole{});
   });
 }
 
 template <DType kDType>
 MatmulKernels kernels_for() {
-  using Format = Words<kDType>;
+  using Format = PackedFormat<kDType>;
   return {.packed_bytes = Format::kSize * Format::kExpansion,
           .vector_depth = kVectorBytes / Format::kSize,
           .pack = pack<kDType>,
           .multiply = multiply<kDType>,
-          .matrix_vector = matrix_vector<kDType>,
+          .gemv = gemv<kDType>,
           .dots = dots<kDType>,
           .add = add<Format::kIsInteger>,
           .apply = apply<Format::kIsInteger>};

@@ -78,17 +78,17 @@ class Prefetcher {
 };
 
 /// Rows of float32 or int32 sums. They are aligned, and padded to kCpuStep.
-struct Sums {
+struct Accumulators {
   std::byte* data;
   std::int64_t row_stride;
 
-  [[nodiscard]] Sums from(std::int64_t row, std::int64_t column) const {
+  [[nodiscard]] Accumulators from(std::int64_t row, std::int64_t column) const {
     return {.data = data + row * row_stride + 4 * column, .row_stride = row_stride};
   }
 };
 
 /// What one row's sums are combined with. Runs are 4 bytes an element, and null if absent.
-struct RowTerms {
+struct EpilogueRow {
   const std::byte* column_scales = nullptr;
   const std::byte* biases = nullptr;
   const std::byte* added = nullptr;
@@ -103,23 +103,23 @@ struct RowTerms {
 struct MatmulKernels {
   /// The bytes of an element once it is packed.
   int packed_bytes;
-  /// `matrix_vector` takes whole multiples of this depth, and of kVectorColumns.
+  /// `gemv` takes whole multiples of this depth, and of kVectorColumns.
   int vector_depth;
 
   /// Packs one step of B into panels, which take its columns to the next kCpuStep.
   void (*pack)(const Lines& b, std::byte* panels);
-  /// Multiplies one step of A by packed columns, and continues `sums` unless `is_first`. `next_b`
-  /// is what will be packed next.
-  void (*multiply)(const Lines& a, const std::byte* panels, std::int64_t columns, Sums sums,
-                   bool is_first, const Lines& next_b);
-  /// Sets `sums` for up to kMatrixVectorRows. B is contiguous along one axis.
-  void (*matrix_vector)(const Lines& a, const Lines& b, Sums sums, Buffer& scratch);
+  /// Multiplies one step of A by packed columns, and continues `accumulators` unless `is_first`.
+  /// `next_b` is what will be packed next.
+  void (*multiply)(const Lines& a, const std::byte* panels, std::int64_t columns,
+                   Accumulators accumulators, bool is_first, const Lines& next_b);
+  /// Sets `accumulators` for up to kGemvRows. B is contiguous along one axis.
+  void (*gemv)(const Lines& a, const Lines& b, Accumulators accumulators, Buffer& scratch);
   /// Sets `totals` one by one, for any strides. The depth may be several slices.
-  void (*dots)(const Lines& a, const Lines& b, std::int64_t slice_length, Sums totals);
+  void (*dots)(const Lines& a, const Lines& b, std::int64_t slice_length, Accumulators totals);
   /// Adds a run of sums to another.
-  void (*add)(const std::byte* sums, std::int64_t columns, std::byte* totals);
+  void (*add)(const std::byte* accumulators, std::int64_t columns, std::byte* totals);
   /// Turns a row's sums into its values, in place.
-  void (*apply)(const RowTerms& terms, std::int64_t columns, std::byte* sums);
+  void (*apply)(const EpilogueRow& operands, std::int64_t columns, std::byte* accumulators);
 };
 
 MatmulKernels matmul_kernels(DType dtype);

@@ -8,20 +8,20 @@
 namespace tilewright::cpu {
 
 /// Room in `buffer` for sums, with the padding that the loops write into.
-Sums reserve_sums(Buffer& buffer, std::int64_t rows, std::int64_t columns);
+Accumulators reserve_accumulators(Buffer& buffer, std::int64_t rows, std::int64_t columns);
 
 /// One thread's.
-class Multiplier {
+class Mainloop {
  public:
-  Multiplier(const MatmulTiling& tiling, const MatmulKernels& kernels)
+  Mainloop(const MatmulTiling& tiling, const MatmulKernels& kernels)
       : tiling_(tiling), kernels_(kernels) {}
 
-  /// Sets `sums` to the products of each line of `a` with each of `b`.
-  void multiply(const Lines& a, const Lines& b, Sums sums);
+  /// Sets `accumulators` to the products of each line of `a` with each of `b`.
+  void multiply(const Lines& a, const Lines& b, Accumulators accumulators);
 
  private:
-  void multiply_along_b(const Lines& a, const Lines& b, Sums sums);
-  void multiply_packed(const Lines& a, const Lines& b, Sums sums, bool is_first);
+  void multiply_along_b(const Lines& a, const Lines& b, Accumulators accumulators);
+  void multiply_packed(const Lines& a, const Lines& b, Accumulators accumulators, bool is_first);
 
   const MatmulTiling& tiling_;
   const MatmulKernels& kernels_;

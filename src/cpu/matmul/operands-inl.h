@@ -29,7 +29,7 @@ inline constexpr bool kOffsetsB = HWY_TARGET == HWY_AVX3_DL;
 inline constexpr int kPieceBytes = 16;
 
 template <DType kDType>
-struct Words {
+struct PackedFormat {
   static constexpr int kSize = size_of(kDType);
   static constexpr bool kIsInteger = kDType == DType::kInt8;
   static constexpr bool kHasOffset = kIsInteger && kOffsetsB;

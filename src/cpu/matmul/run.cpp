@@ -48,8 +48,8 @@ class TileList {
 
 class Worker {
  public:
-  Worker(const MatmulProblem& problem, const MatmulTiling& tiling, std::byte* shared_sums)
-      : problem_(problem), tiling_(tiling), shared_sums_(shared_sums) {}
+  Worker(const MatmulProblem& problem, const MatmulTiling& tiling, std::byte* shared_accumulators)
+      : problem_(problem), tiling_(tiling), shared_accumulators_(shared_accumulators) {}
 
   /// Writes a tile's results or, if cores share K, its slice's sums.
   void multiply(const MatmulTile& tile) {
@@ -58,7 +58,7 @@ class Worker {
       epilogue_.write_zeros(tile, columns);
       return;
     }
-    const Sums totals = sums_in(totals_, tile);
+    const Accumulators totals = accumulators_in(totals_, tile);
     add_up_slices(tile, totals);
     if (tiling_.shares_slices()) {
       copy(tile, totals, shared(tile, tile.first_slice));
@@ -69,7 +69,7 @@ class Worker {
 
   /// Writes a tile's results from the sums that cores have left for it.
   void join(const MatmulTile& tile) {
-    const Sums totals = sums_in(totals_, tile);
+    const Accumulators totals = accumulators_in(totals_, tile);
     copy(tile, shared(tile, 0), totals);
     for (std::int64_t slice = 1; slice < tiling_.slices; ++slice) {
       add(tile, shared(tile, slice), totals);
@@ -82,32 +82,33 @@ class Worker {
     return std::min(tiling_.tile_columns, problem_.n - tile.first_column);
   }
 
-  Sums sums_in(Buffer& buffer, const MatmulTile& tile) const {
-    return reserve_sums(buffer, tile.rows, columns_of(tile));
+  Accumulators accumulators_in(Buffer& buffer, const MatmulTile& tile) const {
+    return reserve_accumulators(buffer, tile.rows, columns_of(tile));
   }
 
-  [[nodiscard]] Sums shared(const MatmulTile& tile, std::int64_t slice) const {
-    const Sums all{.data = shared_sums_, .row_stride = shared_sums_row_bytes(problem_)};
+  [[nodiscard]] Accumulators shared(const MatmulTile& tile, std::int64_t slice) const {
+    const Accumulators all{.data = shared_accumulators_,
+                           .row_stride = shared_accumulators_row_bytes(problem_)};
     return all.from((slice * problem_.batches + tile.batch) * problem_.m + tile.first_row,
                     tile.first_column);
   }
 
-  void copy(const MatmulTile& tile, Sums source, Sums target) const {
+  void copy(const MatmulTile& tile, Accumulators source, Accumulators target) const {
     for (std::int64_t row = 0; row < tile.rows; ++row) {
       std::memcpy(target.from(row, 0).data, source.from(row, 0).data, 4 * columns_of(tile));
     }
   }
 
-  void add(const MatmulTile& tile, Sums sums, Sums totals) const {
+  void add(const MatmulTile& tile, Accumulators accumulators, Accumulators totals) const {
     for (std::int64_t row = 0; row < tile.rows; ++row) {
-      kernels_.add(sums.from(row, 0).data, columns_of(tile), totals.from(row, 0).data);
+      kernels_.add(accumulators.from(row, 0).data, columns_of(tile), totals.from(row, 0).data);
     }
   }
 
   // Along all of the tile's slices.
-  [[nodiscard]] Lines lines_of(Term term, const MatmulTile& tile, std::int64_t first,
+  [[nodiscard]] Lines lines_of(GemmOperand operand, const MatmulTile& tile, std::int64_t first,
                                std::int64_t count) const {
-    const Matrix& matrix = problem_[term];
+    const Matrix& matrix = problem_[operand];
     const Lines all{
         .data = matrix.data + problem_.offset(matrix, tile.batch) + first * matrix.row_stride,
         .line_stride = matrix.row_stride,
@@ -118,46 +119,46 @@ class Worker {
                      (tile.end_slice - tile.first_slice) * tiling_.slice_length);
   }
 
-  void add_up_slices(const MatmulTile& tile, Sums totals) {
+  void add_up_slices(const MatmulTile& tile, Accumulators totals) {
     if (problem_.k == 0) {  // The operands may have no memory to point into.
       std::memset(totals.data, 0, tile.rows * totals.row_stride);
       return;
     }
-    const Lines a = lines_of(Term::kA, tile, tile.first_row, tile.rows);
-    const Lines b = lines_of(Term::kB, tile, tile.first_column, columns_of(tile));
+    const Lines a = lines_of(GemmOperand::kA, tile, tile.first_row, tile.rows);
+    const Lines b = lines_of(GemmOperand::kB, tile, tile.first_column, columns_of(tile));
     const std::int64_t length = tiling_.slice_length;
     if (tiling_.kernel == MatmulKernel::kDots) {
       kernels_.dots(a, b, length, totals);
       return;
     }
-    multiplier_.multiply(a.along(0, length), b.along(0, length), totals);
+    mainloop_.multiply(a.along(0, length), b.along(0, length), totals);
     for (std::int64_t k = length; k < a.depth; k += length) {
-      const Sums sums = sums_in(slice_sums_, tile);
-      multiplier_.multiply(a.along(k, length), b.along(k, length), sums);
-      add(tile, sums, totals);
+      const Accumulators accumulators = accumulators_in(slice_accumulators_, tile);
+      mainloop_.multiply(a.along(k, length), b.along(k, length), accumulators);
+      add(tile, accumulators, totals);
     }
   }
 
   const MatmulProblem& problem_;
   const MatmulTiling& tiling_;
-  std::byte* shared_sums_;
+  std::byte* shared_accumulators_;
   MatmulKernels kernels_ = matmul_kernels(problem_.dtype());
-  Multiplier multiplier_{tiling_, kernels_};
+  Mainloop mainloop_{tiling_, kernels_};
   Epilogue epilogue_{problem_, kernels_};
   Buffer totals_;
-  Buffer slice_sums_;
+  Buffer slice_accumulators_;
 };
 
 }  // namespace
 
 void run(const MatmulProblem& problem, const MatmulTiling& tiling) {
-  Buffer shared_sums;
-  if (tiling.shares_slices()) shared_sums.reserve(tiling.workspace / 4);
+  Buffer shared_accumulators;
+  if (tiling.shares_slices()) shared_accumulators.reserve(tiling.workspace / 4);
   const auto for_each_tile = [&](const MatmulTiling& cut, void (Worker::*work)(const MatmulTile&)) {
     const TileList tiles(problem, cut);
     const auto threads = static_cast<int>(std::min<std::int64_t>(tiling.cores, tiles.size()));
     run_tiles(tiles.size(), threads, [&](TileQueue& queue) {
-      Worker worker(problem, tiling, shared_sums.bytes());
+      Worker worker(problem, tiling, shared_accumulators.bytes());
       queue.drain([&](std::int64_t index) { (worker.*work)(tiles[index]); });
     });
   };

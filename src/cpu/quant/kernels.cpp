@@ -40,17 +40,17 @@ HWY_INLINE Float dequantize(const InputStream& stream, bool integer_bias, Float 
   return apply_scales(value, weight_scale, activation_scale, bias);
 }
 
-// Smooths and stores a step's values, and returns the peak so far.
+// Smooths and stores a step's values, and returns the amax so far.
 template <class Count>
 HWY_INLINE Bits finish_step(Float value, const std::byte* smooth_scale, std::int64_t column,
-                            Count count, float* values, Bits peak) {
+                            Count count, float* values, Bits amax) {
   if (smooth_scale != nullptr)
     value = value * load_lanes(kFloats, smooth_scale + 4 * column, count);
   if constexpr (!std::is_same_v<Count, Whole>) {
     value = hn::IfThenElseZero(hn::FirstN(kFloats, count), value);
   }
   hn::Store(value, kFloats, values + column);
-  return hn::Max(peak, bits_of(magnitude(value)));
+  return hn::Max(amax, bits_of(magnitude(value)));
 }
 
 // The part of a step of several vectors that falls in one of them.
@@ -66,7 +66,7 @@ std::uint32_t compute_gated(const SegmentInputs& segment, const GateFormula& gat
   const SegmentInputs inputs = segment;
   const GateFormula formula = gate_formula;
   const Float activation_scale = splat(inputs.activation_scale);
-  Bits peak = splat_bits(0);
+  Bits amax = splat_bits(0);
   const auto load = [&](const InputStream& stream, std::int64_t first, auto lanes) HWY_ATTR {
     return dequantize<kInput>(stream, inputs.integer_bias, activation_scale, first, lanes);
   };
@@ -99,7 +99,7 @@ std::uint32_t compute_gated(const SegmentInputs& segment, const GateFormula& gat
     const auto finish = [&](Float activated, std::int64_t offset, auto count) HWY_ATTR {
       const Float value = apply_gate(activated, hn::Load(kFloats, linears.data() + offset),
                                      splat(formula.linear_bias));
-      peak = finish_step(value, inputs.smooth_scale, first + offset, count, values, peak);
+      amax = finish_step(value, inputs.smooth_scale, first + offset, count, values, amax);
     };
     std::int64_t done = 0;
     for (; done + kBundle <= length; done += kBundle) {
@@ -117,27 +117,27 @@ std::uint32_t compute_gated(const SegmentInputs& segment, const GateFormula& gat
       finish(activate<kActivation>(gate, splat(formula.alpha)), done + offset, count);
     });
   }
-  return hn::ReduceMax(kWords, peak);
+  return hn::ReduceMax(kWords, amax);
 }
 
 template <DType kInput>
 std::uint32_t compute_ungated(const SegmentInputs& segment, const GateFormula& /*formula*/,
                               std::int64_t columns, float* values) {
   const SegmentInputs inputs = segment;
-  Bits peak = splat_bits(0);
+  Bits amax = splat_bits(0);
   for_each_step<kLanes>(columns, [&](std::int64_t column, auto count) HWY_ATTR {
     const std::byte* x = inputs.gate.x + column * size_of(kInput);
     prefetch_ahead(x, 1);
-    peak = finish_step(load_as_float<kInput>(x, count), inputs.smooth_scale, column, count, values,
-                       peak);
+    amax = finish_step(load_as_float<kInput>(x, count), inputs.smooth_scale, column, count, values,
+                       amax);
   });
-  return hn::ReduceMax(kWords, peak);
+  return hn::ReduceMax(kWords, amax);
 }
 
-void find_scales(float* peaks, float* inverses, std::int64_t count, DType dtype) {
+void find_scales(float* amaxes, float* inverses, std::int64_t count, DType dtype) {
   for (std::int64_t first = 0; first < count; first += kLanes) {
-    const DynamicScale found = dynamic_scale(hn::Load(kFloats, peaks + first), dtype);
-    hn::Store(found.scale, kFloats, peaks + first);
+    const DynamicScale found = dynamic_scale(hn::Load(kFloats, amaxes + first), dtype);
+    hn::Store(found.scale, kFloats, amaxes + first);
     hn::Store(found.inverse, kFloats, inverses + first);
   }
 }

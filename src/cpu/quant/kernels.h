@@ -37,8 +37,8 @@ struct QuantKernels {
   /// order as magnitudes do, with NaN on top.
   std::uint32_t (*compute)(const SegmentInputs& inputs, const GateFormula& formula,
                            std::int64_t columns, float* values);
-  /// Turns each peak into its scale, in place, and gives what values are multiplied by.
-  void (*find_scales)(float* peaks, float* inverses, std::int64_t count, DType dtype);
+  /// Turns each amax into its scale, in place, and gives what values are multiplied by.
+  void (*find_scales)(float* amaxes, float* inverses, std::int64_t count, DType dtype);
   /// The dynamic sink, for an inverse that isn't zero.
   void (*encode)(const float* values, float inverse, std::int64_t columns, std::byte* y);
   /// The other sinks.

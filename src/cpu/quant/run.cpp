@@ -62,11 +62,11 @@ class QuantRun {
     });
   }
 
-  // Two rounds, which meet in each span's peak. Values are kept between them, or computed again.
+  // Two rounds, which meet in each span's amax. Values are kept between them, or computed again.
   void share_rows(bool keeps_values) const {
-    std::vector<std::atomic<std::uint32_t>> peaks(problem_.rows * problem_.spans);
-    const auto peak_of = [&](const Segment& segment) -> auto& {
-      return peaks[segment.row * problem_.spans + segment.span];
+    std::vector<std::atomic<std::uint32_t>> amaxes(problem_.rows * problem_.spans);
+    const auto amax_of = [&](const Segment& segment) -> auto& {
+      return amaxes[segment.row * problem_.spans + segment.span];
     };
     Buffer kept;
     if (keeps_values) kept.reserve(tiling_.cpu.tiles * tiling_.cpu.pitch);
@@ -75,12 +75,12 @@ class QuantRun {
     };
     for_each_segment(
         [&](QuantWorker& worker, const Segment& segment, std::int64_t tile, float* own) {
-          raise_to(peak_of(segment), worker.compute(segment, values_of(tile, own)));
+          raise_to(amax_of(segment), worker.compute(segment, values_of(tile, own)));
         });
     for_each_segment(
         [&](QuantWorker& worker, const Segment& segment, std::int64_t tile, float* own) {
           if (!keeps_values) worker.compute(segment, own);
-          encode(worker, segment, values_of(tile, own), peak_of(segment));
+          encode(worker, segment, values_of(tile, own), amax_of(segment));
         });
   }
 
@@ -101,9 +101,9 @@ class QuantRun {
   }
 
   void encode(QuantWorker& worker, const Segment& segment, const float* values,
-              std::uint32_t peak) const {
+              std::uint32_t amax) const {
     const scalar::DynamicScale found =
-        scalar::dynamic_scale(std::bit_cast<float>(peak), problem_.operands[kY].dtype);
+        scalar::dynamic_scale(std::bit_cast<float>(amax), problem_.operands[kY].dtype);
     worker.encode(segment, values, found.scale, found.inverse);
   }
 

@@ -48,7 +48,7 @@ HWY_INLINE void write_line(std::byte* target, std::int64_t columns, bool streams
 }
 
 template <DType kSource, DType kTarget, bool kRowWeights, bool kRowBiases>
-HWY_FLATTEN void write_rows(const Strip x, const Coefficients with, const Strip y) {
+HWY_FLATTEN void write_rows(const TileView x, const Coefficients with, const TileView y) {
   const std::int64_t step = with.scale_pitch == 0 ? x.width : kChunkLength;
   // While a small tile is written, the next one comes in.
   const std::int64_t next =
@@ -74,7 +74,7 @@ HWY_FLATTEN void write_rows(const Strip x, const Coefficients with, const Strip 
 }
 
 template <DType kSource, DType kTarget>
-void apply_to_rows(const Strip& x, const Coefficients& with, const Strip& y) {
+void apply_to_rows(const TileView& x, const Coefficients& with, const TileView& y) {
   if (with.row_weights == nullptr) {
     (with.row_biases == nullptr ? write_rows<kSource, kTarget, false, false>
                                 : write_rows<kSource, kTarget, false, true>)(x, with, y);
@@ -85,15 +85,15 @@ void apply_to_rows(const Strip& x, const Coefficients& with, const Strip& y) {
 }
 
 template <DType kSource, DType kTarget>
-HWY_FLATTEN void apply_to_columns(const Strip& x, const Coefficients& with, const Strip& y) {
+HWY_FLATTEN void apply_to_columns(const TileView& x, const Coefficients& with, const TileView& y) {
   // NOLINTNEXTLINE(*-member-init): filled only for thin columns.
   std::array<std::array<float, kThinColumns * kThinRepeat>, 4> copies;
   for (std::int64_t first = 0; first < x.lines; first += kChunkLength) {
     const std::int64_t repeats =
         std::min(repeats_of(x.slice(first, kChunkLength), size_of(kSource)),
                  repeats_of(y.slice(first, kChunkLength), size_of(kTarget)));
-    const Strip source = repeated(x.slice(first, kChunkLength), repeats);
-    const Strip target = repeated(y.slice(first, kChunkLength), repeats);
+    const TileView source = repeated(x.slice(first, kChunkLength), repeats);
+    const TileView target = repeated(y.slice(first, kChunkLength), repeats);
     const auto spread = [&](const float* values, int copy) -> const float* {
       if (repeats == 1) return values;
       std::copy_n(values, x.width, copies[copy].data());
@@ -120,7 +120,7 @@ HWY_FLATTEN void apply_to_columns(const Strip& x, const Coefficients& with, cons
 }
 
 template <DType kDType>
-HWY_FLATTEN void add_rows(const Strip& x, const Strip& residual, const Strip& total) {
+HWY_FLATTEN void add_rows(const TileView& x, const TileView& residual, const TileView& total) {
   for (std::int64_t row = 0; row < x.lines; ++row) {
     const std::byte* first = x.line(row);
     const std::byte* second = residual.line(row);
@@ -140,7 +140,7 @@ HWY_FLATTEN void find_softmax_scales(const scalar::Exponentials* chunks, std::in
                                      float* HWY_RESTRICT scales) {
   for (std::int64_t first = 0; first < count * fibers; first += fibers) {
     for (std::int64_t i = 0; i < fibers; ++i) {
-      scales[first + i] = scalar::softmax_scale(chunks[first + i].peak, wholes[i]);
+      scales[first + i] = scalar::softmax_scale(chunks[first + i].maximum, wholes[i]);
     }
   }
 }

@@ -13,7 +13,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "cpu/reduce/strips.h"
+#include "cpu/reduce/tile_view.h"
 #include "cpu/simd/memory-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -29,10 +29,11 @@ HWY_INLINE float fold_lanes(Vector sums) {
   }
 }
 
-/// The sum of `term` over at most a chunk of contiguous elements. If the memory is `roomy`, the
-/// last vector is read whole, which is faster.
+/// The sum of `term` over at most a chunk of contiguous elements. If the memory is `may_overread`,
+/// the last vector is read whole, which is faster.
 template <DType kDType, class Term>
-HWY_INLINE float fold_row(const std::byte* x, std::int64_t length, bool roomy, const Term& term) {
+HWY_INLINE float fold_row(const std::byte* x, std::int64_t length, bool may_overread,
+                          const Term& term) {
   constexpr int kVectors = kChunkLength / kLanes;
   const auto whole = [&](std::int64_t vector) HWY_ATTR {
     return term(load_as_float<kDType>(x + vector * kLanes * size_of(kDType), Whole{}));
@@ -54,8 +55,8 @@ HWY_INLINE float fold_row(const std::byte* x, std::int64_t length, bool roomy, c
   Float tail = splat(0.0F);
   if (rest != 0) {
     const Float last =
-        roomy ? whole(vectors)
-              : term(load_as_float<kDType>(x + vectors * kLanes * size_of(kDType), rest));
+        may_overread ? whole(vectors)
+                     : term(load_as_float<kDType>(x + vectors * kLanes * size_of(kDType), rest));
     tail = hn::IfThenElseZero(hn::FirstN(kFloats, rest), last);
   }
   const auto padded = [&](std::int64_t vector) HWY_ATTR {
@@ -76,7 +77,7 @@ static_assert(kFoldedLines << (kFoldDepth - 1) == kChunkLength);
 /// For each column, the sum of `term(value, column)` over every `step`-th line from `first`.
 template <DType kDType, class Term>
 // NOLINTNEXTLINE(misc-no-recursion): at most kFoldDepth deep.
-void fold_lines(const Strip& x, const Term& term, float* sums, std::int64_t pitch,
+void fold_lines(const TileView& x, const Term& term, float* sums, std::int64_t pitch,
                 std::int64_t first = 0, std::int64_t step = 1) {
   const std::int64_t count = ceil_div(x.lines - first, step);
   if (count > kFoldedLines) {
@@ -91,11 +92,11 @@ void fold_lines(const Strip& x, const Term& term, float* sums, std::int64_t pitc
   const std::byte* start = x.line(first);
   const std::int64_t stride = step * x.pitch;
   // Short lines are no streams to the hardware. If they are dense, the next chunk is asked for.
-  const bool thin = x.pitch == x.width * size_of(kDType) && x.pitch < kPrefetchDistance;
+  const bool prefetches = x.pitch == x.width * size_of(kDType) && x.pitch < kPrefetchDistance;
   const std::byte* next = x.line(x.lines + first * kFoldedLines);
   const auto fold = [&, width = x.width](auto lines) HWY_ATTR {
     for_each_step<kLanes>(width, [&](std::int64_t column, auto lanes) HWY_ATTR {
-      if (thin)
+      if (prefetches)
         prefetch_ahead(next + column * kFoldedLines * size_of(kDType),
                        kFoldedLines * kLanes * size_of(kDType), 0);
       const Float sum = fold_halves<kFoldedLines>([&](std::int64_t line) HWY_ATTR {

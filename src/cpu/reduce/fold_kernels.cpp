@@ -30,12 +30,12 @@ using SummaryOf = std::conditional_t<
     kStatistic == Statistic::kMoments, scalar::Moments,
     std::conditional_t<kStatistic == Statistic::kExponentials, scalar::Exponentials, scalar::Sum>>;
 
-// Writes exp(x - peak(column)) for contiguous elements.
-template <DType kDType, class Peak>
-HWY_INLINE void exponentiate(const std::byte* x, std::int64_t count, const Peak& peak,
+// Writes exp(x - maximum(column)) for contiguous elements.
+template <DType kDType, class Maximum>
+HWY_INLINE void exponentiate(const std::byte* x, std::int64_t count, const Maximum& maximum,
                              std::byte* target) {
   const auto difference = [&](std::int64_t column, auto lanes) HWY_ATTR {
-    return load_as_float<kDType>(x + column * size_of(kDType), lanes) - peak(column);
+    return load_as_float<kDType>(x + column * size_of(kDType), lanes) - maximum(column);
   };
   constexpr std::int64_t kWidth = bundle::kVectors * kLanes;
   const std::int64_t bundled = count / kWidth * kWidth;
@@ -58,25 +58,26 @@ HWY_INLINE void exponentiate(const std::byte* x, std::int64_t count, const Peak&
 }
 
 template <DType kDType>
-HWY_INLINE float row_peak(const std::byte* x, std::int64_t length) {
-  const Float lowest = splat(scalar::kLowestPeak);
+HWY_INLINE float row_max(const std::byte* x, std::int64_t length) {
+  const Float lowest = splat(scalar::kLowestMax);
   const auto load = [&](std::int64_t column, auto lanes) HWY_ATTR {
     return load_as_float<kDType>(x + column * size_of(kDType), lanes);
   };
-  Float peak = lowest;
+  Float maximum = lowest;
   std::int64_t column = 0;
   for (; column + 4 * kLanes <= length; column += 4 * kLanes) {
     // A NaN may hide its neighbours, but then the whole result is NaN.
     const Float four =
         hn::Max(hn::Max(load(column, Whole{}), load(column + kLanes, Whole{})),
                 hn::Max(load(column + 2 * kLanes, Whole{}), load(column + 3 * kLanes, Whole{})));
-    peak = at_least(four, peak);
+    maximum = at_least(four, maximum);
   }
-  for (; column + kLanes <= length; column += kLanes) peak = at_least(load(column, Whole{}), peak);
+  for (; column + kLanes <= length; column += kLanes)
+    maximum = at_least(load(column, Whole{}), maximum);
   if (const std::int64_t rest = length - column; rest > 0) {
-    peak = at_least(select(hn::FirstN(kFloats, rest), load(column, rest), lowest), peak);
+    maximum = at_least(select(hn::FirstN(kFloats, rest), load(column, rest), lowest), maximum);
   }
-  return hn::ReduceMax(kFloats, peak);
+  return hn::ReduceMax(kFloats, maximum);
 }
 
 // The value that all of a row's elements have, or else 0.
@@ -92,7 +93,7 @@ HWY_INLINE float common_value(const std::byte* x, std::int64_t length) {
 
 // The same for each column.
 template <DType kDType>
-void find_common_values(const Strip& x, float* values) {
+void find_common_values(const TileView& x, float* values) {
   for_each_step<kLanes>(x.width, [&](std::int64_t column, auto lanes) HWY_ATTR {
     const auto load = [&](std::int64_t line) HWY_ATTR {
       return load_as_float<kDType>(x.line(line) + column * size_of(kDType), lanes);
@@ -107,31 +108,31 @@ void find_common_values(const Strip& x, float* values) {
 
 template <Statistic kStatistic, DType kDType>
 HWY_INLINE SummaryOf<kStatistic> summarize_row_chunk(const std::byte* x, std::int64_t length,
-                                                     [[maybe_unused]] bool roomy,
+                                                     [[maybe_unused]] bool may_overread,
                                                      [[maybe_unused]] std::byte* exponentials) {
   const auto same = [](Float value) HWY_ATTR { return value; };
   if constexpr (kStatistic == Statistic::kExponentials) {
-    const float peak = row_peak<kDType>(x, length);
+    const float maximum = row_max<kDType>(x, length);
     exponentiate<kDType>(
-        x, length, [&](std::int64_t) HWY_ATTR { return splat(peak); }, exponentials);
-    return {.peak = peak,
-            .sum = fold_row<DType::kFloat32>(exponentials, length, /*roomy=*/true, same)};
+        x, length, [&](std::int64_t) HWY_ATTR { return splat(maximum); }, exponentials);
+    return {.maximum = maximum,
+            .sum = fold_row<DType::kFloat32>(exponentials, length, /*may_overread=*/true, same)};
   } else {
     // A float32 sum does so little that the core runs ahead by itself, and prefetches slow it.
     if (kStatistic != Statistic::kSum || kDType != DType::kFloat32 || length < kChunkLength) {
       prefetch_ahead(x, length * size_of(kDType));
     }
     if constexpr (kStatistic == Statistic::kSum) {
-      return {fold_row<kDType>(x, length, roomy, same)};
+      return {fold_row<kDType>(x, length, may_overread, same)};
     } else if constexpr (kStatistic == Statistic::kSquares) {
-      return {
-          fold_row<kDType>(x, length, roomy, [](Float value) HWY_ATTR { return square(value); })};
+      return {fold_row<kDType>(x, length, may_overread,
+                               [](Float value) HWY_ATTR { return square(value); })};
     } else {
       const auto count = static_cast<float>(length);
-      const float sum = fold_row<kDType>(x, length, roomy, same);
+      const float sum = fold_row<kDType>(x, length, may_overread, same);
       const Float mean = splat(sum / count);
       const float squares = fold_row<kDType>(
-          x, length, roomy, [&](Float value) HWY_ATTR { return square(value - mean); });
+          x, length, may_overread, [&](Float value) HWY_ATTR { return square(value - mean); });
       return scalar::chunk_moments(count, sum, squares, common_value<kDType>(x, length));
     }
   }
@@ -139,7 +140,7 @@ HWY_INLINE SummaryOf<kStatistic> summarize_row_chunk(const std::byte* x, std::in
 
 // Roomy rows of kVectors vectors, for which `fold_row`'s branches would cost more than the sums.
 template <DType kDType, int kVectors>
-void sum_short_rows(const Strip x, scalar::Sum* summaries) {
+void sum_short_rows(const TileView x, scalar::Sum* summaries) {
   const Mask inside = hn::FirstN(kFloats, x.width - (kVectors - 1) * kLanes);
   for (std::int64_t row = 0; row < x.lines; ++row) {
     prefetch_ahead(x.line(row), kVectors * kLanes * size_of(kDType));
@@ -154,15 +155,15 @@ void sum_short_rows(const Strip x, scalar::Sum* summaries) {
 
 template <Statistic kStatistic, DType kDType>
 HWY_FLATTEN void summarize_rows(const Piece& piece, SummaryOf<kStatistic>* summaries) {
-  const Strip x = piece.x;
-  const Strip exponentials = piece.exponentials;
+  const TileView x = piece.x;
+  const TileView exponentials = piece.exponentials;
   // Dense rows run on into the next ones.
   const bool dense = x.width > 0 && x.pitch == x.width * size_of(kDType);
-  const std::int64_t roomy_rows = dense ? x.lines - ceil_div(kLanes, x.width) : 0;
+  const std::int64_t overreading_rows = dense ? x.lines - ceil_div(kLanes, x.width) : 0;
   const auto summarize = [&](std::int64_t row, std::int64_t chunk, std::int64_t length) HWY_ATTR {
     const std::int64_t first = chunk * kChunkLength;
     summaries[chunk * x.lines + row] = summarize_row_chunk<kStatistic, kDType>(
-        x.line(row) + first * size_of(kDType), length, row < roomy_rows,
+        x.line(row) + first * size_of(kDType), length, row < overreading_rows,
         kStatistic == Statistic::kExponentials ? exponentials.line(row) + 4 * first : nullptr);
   };
   std::int64_t row = 0;
@@ -170,9 +171,9 @@ HWY_FLATTEN void summarize_rows(const Piece& piece, SummaryOf<kStatistic>* summa
     constexpr std::array kShortLoops = {sum_short_rows<kDType, 1>, sum_short_rows<kDType, 2>,
                                         sum_short_rows<kDType, 3>, sum_short_rows<kDType, 4>};
     if (const std::size_t vectors = ceil_div(x.width, kLanes);
-        roomy_rows > 0 && vectors <= kShortLoops.size()) {
-      kShortLoops.at(vectors - 1)(x.slice(0, roomy_rows), summaries);
-      row = roomy_rows;
+        overreading_rows > 0 && vectors <= kShortLoops.size()) {
+      kShortLoops.at(vectors - 1)(x.slice(0, overreading_rows), summaries);
+      row = overreading_rows;
     }
   }
   const std::int64_t whole = x.width / kChunkLength;
@@ -204,29 +205,29 @@ HWY_FLATTEN void summarize_rows(const Piece& piece, SummaryOf<kStatistic>* summa
 }
 
 template <DType kDType>
-void find_column_peaks(const Strip& x, float* peaks) {
-  std::fill_n(peaks, round_up(x.width, kLanes), scalar::kLowestPeak);
+void find_column_maxima(const TileView& x, float* maxima) {
+  std::fill_n(maxima, round_up(x.width, kLanes), scalar::kLowestMax);
   for (std::int64_t first = 0; first < x.lines; first += kFoldedLines) {
-    const Strip some = x.slice(first, kFoldedLines);
+    const TileView some = x.slice(first, kFoldedLines);
     for_each_step<kLanes>(x.width, [&](std::int64_t column, auto lanes) HWY_ATTR {
-      Float peak = hn::Load(kFloats, peaks + column);
+      Float maximum = hn::Load(kFloats, maxima + column);
       for (std::int64_t line = 0; line < some.lines; ++line) {
-        peak = at_least(load_as_float<kDType>(some.line(line) + column * size_of(kDType), lanes),
-                        peak);
+        maximum = at_least(load_as_float<kDType>(some.line(line) + column * size_of(kDType), lanes),
+                           maximum);
       }
-      hn::Store(peak, kFloats, peaks + column);
+      hn::Store(maximum, kFloats, maxima + column);
     });
   }
 }
 
 template <Statistic kStatistic, DType kDType>
-void summarize_column_chunk(const Strip& chunk, [[maybe_unused]] const Strip& exponentials,
+void summarize_column_chunk(const TileView& chunk, [[maybe_unused]] const TileView& exponentials,
                             Buffer& scratch, SummaryOf<kStatistic>* summaries) {
   const std::int64_t columns = chunk.width;
   const std::int64_t repeats = repeats_of(chunk, size_of(kDType));
-  const Strip x = repeated(chunk, repeats);
+  const TileView x = repeated(chunk, repeats);
   const std::int64_t pitch = round_up(x.width, kCpuStep);
-  // What is subtracted from each column: its mean or its peak.
+  // What is subtracted from each column: its mean or its maximum.
   float* centres = scratch.reserve((1 + kFoldDepth) * pitch);
   float* sums = centres + pitch;
   const auto centre = [centres](std::int64_t column)
@@ -234,18 +235,19 @@ void summarize_column_chunk(const Strip& chunk, [[maybe_unused]] const Strip& ex
   const auto same = [](Float value, std::int64_t) HWY_ATTR { return value; };
 
   if constexpr (kStatistic == Statistic::kExponentials) {
-    find_column_peaks<kDType>(x, centres);
+    find_column_maxima<kDType>(x, centres);
     for (std::int64_t i = x.width - 1; i >= columns; --i) {
       centres[i - columns] = std::max(centres[i - columns], centres[i]);
     }
     repeat(centres, columns, repeats);
-    const Strip terms = repeated(exponentials, repeats);
+    const TileView terms = repeated(exponentials, repeats);
     for (std::int64_t line = 0; line < x.lines; ++line) {
       exponentiate<kDType>(x.line(line), x.width, centre, terms.line(line));
     }
     fold_lines<DType::kFloat32>(terms, same, sums, pitch);
     fold_repeats(sums, columns, repeats);
-    for (std::int64_t i = 0; i < columns; ++i) summaries[i] = {.peak = centres[i], .sum = sums[i]};
+    for (std::int64_t i = 0; i < columns; ++i)
+      summaries[i] = {.maximum = centres[i], .sum = sums[i]};
   } else {
     fold_lines<kDType>(x, same, sums, pitch);
     fold_repeats(sums, columns, repeats);

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <numeric>
 
-#include "cpu/reduce/strips.h"
+#include "cpu/reduce/tile_view.h"
 #include "numeric/statistics.h"
 
 namespace tilewright::cpu {
@@ -15,13 +15,13 @@ namespace tilewright::cpu {
 inline constexpr std::int64_t kThinColumns = 64;
 inline constexpr std::int64_t kThinRepeat = 16;
 
-constexpr std::int64_t repeats_of(const Strip& chunk, int element_bytes) {
+constexpr std::int64_t repeats_of(const TileView& chunk, int element_bytes) {
   const bool dense = chunk.pitch == chunk.width * element_bytes;
   return dense && chunk.width < kThinColumns && chunk.lines > 0 ? std::gcd(chunk.lines, kThinRepeat)
                                                                 : 1;
 }
 
-constexpr Strip repeated(const Strip& chunk, std::int64_t repeats) {
+constexpr TileView repeated(const TileView& chunk, std::int64_t repeats) {
   return {.first = chunk.first,
           .pitch = chunk.pitch * repeats,
           .lines = chunk.lines / repeats,
@@ -43,11 +43,11 @@ constexpr std::int64_t chunks_in(std::int64_t length) {
 /// Whole chunks of some fibers, of which only the last may be short.
 struct Piece {
   const ReduceProblem& problem;
-  Strip x;
+  TileView x;
   /// The position of its first elements in their fibers.
   std::int64_t first;
   /// For kExponentials: room for them as float32, in x's shape.
-  Strip exponentials;
+  TileView exponentials;
   Buffer& scratch;
 };
 
@@ -78,9 +78,9 @@ struct Coefficients {
 };
 
 struct AffineKernels {
-  void (*apply)(const Strip& x, const Coefficients& coefficients, const Strip& y);
+  void (*apply)(const TileView& x, const Coefficients& coefficients, const TileView& y);
   /// Adds rows of the problem's own dtype.
-  void (*add)(const Strip& x, const Strip& residual, const Strip& total);
+  void (*add)(const TileView& x, const TileView& residual, const TileView& total);
   /// Gives each of `count` lines of chunks its `softmax_scale`.
   void (*find_softmax_scales)(const scalar::Exponentials* chunks, std::int64_t count,
                               const scalar::Exponentials* wholes, std::int64_t fibers,

@@ -37,7 +37,7 @@ class RowParameter {
  private:
   const ReduceProblem& problem_;
   Role role_;
-  StripAccess access_;
+  TileAccess access_;
   Buffer wide_;
   const float* values_ = nullptr;
   std::int64_t first_ = 0;
@@ -78,7 +78,7 @@ class Normalizer {
   // The first reading, which also writes the total. Returns the tile's summary of each fiber.
   const Summary* summarize(const Window& tile) {
     if (problem_.has(Role::kTotal)) {
-      summarizer_.input().write(tile, [&](const Strip& total) {
+      summarizer_.input().write(tile, [&](const TileView& total) {
         kernels_.add(x_.read(tile), residual_.read(tile), total);
       });
     }
@@ -137,14 +137,14 @@ class Normalizer {
 
   void write(const Window& tile) {
     for_each_piece(problem_.reduced, tile, [&](const Window& piece) {
-      y_.write(piece, [&](const Strip& y) { apply(tile, piece, y); });
+      y_.write(piece, [&](const TileView& y) { apply(tile, piece, y); });
     });
   }
 
   // Holds the results as float32, and calls `found(fiber, bits)` with their largest magnitudes.
   template <class Found>
-  void find_peaks(const Window& tile, const Found& found) {
-    const Strip held = summarizer_.held().strip(tile, tile);
+  void find_amaxes(const Window& tile, const Found& found) {
+    const TileView held = summarizer_.held().view(tile, tile);
     apply(tile, tile, held);
     SegmentInputs inputs;
     inputs.smooth_scale =
@@ -156,15 +156,15 @@ class Normalizer {
     }
   }
 
-  // Quantizes what is held, by the bits `peak(fiber)`.
-  template <class Peak>
-  void encode(const Window& tile, const Peak& peak) {
-    const Strip held = summarizer_.held().strip(tile, tile);
-    y_.write(tile, [&](const Strip& y) {
+  // Quantizes what is held, by the bits `amax(fiber)`.
+  template <class Amax>
+  void encode(const Window& tile, const Amax& amax) {
+    const TileView held = summarizer_.held().view(tile, tile);
+    y_.write(tile, [&](const TileView& y) {
       for (std::int64_t row = 0; row < tile.fibers; ++row) {
         const std::int64_t fiber = tile.first_fiber + row;
         const scalar::DynamicScale found =
-            scalar::dynamic_scale(std::bit_cast<float>(peak(fiber)), problem_.dtype(Role::kY));
+            scalar::dynamic_scale(std::bit_cast<float>(amax(fiber)), problem_.dtype(Role::kY));
         if (tile.first == 0) write_element(problem_.address(Role::kScale, fiber), found.scale);
         if (found.inverse == 0) {
           std::fill_n(y.line(row), tile.length, std::byte{0});
@@ -184,13 +184,13 @@ class Normalizer {
     if (from_held_) chunks_.assign(chunks, chunks + chunks_in(tile.length) * tile.fibers);
   }
 
-  void apply(const Window& tile, const Window& piece, const Strip& target) {
+  void apply(const Window& tile, const Window& piece, const TileView& target) {
     Coefficients coefficients = coefficients_;
     coefficients.scales += (piece.first - tile.first) / kChunkLength * coefficients.scale_pitch;
     coefficients.row_weights = weight_.get(piece, quantizer_.widen);
     coefficients.row_biases = bias_.get(piece, quantizer_.widen);
     kernels_.apply(
-        from_held_ ? summarizer_.held().strip(tile, piece) : summarizer_.input().read(piece),
+        from_held_ ? summarizer_.held().view(tile, piece) : summarizer_.input().read(piece),
         coefficients, target);
   }
 
@@ -201,9 +201,9 @@ class Normalizer {
   Summarizer<Summary> summarizer_;
   AffineKernels kernels_;
   QuantKernels quantizer_;
-  StripAccess x_;
-  StripAccess residual_;
-  StripAccess y_;
+  TileAccess x_;
+  TileAccess residual_;
+  TileAccess y_;
   RowParameter weight_;
   RowParameter bias_;
   RowParameter smooth_scale_;
@@ -222,11 +222,11 @@ void read_once(const ReduceProblem& problem, const ReduceTiling& tiling) {
       worker.write(tile);
       return;
     }
-    std::vector<std::uint32_t> peaks(tile.fibers);
-    worker.find_peaks(tile, [&](std::int64_t fiber, std::uint32_t peak) {
-      peaks[fiber - tile.first_fiber] = peak;
+    std::vector<std::uint32_t> amaxes(tile.fibers);
+    worker.find_amaxes(tile, [&](std::int64_t fiber, std::uint32_t amax) {
+      amaxes[fiber - tile.first_fiber] = amax;
     });
-    worker.encode(tile, [&](std::int64_t fiber) { return peaks[fiber - tile.first_fiber]; });
+    worker.encode(tile, [&](std::int64_t fiber) { return amaxes[fiber - tile.first_fiber]; });
   });
 }
 
@@ -247,14 +247,14 @@ void read_again(const ReduceProblem& problem, const ReduceTiling& tiling) {
     read([](Worker& worker, const Window& tile) { worker.write(tile); });
     return;
   }
-  std::vector<std::atomic<std::uint32_t>> peaks(problem.kept.size);
+  std::vector<std::atomic<std::uint32_t>> amaxes(problem.kept.size);
   read([&](Worker& worker, const Window& tile) {
-    worker.find_peaks(
-        tile, [&](std::int64_t fiber, std::uint32_t peak) { raise_to(peaks[fiber], peak); });
+    worker.find_amaxes(
+        tile, [&](std::int64_t fiber, std::uint32_t amax) { raise_to(amaxes[fiber], amax); });
   });
   read([&](Worker& worker, const Window& tile) {
-    worker.find_peaks(tile, [](std::int64_t, std::uint32_t) {});
-    worker.encode(tile, [&](std::int64_t fiber) { return peaks[fiber].load(); });
+    worker.find_amaxes(tile, [](std::int64_t, std::uint32_t) {});
+    worker.encode(tile, [&](std::int64_t fiber) { return amaxes[fiber].load(); });
   });
 }
 

@@ -7,7 +7,7 @@
 #include "cpu/reduce/join.h"
 #include "cpu/reduce/kernels.h"
 #include "numeric/cast.h"
-#include "numeric/words.h"
+#include "numeric/integers.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/reduce/ordering_kernels.cpp"
@@ -72,7 +72,7 @@ class Keys {
 template <class Keys>
 HWY_FLATTEN void find_in_rows(const Piece& piece, scalar::Candidate* summaries) {
   const Keys keys(piece.problem);
-  const Strip x = piece.x;
+  const TileView x = piece.x;
   std::fill_n(summaries + x.lines, (chunks_in(x.width) - 1) * x.lines, scalar::Candidate{});
   for (std::int64_t row = 0; row < x.lines; ++row) {
     const std::byte* line = x.line(row);
@@ -81,12 +81,12 @@ HWY_FLATTEN void find_in_rows(const Piece& piece, scalar::Candidate* summaries) 
     for (std::int64_t first = 0; first < x.width; first += kChunkLength) {
       const std::int64_t length = std::min<std::int64_t>(x.width - first, kChunkLength);
       prefetch_ahead(line + first * sizeof best, length * sizeof best);
-      auto peaks = hn::Set(Keys::kTag, Keys::kLowest);
+      auto maxima = hn::Set(Keys::kTag, Keys::kLowest);
       for_each_step<Keys::kCount>(length, [&](std::int64_t column, auto count) HWY_ATTR {
-        peaks = hn::Max(peaks, keys.load(line, first + column, count));
+        maxima = hn::Max(maxima, keys.load(line, first + column, count));
       });
-      if (hn::AllFalse(Keys::kTag, peaks > hn::Set(Keys::kTag, best))) continue;
-      best = hn::ReduceMax(Keys::kTag, peaks);
+      if (hn::AllFalse(Keys::kTag, maxima > hn::Set(Keys::kTag, best))) continue;
+      best = hn::ReduceMax(Keys::kTag, maxima);
       place = first;
     }
     for (;; place += Keys::kCount) {
@@ -110,9 +110,9 @@ HWY_FLATTEN void find_in_columns(const Piece& piece, scalar::Candidate* summarie
   const Keys keys(piece.problem);
   const std::int64_t columns = piece.x.width;
   for (std::int64_t start = 0; start < piece.x.lines; start += kChunkLength, summaries += columns) {
-    const Strip chunk = piece.x.slice(start, kChunkLength);
+    const TileView chunk = piece.x.slice(start, kChunkLength);
     const std::int64_t repeats = repeats_of(chunk, sizeof(Key));
-    const Strip x = repeated(chunk, repeats);
+    const TileView x = repeated(chunk, repeats);
     const std::int64_t pitch = round_up(x.width, kCpuStep);
     auto* best = reinterpret_cast<Key*>(piece.scratch.reserve(pitch * sizeof(Key) / 2));
     Key* places = best + pitch;
@@ -121,16 +121,16 @@ HWY_FLATTEN void find_in_columns(const Piece& piece, scalar::Candidate* summarie
     for (std::int64_t first = 0; first < x.lines; first += kLines) {
       const std::int64_t end = std::min(first + kLines, x.lines);
       for_each_step<Keys::kCount>(x.width, [&](std::int64_t column, auto count) HWY_ATTR {
-        auto peak = hn::Load(Keys::kTag, best + column);
+        auto maximum = hn::Load(Keys::kTag, best + column);
         auto place = hn::Load(Keys::kTag, places + column);
         HWY_UNROLL(4)
         for (std::int64_t i = 0; i < kLines; ++i) {
           const std::int64_t line = std::min(first + i, end - 1);
           const auto key = keys.load(x.line(line), column, count);
-          place = hn::IfThenElse(key > peak, hn::Set(Keys::kTag, static_cast<Key>(line)), place);
-          peak = hn::Max(peak, key);
+          place = hn::IfThenElse(key > maximum, hn::Set(Keys::kTag, static_cast<Key>(line)), place);
+          maximum = hn::Max(maximum, key);
         }
-        hn::Store(peak, Keys::kTag, best + column);
+        hn::Store(maximum, Keys::kTag, best + column);
         hn::Store(place, Keys::kTag, places + column);
       });
     }
@@ -149,7 +149,7 @@ HWY_FLATTEN void find_in_columns(const Piece& piece, scalar::Candidate* summarie
 template <class Integer, FiberLayout kLayout>
 void sum_integers(const Piece& piece, scalar::IntegerSum* HWY_RESTRICT summaries) {
   constexpr bool kRows = kLayout == FiberLayout::kRows;
-  const Strip x = piece.x;
+  const TileView x = piece.x;
   std::fill_n(summaries, kRows ? chunks_in(x.width) * x.lines : chunks_in(x.lines) * x.width,
               scalar::IntegerSum{});
   for (std::int64_t line = 0; line < x.lines; ++line) {

@@ -6,18 +6,18 @@
 #include <vector>
 
 #include "cpu/reduce/kernels.h"
-#include "cpu/reduce/strips.h"
+#include "cpu/reduce/tile_view.h"
 #include "cpu/runtime/thread_pool.h"
 
 namespace tilewright::cpu {
 
-/// Floats that a thread keeps for its tile, in the shape of the tile's strips.
+/// Floats that a thread keeps for its tile, in the shape of the tile's views.
 class HeldValues {
  public:
   explicit HeldValues(FiberLayout layout) : rows_(layout == FiberLayout::kRows) {}
 
   /// For a piece of `tile`. Rows are aligned and padded to kCpuStep, and columns are dense.
-  Strip strip(const Window& tile, const Window& piece) {
+  TileView view(const Window& tile, const Window& piece) {
     const std::int64_t pitch = rows_ ? round_up(tile.length, kCpuStep) : tile.fibers;
     float* first = buffer_.reserve(pitch * (rows_ ? tile.fibers : tile.length)) +
                    (piece.first - tile.first) * (rows_ ? 1 : pitch);
@@ -42,8 +42,8 @@ class Summarizer {
         input_(problem, tiling.layout, problem.has(Role::kTotal) ? Role::kTotal : Role::kX),
         held_(tiling.layout) {}
 
-  StripAccess& input() { return input_; }
-  /// After `summarize` it has a softmax's exponentials, which are relative to their chunks' peaks.
+  TileAccess& input() { return input_; }
+  /// After `summarize` it has a softmax's exponentials, which are relative to their chunks' maxima.
   HeldValues& held() { return held_; }
 
   /// Returns the summaries as [chunk][fiber].
@@ -56,7 +56,7 @@ class Summarizer {
           {.problem = problem_,
            .x = input_.read(piece),
            .first = piece.first,
-           .exponentials = holds ? held_.strip(tile, piece) : Strip{},
+           .exponentials = holds ? held_.view(tile, piece) : TileView{},
            .scratch = scratch_},
           summaries_.data() + (piece.first - tile.first) / kChunkLength * tile.fibers);
     });
@@ -72,7 +72,7 @@ class Summarizer {
  private:
   const ReduceProblem& problem_;
   SummaryKernels<Summary> kernels_;
-  StripAccess input_;
+  TileAccess input_;
   HeldValues held_;
   Buffer scratch_;
   std::vector<Summary> summaries_;

@@ -17,7 +17,7 @@ constexpr std::int64_t kShortRow = 8;
 constexpr std::int64_t kPieceBytes = sizeof(SixteenBytes);
 static_assert(kPieceBytes == kShortestVectorRow);
 // Up to this, a call of memcpy costs more than the copy.
-constexpr std::int64_t kMostInlineBytes = 256;
+constexpr std::int64_t kMaxInlineBytes = 256;
 
 }  // namespace
 
@@ -36,7 +36,7 @@ void copy_strided(std::byte* target, std::int64_t target_stride, const std::byte
     std::copy_n(source, count * element_bytes, target);
     return;
   }
-  with_word_type(element_bytes, [=](auto zero) {
+  with_unit_type(element_bytes, [=](auto zero) {
     for (std::int64_t i = 0; i < count; ++i) {
       write_element(target + i * target_stride,
                     read_element<decltype(zero)>(source + i * source_stride));
@@ -48,10 +48,10 @@ void copy_rows(std::byte* target, RowStrides to, const std::byte* source, RowStr
                int element_bytes, std::int64_t count, std::int64_t rows) {
   const std::int64_t row_bytes = count * element_bytes;
   if (from.column == 0 && to.column == element_bytes && row_bytes >= kPieceBytes) {
-    with_word_type(element_bytes, [=]<class Word>(Word /*zero*/) {
+    with_unit_type(element_bytes, [=]<class Unit>(Unit /*zero*/) {
       for (std::int64_t row = 0; row < rows; ++row) {
-        std::array<Word, kPieceBytes / sizeof(Word)> copies{};
-        copies.fill(read_element<Word>(source + row * from.row));
+        std::array<Unit, kPieceBytes / sizeof(Unit)> copies{};
+        copies.fill(read_element<Unit>(source + row * from.row));
         std::byte* first = target + row * to.row;
         for (std::int64_t at = 0; at < row_bytes - kPieceBytes; at += kPieceBytes)
           write_element(first + at, copies);
@@ -61,7 +61,7 @@ void copy_rows(std::byte* target, RowStrides to, const std::byte* source, RowStr
     return;
   }
   if (from.column == element_bytes && to.column == element_bytes && row_bytes >= kPieceBytes &&
-      row_bytes <= kMostInlineBytes) {
+      row_bytes <= kMaxInlineBytes) {
     for (std::int64_t row = 0; row < rows; ++row) {
       for (std::int64_t next = 0; next < row_bytes; next += kPieceBytes) {
         const std::int64_t at = std::min(next, row_bytes - kPieceBytes);

@@ -45,9 +45,9 @@ class TileQueue {
 };
 
 /// Threads' maximum of one word.
-inline void raise_to(std::atomic<std::uint32_t>& peak, std::uint32_t value) {
-  std::uint32_t seen = peak.load(std::memory_order_relaxed);
-  while (seen < value && !peak.compare_exchange_weak(seen, value, std::memory_order_relaxed)) {
+inline void raise_to(std::atomic<std::uint32_t>& maximum, std::uint32_t value) {
+  std::uint32_t seen = maximum.load(std::memory_order_relaxed);
+  while (seen < value && !maximum.compare_exchange_weak(seen, value, std::memory_order_relaxed)) {
   }
 }
 

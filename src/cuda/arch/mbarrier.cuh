@@ -17,17 +17,17 @@ __device__ __forceinline__ std::byte* in_shared(std::uint32_t address) {
   return static_cast<std::byte*>(__cvta_shared_to_generic(address));
 }
 
-__device__ __forceinline__ void init_barrier(std::uint32_t barrier, unsigned arrivals) {
+__device__ __forceinline__ void mbarrier_init(std::uint32_t barrier, unsigned arrivals) {
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
 }
 
-__device__ __forceinline__ void arrive(std::uint32_t barrier) {
+__device__ __forceinline__ void mbarrier_arrive(std::uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 /// Arrives at the same barrier in another block of the cluster, or in this one.
-__device__ __forceinline__ void arrive_in([[maybe_unused]] unsigned block,
-                                          [[maybe_unused]] std::uint32_t barrier) {
+__device__ __forceinline__ void mbarrier_arrive_remote([[maybe_unused]] unsigned block,
+                                                       [[maybe_unused]] std::uint32_t barrier) {
 #if __CUDA_ARCH__ >= 900
   asm volatile(
       "{ .reg .b32 barrier;\n"
@@ -40,7 +40,7 @@ __device__ __forceinline__ void arrive_in([[maybe_unused]] unsigned block,
 }
 
 /// Waits for the end of the phase that has this parity.
-__device__ __forceinline__ void await_barrier(std::uint32_t barrier, unsigned parity) {
+__device__ __forceinline__ void mbarrier_wait(std::uint32_t barrier, unsigned parity) {
   asm volatile(
       "{ .reg .pred done;\n"
 #if __CUDA_ARCH__ >= 900
@@ -55,8 +55,8 @@ __device__ __forceinline__ void await_barrier(std::uint32_t barrier, unsigned pa
 }
 
 /// A block may send only to barriers that are ready. Every thread of a cluster calls this once its
-/// block's are, and `await_cluster` before its first `send_word`.
-__device__ __forceinline__ void announce_barriers() {
+/// block's are, and `cluster_wait` before its first `st_async`.
+__device__ __forceinline__ void cluster_arrive() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("fence.mbarrier_init.release.cluster;");
   __syncwarp();
@@ -64,7 +64,7 @@ __device__ __forceinline__ void announce_barriers() {
 #endif
 }
 
-__device__ __forceinline__ void await_cluster() {
+__device__ __forceinline__ void cluster_wait() {
 #if __CUDA_ARCH__ >= 900
   __syncwarp();
   asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
@@ -72,8 +72,8 @@ __device__ __forceinline__ void await_cluster() {
 }
 
 /// Arrives, and keeps the phase open until this many bytes have been sent.
-__device__ __forceinline__ void expect_bytes([[maybe_unused]] std::uint32_t barrier,
-                                             [[maybe_unused]] unsigned bytes) {
+__device__ __forceinline__ void mbarrier_arrive_expect_tx([[maybe_unused]] std::uint32_t barrier,
+                                                          [[maybe_unused]] unsigned bytes) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                : "memory");
@@ -81,10 +81,10 @@ __device__ __forceinline__ void expect_bytes([[maybe_unused]] std::uint32_t barr
 }
 
 /// Writes a word in `block`, whose barrier counts it. The addresses are this block's own.
-__device__ __forceinline__ void send_word([[maybe_unused]] unsigned block,
-                                          [[maybe_unused]] std::uint32_t address,
-                                          [[maybe_unused]] std::uint32_t barrier,
-                                          [[maybe_unused]] std::uint32_t word) {
+__device__ __forceinline__ void st_async([[maybe_unused]] unsigned block,
+                                         [[maybe_unused]] std::uint32_t address,
+                                         [[maybe_unused]] std::uint32_t barrier,
+                                         [[maybe_unused]] std::uint32_t word) {
 #if __CUDA_ARCH__ >= 900
   asm volatile(
       "{ .reg .b32 word, barrier;\n"

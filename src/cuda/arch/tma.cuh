@@ -9,7 +9,7 @@
 namespace tilewright::cuda {
 
 /// Where a load lands, and the barrier that counts its bytes.
-struct Landing {
+struct TmaTarget {
   std::uint32_t address;
   std::uint32_t barrier;
 };
@@ -33,11 +33,11 @@ __device__ __forceinline__ std::uint64_t cache_policy(bool evict_first) {
   return policy;
 }
 
-__device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
+__device__ __forceinline__ void prefetch_tensor_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-__device__ __forceinline__ void load_box(Landing to, const CUtensorMap& map, int3 at,
+__device__ __forceinline__ void tma_load(TmaTarget to, const CUtensorMap& map, int3 at,
                                          std::uint64_t policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
@@ -48,8 +48,8 @@ __device__ __forceinline__ void load_box(Landing to, const CUtensorMap& map, int
 }
 
 /// For a map of five axes, whose second and third the box spans.
-__device__ __forceinline__ void load_deep_box(Landing to, const CUtensorMap& map, int3 at,
-                                              std::uint64_t policy) {
+__device__ __forceinline__ void tma_load_5d(TmaTarget to, const CUtensorMap& map, int3 at,
+                                            std::uint64_t policy) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
       "[%0], [%2, {%3, 0, 0, %4, %5}], [%1], %6;"
@@ -59,8 +59,8 @@ __device__ __forceinline__ void load_deep_box(Landing to, const CUtensorMap& map
 }
 
 /// Lands in the same place in each of a cluster's `blocks`.
-__device__ __forceinline__ void load_box_for_cluster(Landing to, const CUtensorMap& map, int3 at,
-                                                     int blocks, std::uint64_t policy) {
+__device__ __forceinline__ void tma_load_multicast(TmaTarget to, const CUtensorMap& map, int3 at,
+                                                   int blocks, std::uint64_t policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster.L2::cache_hint [%0], [%2, {%3, %4, %5}], [%1], %6, %7;"
@@ -71,7 +71,7 @@ __device__ __forceinline__ void load_box_for_cluster(Landing to, const CUtensorM
 }
 
 /// Brings a box into L2, which is harmless even while another kernel writes it.
-__device__ __forceinline__ void prefetch_box(const CUtensorMap& map, int3 at,
+__device__ __forceinline__ void tma_prefetch(const CUtensorMap& map, int3 at,
                                              std::uint64_t policy) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;"
                :
@@ -79,8 +79,8 @@ __device__ __forceinline__ void prefetch_box(const CUtensorMap& map, int3 at,
                : "memory");
 }
 
-__device__ __forceinline__ void prefetch_deep_box(const CUtensorMap& map, int3 at,
-                                                  std::uint64_t policy) {
+__device__ __forceinline__ void tma_prefetch_5d(const CUtensorMap& map, int3 at,
+                                                std::uint64_t policy) {
   asm volatile(
       "cp.async.bulk.prefetch.tensor.5d.L2.global.L2::cache_hint [%0, {%1, 0, 0, %2, %3}], %4;"
       :
@@ -89,11 +89,11 @@ __device__ __forceinline__ void prefetch_deep_box(const CUtensorMap& map, int3 a
 }
 
 /// Each thread calls this between its writes to shared memory and the barrier before their store.
-__device__ __forceinline__ void show_writes_to_copies() {
+__device__ __forceinline__ void fence_proxy_async() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-__device__ __forceinline__ void store_box(std::uint32_t address, const CUtensorMap& map, int3 at) {
+__device__ __forceinline__ void tma_store(std::uint32_t address, const CUtensorMap& map, int3 at) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];"
                :
                : "r"(address), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z)
@@ -101,13 +101,13 @@ __device__ __forceinline__ void store_box(std::uint32_t address, const CUtensorM
 }
 
 /// Makes the thread's stores since the last call, even if there are none, count as one.
-__device__ __forceinline__ void count_box_store() {
+__device__ __forceinline__ void tma_store_commit() {
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
 /// Waits until all but the thread's last kPending stores have read their shared memory.
 template <int kPending>
-__device__ __forceinline__ void await_box_stores() {
+__device__ __forceinline__ void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
 }
 

@@ -11,7 +11,7 @@ namespace tilewright::cuda {
 inline constexpr int kAddressUnit = 16;
 
 /// Describes lines of 128 bytes in shared memory, swizzled in groups of 8 as bulk copies lay them.
-__device__ __forceinline__ std::uint64_t describe_lines(std::uint32_t address_in_units) {
+__device__ __forceinline__ std::uint64_t smem_descriptor(std::uint32_t address_in_units) {
   constexpr std::uint64_t kGroupStride = 8 * 128 / kAddressUnit;
   constexpr std::uint64_t kSwizzle128 = 1;
   return address_in_units | kGroupStride << 32 | kSwizzle128 << 62;
@@ -76,7 +76,7 @@ __device__ __forceinline__ std::uint64_t describe_lines(std::uint32_t address_in
 /// Thread t gets, in sums[4 j + 2 h + e], column 16 (t / 32) + 8 h + t % 32 / 4 of row
 /// 8 j + 2 (t % 4) + e.
 template <DType kDType, bool kTransposed, int kWidth, int kCount>
-__device__ __forceinline__ void start_wgmma(std::uint32_t (&sums)[kCount], std::uint64_t columns,
+__device__ __forceinline__ void wgmma_async(std::uint32_t (&sums)[kCount], std::uint64_t columns,
                                             std::uint64_t rows, std::uint32_t adds) {
   static_assert(kCount == 32 || kCount == 128);
   // NOLINTBEGIN(bugprone-branch-clone): it doesn't read PTX.
@@ -94,40 +94,40 @@ __device__ __forceinline__ void start_wgmma(std::uint32_t (&sums)[kCount], std::
   // NOLINTEND(bugprone-branch-clone)
 }
 
-/// Comes before a batch of `start_wgmma`.
-__device__ __forceinline__ void open_wgmma_batch() {
+/// Comes before a batch of `wgmma_async`.
+__device__ __forceinline__ void wgmma_fence() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-__device__ __forceinline__ void close_wgmma_batch() {
+__device__ __forceinline__ void wgmma_commit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 /// Waits for the batches before the last that was closed.
-__device__ __forceinline__ void await_earlier_wgmma() {
+__device__ __forceinline__ void wgmma_wait_older() {
   asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
 
 /// Waits for every batch. The compiler may not read the sums before this.
 template <int kCount>
-__device__ __forceinline__ void await_wgmma(std::uint32_t (&sums)[kCount]) {
+__device__ __forceinline__ void wgmma_wait_all(std::uint32_t (&sums)[kCount]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 #pragma unroll
   for (std::uint32_t& sum : sums) asm volatile("" : "+r"(sum)::"memory");
 }
 
 // These move four 8 x 8 matrices of 16-bit values between rows in shared memory, of which each lane
-// names one, and the transposed places where `start_wgmma` leaves its sums.
+// names one, and the transposed places where `wgmma_async` leaves its sums.
 
 // NOLINTNEXTLINE(readability-non-const-parameter): PTX writes them.
-__device__ __forceinline__ void load_transposed(std::uint32_t row, std::uint32_t* words) {
+__device__ __forceinline__ void ldmatrix_trans(std::uint32_t row, std::uint32_t* words) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "r"(row)
                : "memory");
 }
 
-__device__ __forceinline__ void store_transposed(std::uint32_t row, const std::uint32_t* words) {
+__device__ __forceinline__ void stmatrix_trans(std::uint32_t row, const std::uint32_t* words) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%4], {%0, %1, %2, %3};"
                :
                : "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(row)

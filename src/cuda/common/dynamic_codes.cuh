@@ -1,4 +1,4 @@
-// A thread's two steps of dynamic quantization, before and after its team agrees on the peak.
+// A thread's two steps of dynamic quantization, before and after its team agrees on the amax.
 #pragma once
 
 #include <cstdint>
@@ -7,15 +7,15 @@
 
 namespace tilewright::cuda {
 
-/// The largest of `peak` and the values' magnitudes, or NaN if there is one.
+/// The largest of `amax` and the values' magnitudes, or NaN if there is one.
 template <int kCount>
-__device__ __forceinline__ float largest_magnitude(const float (&values)[kCount], float peak) {
-  float peaks[2] = {peak, 0};  // Two chains halve the latency.
+__device__ __forceinline__ float largest_magnitude(const float (&values)[kCount], float amax) {
+  float amaxes[2] = {amax, 0};  // Two chains halve the latency.
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    peaks[i % 2] = scalar::at_least_or_nan(fabsf(values[i]), peaks[i % 2]);
+    amaxes[i % 2] = scalar::at_least_or_nan(fabsf(values[i]), amaxes[i % 2]);
   }
-  return scalar::at_least_or_nan(peaks[0], peaks[1]);
+  return scalar::at_least_or_nan(amaxes[0], amaxes[1]);
 }
 
 /// Packs the codes of `value(0)`, `value(1)` and so on.

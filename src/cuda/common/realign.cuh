@@ -1,5 +1,5 @@
 // Contiguous bytes at any alignment, which the lanes of a warp move together in aligned packets.
-// In between they lie in an image in shared memory.
+// In between they lie in a staging tile in shared memory.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@
 
 namespace tilewright::cuda {
 
-/// A thread's place among those that share an image.
+/// A thread's place among those that share a staging tile.
 struct Lane {
   int index;
   int count;
@@ -56,10 +56,10 @@ struct Parts {
 };
 
 /// A whole warp starts copying up to kUnits packets a lane, which land `shift_of(source)` into the
-/// image. No lane waits for memory: the first packet is read from its start, which is inside the
-/// same allocation, and the last only as far as the bytes go.
+/// staging tile. No lane waits for memory: the first packet is read from its start, which is inside
+/// the same allocation, and the last only as far as the bytes go.
 template <int kUnits>
-__device__ __forceinline__ void fetch_shifted(std::uint32_t image, const std::byte* source,
+__device__ __forceinline__ void fetch_shifted(std::uint32_t staging, const std::byte* source,
                                               int bytes, int lane) {
   constexpr int kStep = kWarpThreads * kPacketBytes;
   const int shift = static_cast<int>(shift_of(source));
@@ -69,26 +69,26 @@ __device__ __forceinline__ void fetch_shifted(std::uint32_t image, const std::by
   source -= shift;
 #pragma unroll
   for (int byte = 0; byte < kUnits * kStep; byte += kStep) {
-    copy_async<kPacketBytes>(image + own + byte, source + own + byte, byte < whole - own);
+    cp_async<kPacketBytes>(staging + own + byte, source + own + byte, byte < whole - own);
   }
-  if (lane == 0 && whole < end) copy_start_async(image + whole, source + whole, end - whole);
+  if (lane == 0 && whole < end) cp_async_zfill(staging + whole, source + whole, end - whole);
 }
 
-/// Writes the start of an image, of up to kUnits packets a lane, as elements of kBytes.
+/// Writes the start of a staging tile, of up to kUnits packets a lane, as elements of kBytes.
 template <int kBytes, int kUnits>
-__device__ __forceinline__ void store_shifted(std::byte* target, const std::byte* image,
+__device__ __forceinline__ void store_shifted(std::byte* target, const std::byte* staging,
                                               unsigned bytes, Lane lane) {
   const Parts parts(target, bytes);
 #pragma unroll
   for (int unit = 0; unit < kUnits; ++unit) {
     const unsigned byte = 16 * (lane.index + unit * lane.count);
-    const uint4 four = read_shifted<kBytes>(image + byte, static_cast<int>(parts.head));
+    const uint4 four = read_shifted<kBytes>(staging + byte, static_cast<int>(parts.head));
     if (parts.head + byte < parts.tail) write_element(target + parts.head + byte, four);
   }
 #pragma unroll 1
   for (unsigned edge = lane.index * kBytes; edge < parts.edges; edge += lane.count * kBytes) {
     write_element(target + parts.edge(edge),
-                  read_element<UnsignedOf<kBytes>>(image + parts.edge(edge)));
+                  read_element<UnsignedOf<kBytes>>(staging + parts.edge(edge)));
   }
 }
 

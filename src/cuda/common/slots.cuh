@@ -65,8 +65,8 @@ class Slots {
 /// The condition is a predicate, because the assembler pads a copy that follows a branch. Only with
 /// kShared, for what other threads will copy too, does a whole packet stay in the L1 cache.
 template <int kBytes, bool kShared = false>
-__device__ __forceinline__ void copy_async(std::uint32_t target, const std::byte* source,
-                                           bool wanted = true) {
+__device__ __forceinline__ void cp_async(std::uint32_t target, const std::byte* source,
+                                         bool wanted = true) {
   const int condition = wanted ? 1 : 0;
   if constexpr (kBytes == 16 && !kShared) {
     asm volatile(
@@ -82,21 +82,21 @@ __device__ __forceinline__ void copy_async(std::uint32_t target, const std::byte
 }
 
 /// Copies the first `bytes` of a packet, and fills the rest with zeros.
-__device__ __forceinline__ void copy_start_async(std::uint32_t target, const std::byte* source,
-                                                 int bytes) {
+__device__ __forceinline__ void cp_async_zfill(std::uint32_t target, const std::byte* source,
+                                               int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
                "r"(bytes));
 }
 
 /// Closes a batch of copies.
-__device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;"); }
+__device__ __forceinline__ void cp_async_commit() { asm volatile("cp.async.commit_group;"); }
 
-__device__ __forceinline__ void await_all_copies() {
+__device__ __forceinline__ void cp_async_wait_all() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
 /// Waits for all batches but the newest.
-__device__ __forceinline__ void await_older_copies() {
+__device__ __forceinline__ void cp_async_wait_older() {
   asm volatile("cp.async.wait_group 1;" ::: "memory");
 }
 

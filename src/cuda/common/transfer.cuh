@@ -44,7 +44,7 @@ struct Elements {
 template <int kRun, int kBytes, int kCount, int kWidth, bool kShared = false>
 __device__ __forceinline__ void copy_by(Slots target, const Elements& source, std::int64_t stride) {
   source.walk<kRun, kCount, kWidth / kBytes>(stride, [&](int index, const std::byte* address) {
-    copy_async<kWidth, kShared>(target.address(index * kBytes), address, index < source.count);
+    cp_async<kWidth, kShared>(target.address(index * kBytes), address, index < source.count);
   });
 }
 

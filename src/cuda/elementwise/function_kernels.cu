@@ -45,11 +45,11 @@ __device__ __forceinline__ void widen(const Packets& packets,
 #pragma unroll
     for (float& value : values) value = __uint_as_float(static_cast<std::uint32_t>(operand.bits));
   } else if (kMayBeInteger && !is_float(operand.dtype)) {
-    with_size<kBytes>(operand.bytes, [&]<class Word>(Word /*zero*/) {
+    with_size<kBytes>(operand.bytes, [&]<class Unsigned>(Unsigned /*zero*/) {
       if (is_signed_integer(operand.dtype)) {
-        unpack_as<std::make_signed_t<Word>>(packets, values);
+        unpack_as<std::make_signed_t<Unsigned>>(packets, values);
       } else {
-        unpack_as<Word>(packets, values);
+        unpack_as<Unsigned>(packets, values);
       }
     });
   } else if (kBytes == 2 || operand.bytes == 2) {
@@ -83,7 +83,7 @@ __global__ __launch_bounds__(kElementwiseThreads, resident_blocks<Thread>(kInput
   constexpr int kBytes = Thread::kWidest;
   constexpr bool kOwn = kLanes == Lanes::kFloats;
   const Thread thread(launch, blockIdx.x);
-  await_stream();
+  pdl_wait_and_launch_dependents();
   Packets packets[kInputs];
 #pragma unroll
   for (int i = 0; i < kInputs; ++i) packets[i] = thread.load(i + 1);

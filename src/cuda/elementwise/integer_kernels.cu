@@ -1,7 +1,7 @@
 // Integer functions, functions of a float's bits, casts and lookups.
 
 #include "cuda/elementwise/formats.cuh"
-#include "numeric/words.h"
+#include "numeric/integers.h"
 
 namespace tilewright::cuda {
 namespace {
@@ -15,9 +15,9 @@ template <class Thread>
 __global__ __launch_bounds__(kElementwiseThreads, kResidentBlocks<Thread>) void apply_to_words(
     const __grid_constant__ ElementwiseLaunch launch) {
   constexpr int kBytes = Thread::kWidest;
-  using Word = UnsignedOf<kBytes>;
+  using Unsigned = UnsignedOf<kBytes>;
   const Thread thread(launch, blockIdx.x);
-  await_stream();
+  pdl_wait_and_launch_dependents();
   Packets inputs[kMaxInputs]{};
 #pragma unroll
   for (int i = 0; i < kMaxInputs; ++i) {
@@ -48,17 +48,17 @@ __global__ __launch_bounds__(kElementwiseThreads, kResidentBlocks<Thread>) void 
             return scalar::evaluate_integers<kFunction>(a, b, c);
           };
           if (scalar::minds_sign(kFunction) && is_signed_integer(dtype)) {
-            each(std::make_signed_t<Word>{}, formula);
+            each(std::make_signed_t<Unsigned>{}, formula);
           } else {
-            each(Word{}, formula);
+            each(Unsigned{}, formula);
           }
         });
   } else if constexpr (kBytes == 2 || kBytes == 4) {
-    const auto infinity = static_cast<Word>(scalar::infinity_of(dtype));
+    const auto infinity = static_cast<Unsigned>(scalar::infinity_of(dtype));
     with_function<Lanes::kFloatBits>(
         launch.function,
         [&]<Function kFunction>(std::integral_constant<Function, kFunction> /*constant*/) {
-          each(Word{}, [&](Word a, Word b, Word /*c*/) {
+          each(Unsigned{}, [&](Unsigned a, Unsigned b, Unsigned /*c*/) {
             return scalar::evaluate_float_bits<kFunction>(a, b, infinity);
           });
         });
@@ -89,7 +89,7 @@ __global__ __launch_bounds__(kElementwiseThreads, kResidentBlocks<Thread>) void 
     const __grid_constant__ ElementwiseLaunch launch) {
   constexpr int kBytes = Thread::kWidest;
   const Thread thread(launch, blockIdx.x);
-  await_stream();
+  pdl_wait_and_launch_dependents();
   Packets packets = thread.load(1);
   thread.spread(1, packets);
   const DType source = launch.operands[1].dtype;
@@ -111,16 +111,16 @@ __global__ __launch_bounds__(kElementwiseThreads, kResidentBlocks<Thread>) void 
         });
     packets = convert_values<kBytes>(values, launch.operands[0].dtype);
   };
-  using Word = UnsignedOf<kBytes>;
+  using Unsigned = UnsignedOf<kBytes>;
   if (source == DType::kFloat64) {
     if constexpr (kBytes == 8) convert_by(double{});
   } else if (is_float(source)) {
     convert_by(float{});
   } else if (is_integer(source) && !is_signed_integer(source) &&
              launch.operands[1].bytes == kBytes) {
-    convert_by(Word{});
+    convert_by(Unsigned{});
   } else {
-    convert_by(std::make_signed_t<Word>{});
+    convert_by(std::make_signed_t<Unsigned>{});
   }
   thread.store(packets);
 }
@@ -133,7 +133,7 @@ __global__ __launch_bounds__(kElementwiseThreads, kResidentBlocks<Thread>) void 
   const LookupTable& table = launch.table;
   const ElementwiseLaunch::Operand& index = launch.operands[1];
   const Thread thread(launch, blockIdx.x);
-  await_stream();
+  pdl_wait_and_launch_dependents();
   Packets packets = thread.load(1);
   if (launch.stages_table) {
     with_size<kBytes>(launch.operands[0].bytes, [&]<class Element>(Element /*zero*/) {
@@ -150,8 +150,9 @@ __global__ __launch_bounds__(kElementwiseThreads, kResidentBlocks<Thread>) void 
   // Taken as unsigned, a negative index is past the last one that its dtype reaches.
   using Place = UnsignedOf<kBytes == 8 ? 8 : 4>;
   Place places[Thread::kValues];
-  with_size<kBytes>(index.bytes,
-                    [&]<class Word>(Word /*zero*/) { unpack_as<Word>(packets, places); });
+  with_size<kBytes>(index.bytes, [&]<class Unsigned>(Unsigned /*zero*/) {
+    unpack_as<Unsigned>(packets, places);
+  });
   const int bits = 8 * index.bytes - (is_signed_integer(index.dtype) ? 1 : 0);
   const std::int64_t reach = bits < 63 ? min(table.size, std::int64_t{1} << bits) : table.size;
   const auto last = static_cast<Place>(reach - 1);
@@ -180,8 +181,8 @@ __global__ __launch_bounds__(kElementwiseThreads, kResidentBlocks<Thread>) void 
 
 }  // namespace
 
-void launch_words(const ElementwiseLaunch& arguments, const ElementwiseTiling& tiling,
-                  const Queue& queue) {
+void launch_integers(const ElementwiseLaunch& arguments, const ElementwiseTiling& tiling,
+                     const Queue& queue) {
   with_thread_type<1, 2, 4, 8>(tiling, [&]<class Thread>(std::type_identity<Thread> /*type*/) {
     if (arguments.lanes == Lanes::kCast) {
       launch<cast<Thread>>(shape_of(tiling), queue, arguments);

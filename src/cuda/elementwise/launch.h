@@ -44,7 +44,7 @@ struct ElementwiseLaunch {
 void launch_floats(const ElementwiseLaunch& arguments, const ElementwiseTiling& tiling,
                    const Queue& queue);
 /// For the others.
-void launch_words(const ElementwiseLaunch& arguments, const ElementwiseTiling& tiling,
-                  const Queue& queue);
+void launch_integers(const ElementwiseLaunch& arguments, const ElementwiseTiling& tiling,
+                     const Queue& queue);
 
 }  // namespace tilewright::cuda

@@ -34,7 +34,7 @@ void run(const ElementwiseProblem& problem, const ElementwiseTiling& tiling, con
                                  .walk = layout.walk};
   }
   const bool floats = problem.lanes == Lanes::kFloats || problem.lanes == Lanes::kLibrary;
-  (floats ? launch_floats : launch_words)(launch, tiling, queue);
+  (floats ? launch_floats : launch_integers)(launch, tiling, queue);
 }
 
 }  // namespace tilewright::cuda

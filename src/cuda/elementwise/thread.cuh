@@ -43,16 +43,16 @@ __device__ __forceinline__ void set_element(Packet& packet, int index, Element e
   }
 }
 
-/// Calls `visit` with a zero of the unsigned type of `bytes`, which is at most kMostBytes.
-template <int kMostBytes, class Visit>
+/// Calls `visit` with a zero of the unsigned type of `bytes`, which is at most kMaxBytes.
+template <int kMaxBytes, class Visit>
 __device__ __forceinline__ void with_size(int bytes, const Visit& visit) {
-  if constexpr (kMostBytes > 1) {
-    if (bytes < kMostBytes) {
-      with_size<kMostBytes / 2>(bytes, visit);
+  if constexpr (kMaxBytes > 1) {
+    if (bytes < kMaxBytes) {
+      with_size<kMaxBytes / 2>(bytes, visit);
       return;
     }
   }
-  visit(UnsignedOf<kMostBytes>{});
+  visit(UnsignedOf<kMaxBytes>{});
 }
 
 /// kBytes is the size of the widest operand's elements. Unless it kScatters, which takes more
@@ -100,8 +100,8 @@ class ElementThread {
       if (bytes == kPacketBytes) {
         packet = std::bit_cast<Packet>(read_element<uint4>(address));
       } else {
-        with_size<8>(bytes, [&]<class Word>(Word /*zero*/) {
-          set_element(packet, 0, read_element<Word>(address));
+        with_size<8>(bytes, [&]<class Unsigned>(Unsigned /*zero*/) {
+          set_element(packet, 0, read_element<Unsigned>(address));
         });
       }
     }
@@ -145,8 +145,8 @@ class ElementThread {
       } else if (std::byte* address = address_of(result, i); result.bytes == kBytes) {
         write_element(address, std::bit_cast<uint4>(packet));
       } else {
-        with_size<8>(kPerPacket * result.bytes, [&]<class Word>(Word /*zero*/) {
-          write_element(address, element_of<Word>(packet, 0));
+        with_size<8>(kPerPacket * result.bytes, [&]<class Unsigned>(Unsigned /*zero*/) {
+          write_element(address, element_of<Unsigned>(packet, 0));
         });
       }
     }

@@ -1,4 +1,4 @@
-// The transposes that need no shared memory: line by line, and word by word.
+// The transposes that need no shared memory: line by line, and unit by unit.
 
 #include "core/bytes.h"
 #include "cuda/layout/launch.h"
@@ -7,33 +7,33 @@
 namespace tilewright::cuda {
 namespace {
 
-struct WordLaunch {
+struct UnitLaunch {
   const std::byte* source;  // Null for zeros.
   std::byte* target;
-  std::int64_t words;
+  std::int64_t units;
   Walk<2> walk;
 };
 
-template <class Word, class Index, int kEach>
-__global__ __launch_bounds__(kCopyThreads) void copy_words(
-    const __grid_constant__ WordLaunch launch) {
+template <class Unit, class Index, int kEach>
+__global__ __launch_bounds__(kCopyThreads) void copy_units(
+    const __grid_constant__ UnitLaunch launch) {
   std::array<Index, kEach> indices{};
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
     indices[i] = (static_cast<Index>(blockIdx.x) * kEach + i) * kCopyThreads + threadIdx.x;
   }
   const auto offsets = launch.walk.at(indices);
-  await_stream();
-  Word words[kEach]{};
+  pdl_wait_and_launch_dependents();
+  Unit units[kEach]{};
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    if (indices[i] < launch.words && launch.source != nullptr) {
-      words[i] = read_element<Word>(launch.source + offsets[i][0]);
+    if (indices[i] < launch.units && launch.source != nullptr) {
+      units[i] = read_element<Unit>(launch.source + offsets[i][0]);
     }
   }
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    if (indices[i] < launch.words) write_element(launch.target + offsets[i][1], words[i]);
+    if (indices[i] < launch.units) write_element(launch.target + offsets[i][1], units[i]);
   }
 }
 
@@ -65,7 +65,7 @@ __global__ __launch_bounds__(kCopyThreads) void copy_lines(
     const bool wanted = index < lines.packets && packet >= 0 && packet < lines.line_packets;
     targets[i] = wanted ? launch.target + target + packet * kPacketBytes : nullptr;
   }
-  await_stream();
+  pdl_wait_and_launch_dependents();
   uint4 values[kEach];
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
@@ -84,14 +84,14 @@ void run(const CopyProblem& problem, const CopyTiling& tiling, const Queue& queu
   const std::byte* source = problem.clears ? nullptr : problem.source + tiling.source_origin;
   std::byte* target = problem.target + tiling.target_origin;
   const LaunchShape shape{.grid = static_cast<unsigned>(tiling.tiles), .block = kCopyThreads};
-  if (tiling.goes_by_words()) {
-    const WordLaunch arguments{
-        .source = source, .target = target, .words = tiling.words(), .walk = tiling.word_walk()};
-    with_word_type(tiling.word_bytes, [&]<class Word>(Word /*zero*/) {
-      if (tiling.words_per_tile == kCopyThreads) {
-        launch<copy_words<Word, int, 1>>(shape, queue, arguments);
+  if (tiling.goes_by_units()) {
+    const UnitLaunch arguments{
+        .source = source, .target = target, .units = tiling.units(), .walk = tiling.unit_walk()};
+    with_unit_type(tiling.unit_bytes, [&]<class Unit>(Unit /*zero*/) {
+      if (tiling.units_per_tile == kCopyThreads) {
+        launch<copy_units<Unit, int, 1>>(shape, queue, arguments);
       } else {
-        launch<copy_words<Word, std::int64_t, kWordsPerThread>>(shape, queue, arguments);
+        launch<copy_units<Unit, std::int64_t, kUnitsPerThread>>(shape, queue, arguments);
       }
     });
   } else if (tiling.goes_by_lines()) {

@@ -1,4 +1,4 @@
-// The transpose through shared memory, for any size of word and any alignment.
+// The transpose through shared memory, for any size of unit and any alignment.
 
 #include "cuda/layout/gather_rows.cuh"
 #include "cuda/layout/gather_runs.cuh"
@@ -8,22 +8,22 @@
 namespace tilewright::cuda {
 namespace {
 
-template <class Word, bool kAligned>
+template <class Unit, bool kAligned>
 __global__ __launch_bounds__(kCopyThreads,
                              4) void gather_tiles(const __grid_constant__ GatherLaunch launch) {
   alignas(128) extern __shared__ uint4 shared[];
   const GatherTile tile(launch, reinterpret_cast<std::byte*>(shared));
-  const RowLoader<Word> rows(tile);
-  const RunWriter<Word> runs(tile);
+  const RowLoader<Unit> rows(tile);
+  const RunWriter<Unit> runs(tile);
   rows.fill_rows();
   runs.fill_table();
   runs.fill_records();
   __syncthreads();
-  await_stream();
+  pdl_wait_and_launch_dependents();
   if constexpr (kAligned) {
     rows.load_aligned_rows();
-  } else if (launch.layout.source_step != sizeof(Word)) {
-    rows.load_words();
+  } else if (launch.layout.source_step != sizeof(Unit)) {
+    rows.load_units();
   } else if (!rows.template load_rows<false>()) {
     static_cast<void>(rows.template load_rows<true>());
   }
@@ -51,11 +51,11 @@ void launch_gather(const std::byte* source, std::byte* target, const CopyTiling&
                                .end = end,
                                .end_packets = {split_packet(first), split_packet(end)},
                                .layout = tiling.gather};
-  with_word_type(tiling.word_bytes, [&]<class Word>(Word /*zero*/) {
+  with_unit_type(tiling.unit_bytes, [&]<class Unit>(Unit /*zero*/) {
     if (tiling.gather.has_aligned_rows) {
-      launch<gather_tiles<Word, true>>(shape, queue, arguments);
+      launch<gather_tiles<Unit, true>>(shape, queue, arguments);
     } else {
-      launch<gather_tiles<Word, false>>(shape, queue, arguments);
+      launch<gather_tiles<Unit, false>>(shape, queue, arguments);
     }
   });
 }

@@ -1,4 +1,4 @@
-// Loads a tile's rows into the image, in aligned packets where they are contiguous.
+// Loads a tile's rows into the staging tile, in aligned packets where they are contiguous.
 #pragma once
 
 #include <bit>
@@ -7,7 +7,7 @@
 
 namespace tilewright::cuda {
 
-template <class Word>
+template <class Unit>
 class RowLoader : GatherTile {
  public:
   __device__ __forceinline__ explicit RowLoader(const GatherTile& tile) : GatherTile(tile) {}
@@ -64,7 +64,7 @@ class RowLoader : GatherTile {
         if (kCareful && wanted && at_end) packets[i] = load_part(address);
         complete &= !(wanted && at_end);
         spots[i] =
-            __byte_perm(load.place + skew_of<Word>(load.row) + start, start + kPacketBytes, 0x5410);
+            __byte_perm(load.place + skew_of<Unit>(load.row) + start, start + kPacketBytes, 0x5410);
       }
 #pragma unroll
       for (int i = 0; i < kEach; ++i) {
@@ -82,35 +82,35 @@ class RowLoader : GatherTile {
   }
 
   // For a source with no contiguous axis.
-  __device__ __forceinline__ void load_words() const {
+  __device__ __forceinline__ void load_units() const {
 #pragma unroll 1
     for (int first = thread(); first < loads(); first += kGatherLoads * kCopyThreads) {
-      Word words[kGatherLoads];
+      Unit units[kGatherLoads];
       int places[kGatherLoads];
 #pragma unroll
       for (int i = 0; i < kGatherLoads; ++i) {
         const Load load = load_of(first + i * kCopyThreads);
-        const int start = load.column * kWordBytes;
+        const int start = load.column * kUnitBytes;
         places[i] =
-            load.exists && start < row_bytes_ ? load.place + skew_of<Word>(load.row) + start : -1;
+            load.exists && start < row_bytes_ ? load.place + skew_of<Unit>(load.row) + start : -1;
         if (places[i] >= 0)
-          words[i] = read_element<Word>(load.row + load.column * layout_.source_step);
+          units[i] = read_element<Unit>(load.row + load.column * layout_.source_step);
       }
 #pragma unroll
       for (int i = 0; i < kGatherLoads; ++i) {
-        if (places[i] >= 0) write_element(at(swizzle(places[i])), words[i]);
+        if (places[i] >= 0) write_element(at(swizzle(places[i])), units[i]);
       }
     }
   }
 
  private:
-  static constexpr int kWordBytes = sizeof(Word);
-  using Store = StoreOf<Word>;
+  static constexpr int kUnitBytes = sizeof(Unit);
+  using Store = StoreOf<Unit>;
   static constexpr int kStoreBytes = sizeof(Store);
 
   struct Load {
     const std::byte* row;
-    // The row's in the image.
+    // The row's in the staging tile.
     int place;
     int column;
     bool exists;

@@ -1,4 +1,4 @@
-// Gathers a tile's runs from the image, and writes them in whole sectors.
+// Gathers a tile's runs from the staging tile, and writes them in whole sectors.
 #pragma once
 
 #include <bit>
@@ -7,38 +7,38 @@
 
 namespace tilewright::cuda {
 
-// Whole sectors of a run, or the words before or after those.
+// Whole sectors of a run, or the units before or after those.
 struct alignas(kSegmentRecordBytes) Segment {
   std::byte* target;
   // What to add to the table's offsets, in both halves.
-  std::uint32_t image;
-  // The address of its first entry in the table or, for words, that entry's number.
+  std::uint32_t staging;
+  // The address of its first entry in the table or, for units, that entry's number.
   std::uint16_t table;
   std::uint16_t count;
 };
 static_assert(sizeof(Segment) == kSegmentRecordBytes);
 
-template <class Word>
+template <class Unit>
 class RunWriter : GatherTile {
  public:
   __device__ __forceinline__ explicit RunWriter(const GatherTile& tile) : GatherTile(tile) {}
 
-  // The table has an entry for a store that starts at each word, so that one read finds all of a
-  // store's words, however its run is aligned.
+  // The table has an entry for a store that starts at each unit, so that one read finds all of a
+  // store's units, however its run is aligned.
   __device__ __forceinline__ void fill_table() const {
-    const int words = layout_.table_stores * kStoreWords;
-    for (int word = thread(); word < words + kStoreWords - 1; word += kCopyThreads) {
-      const auto [row, byte] = layout_.word_walk.at(word);
+    const int units = layout_.table_stores * kStoreUnits;
+    for (int unit = thread(); unit < units + kStoreUnits - 1; unit += kCopyThreads) {
+      const auto [row, byte] = layout_.unit_walk.at(unit);
       const int skew =
-          kStoreWords > 1
-              ? skew_of<Word>(source_ + layout_.row_walk.at(first_row_ + static_cast<int>(row))[0])
+          kStoreUnits > 1
+              ? skew_of<Unit>(source_ + layout_.row_walk.at(first_row_ + static_cast<int>(row))[0])
               : 0;
       const auto offset = static_cast<std::uint16_t>(static_cast<int>(row) * layout_.pitch +
                                                      static_cast<int>(byte) + skew);
 #pragma unroll
-      for (int i = 0; i < kStoreWords; ++i) {
-        const int start = word - i;
-        if (start >= 0 && start < words) write_element(at(entry_of(start) + 2 * i), offset);
+      for (int i = 0; i < kStoreUnits; ++i) {
+        const int start = unit - i;
+        if (start >= 0 && start < units) write_element(at(entry_of(start) + 2 * i), offset);
       }
     }
   }
@@ -58,9 +58,9 @@ class RunWriter : GatherTile {
       const Run run = run_of(index);
       const int head = has_heads_ ? min(run.head, run_bytes_) : 0;
       const int tail = max(run.tail, run.head);
-      put_record(padded_segments() + 2 * index, segment_of(run, 0, head / kWordBytes));
+      put_record(padded_segments() + 2 * index, segment_of(run, 0, head / kUnitBytes));
       put_record(padded_segments() + 2 * index + 1,
-                 segment_of(run, tail, max(run.end - tail, 0) / kWordBytes));
+                 segment_of(run, tail, max(run.end - tail, 0) / kUnitBytes));
     }
   }
 
@@ -80,7 +80,7 @@ class RunWriter : GatherTile {
         const Segment& segment = records[i / kEach];
         const unsigned store = lane + i % kEach * kWarpThreads;
         values[i] = gather(segment.table + (store < segment.count ? store * kEntryBytes : 0),
-                           segment.image);
+                           segment.staging);
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
@@ -97,34 +97,34 @@ class RunWriter : GatherTile {
 
   // Where the target's own rows begin and end inside a sector.
   __device__ __forceinline__ void store_edges() const {
-    constexpr unsigned kEach = kSectorBytes / kWordBytes;
+    constexpr unsigned kEach = kSectorBytes / kUnitBytes;
     if (!has_edges_) return;
 #pragma unroll 2
     for (unsigned item = threadIdx.x; item < 2 * runs_ * kEach; item += kCopyThreads) {
       const Segment edge = record(padded_segments() + item / kEach);
-      const unsigned word = item % kEach;
-      if (word >= edge.count) continue;
-      const std::uint32_t offset = read_element<std::uint16_t>(at(entry_of(edge.table + word)));
+      const unsigned unit = item % kEach;
+      if (unit >= edge.count) continue;
+      const std::uint32_t offset = read_element<std::uint16_t>(at(entry_of(edge.table + unit)));
       __builtin_assume(__isGlobal(edge.target));
-      write_element(edge.target + word * kWordBytes,
-                    read_element<Word>(at(swizzle(offset + edge.image))));
+      write_element(edge.target + unit * kUnitBytes,
+                    read_element<Unit>(at(swizzle(offset + edge.staging))));
     }
   }
 
  private:
-  static constexpr int kWordBytes = sizeof(Word);
-  using Store = StoreOf<Word>;
+  static constexpr int kUnitBytes = sizeof(Unit);
+  using Store = StoreOf<Unit>;
   static constexpr int kStoreBytes = sizeof(Store);
-  static constexpr int kStoreWords = kStoreBytes / kWordBytes;
-  static constexpr int kSegmentBytes = segment_bytes_of(kWordBytes);
-  static constexpr int kEntryBytes = kStoreWords * sizeof(std::uint16_t);
+  static constexpr int kStoreUnits = kStoreBytes / kUnitBytes;
+  static constexpr int kSegmentBytes = segment_bytes_of(kUnitBytes);
+  static constexpr int kEntryBytes = kStoreUnits * sizeof(std::uint16_t);
   // The stores that a thread has under way together.
   static constexpr int kBatch = 4;
   static constexpr int kWarps = kCopyThreads / kWarpThreads;
 
   struct Run {
     std::byte* target;
-    int image;
+    int staging;
     // Bytes from its start to its first whole sector, to the end of its last, and to its own end.
     int head;
     int tail;
@@ -132,9 +132,9 @@ class RunWriter : GatherTile {
   };
 
   // Entries whose stores follow one another are neighbours.
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t entry_of(unsigned word) const {
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t entry_of(unsigned unit) const {
     return window_ + layout_.table_offset +
-           (word % kStoreWords * layout_.table_stores + word / kStoreWords) * kEntryBytes;
+           (unit % kStoreUnits * layout_.table_stores + unit / kStoreUnits) * kEntryBytes;
   }
 
   [[nodiscard]] __device__ __forceinline__ int padded_segments() const {
@@ -156,13 +156,13 @@ class RunWriter : GatherTile {
   }
 
   [[nodiscard]] __device__ __forceinline__ Run run_of(int number) const {
-    const auto [image, offset] = layout_.run_walk.at(first_run_ + number);
+    const auto [staging, offset] = layout_.run_walk.at(first_run_ + number);
     std::byte* target = target_ + offset;
     const int start = misalignment(target, kSectorBytes);
     const int end = min(
         ((start + layout_.run_bytes.step + kSectorBytes - 1) & -kSectorBytes) - start, run_bytes_);
     return {.target = target,
-            .image = static_cast<int>(image_ + static_cast<std::uint32_t>(image)),
+            .staging = static_cast<int>(staging_ + static_cast<std::uint32_t>(staging)),
             .head = -start & (kSectorBytes - 1),
             .tail = ((start + end) & -kSectorBytes) - start,
             .end = end};
@@ -170,32 +170,32 @@ class RunWriter : GatherTile {
 
   [[nodiscard]] __device__ __forceinline__ Segment segment_of(const Run& run, int first_byte,
                                                               int count) const {
-    const auto word = static_cast<int>(static_cast<unsigned>(first_byte) / kWordBytes);
-    const int periods = layout_.period.small_quotient(word);
+    const auto unit = static_cast<int>(static_cast<unsigned>(first_byte) / kUnitBytes);
+    const int periods = layout_.period.small_quotient(unit);
     return {.target = run.target + first_byte,
-            .image = static_cast<std::uint32_t>(run.image + periods * layout_.period_bytes) *
-                     kBothHalves,
-            .table = static_cast<std::uint16_t>(word -
+            .staging = static_cast<std::uint32_t>(run.staging + periods * layout_.period_bytes) *
+                       kBothHalves,
+            .table = static_cast<std::uint16_t>(unit -
                                                 periods * static_cast<int>(layout_.period.value())),
             .count = static_cast<std::uint16_t>(count)};
   }
 
   [[nodiscard]] __device__ __forceinline__ Store gather(std::uint32_t entry,
-                                                        std::uint32_t image) const {
-    if constexpr (kStoreWords == 4) {
+                                                        std::uint32_t staging) const {
+    if constexpr (kStoreUnits == 4) {
       const auto offsets = read_element<uint2>(at(entry));
       const auto pair = [&](std::uint32_t places) {
-        return __byte_perm(read_element<Word>(at(places, 0)), read_element<Word>(at(places, 1)),
+        return __byte_perm(read_element<Unit>(at(places, 0)), read_element<Unit>(at(places, 1)),
                            0x40);
       };
-      return __byte_perm(pair(swizzle(offsets.x + image)), pair(swizzle(offsets.y + image)),
+      return __byte_perm(pair(swizzle(offsets.x + staging)), pair(swizzle(offsets.y + staging)),
                          0x5410);
-    } else if constexpr (kStoreWords == 2) {
-      const std::uint32_t places = swizzle(read_element<std::uint32_t>(at(entry)) + image);
-      return __byte_perm(read_element<Word>(at(places, 0)), read_element<Word>(at(places, 1)),
+    } else if constexpr (kStoreUnits == 2) {
+      const std::uint32_t places = swizzle(read_element<std::uint32_t>(at(entry)) + staging);
+      return __byte_perm(read_element<Unit>(at(places, 0)), read_element<Unit>(at(places, 1)),
                          0x5410);
     } else {
-      return read_element<Word>(at(swizzle(read_element<std::uint16_t>(at(entry)) + image)));
+      return read_element<Unit>(at(swizzle(read_element<std::uint16_t>(at(entry)) + staging)));
     }
   }
 };

@@ -14,8 +14,8 @@ namespace tilewright::cuda {
 
 inline constexpr std::uint32_t kBothHalves = 0x10001;
 
-template <class Word>
-using StoreOf = std::conditional_t<(sizeof(Word) < 4), std::uint32_t, Word>;
+template <class Unit>
+using StoreOf = std::conditional_t<(sizeof(Unit) < 4), std::uint32_t, Unit>;
 
 struct GatherLaunch {
   const std::byte* source;
@@ -46,7 +46,7 @@ class GatherTile {
     first_run_ = static_cast<int>(along_rows) * layout_.first_run_step;
     const std::int64_t first_byte =
         layout_.first_run_step == 0 ? 0 : along_rows * layout_.row_bytes.step;
-    image_ = (window_ & 0xFFFF) - static_cast<std::uint32_t>(first_byte);
+    staging_ = (window_ & 0xFFFF) - static_cast<std::uint32_t>(first_byte);
     has_heads_ = !layout_.has_halo || along_runs == 0;
     const bool reaches_end =
         along_runs * layout_.run_bytes.step + run_bytes_ == layout_.run_bytes.total;
@@ -71,9 +71,9 @@ class GatherTile {
     return places ^ ((places >> layout_.swizzle_shift) & (layout_.swizzle_mask * kBothHalves));
   }
 
-  template <class Word>
+  template <class Unit>
   static __device__ __forceinline__ int skew_of(const std::byte* row) {
-    return sizeof(Word) < 4 ? misalignment(row, 4) : 0;
+    return sizeof(Unit) < 4 ? misalignment(row, 4) : 0;
   }
 
   const GatherLaunch& launch_;
@@ -88,7 +88,7 @@ class GatherTile {
   int first_row_;
   int first_run_;
   // What to add to the offsets of run_walk. Both may wrap.
-  std::uint32_t image_;
+  std::uint32_t staging_;
   bool has_heads_;
   bool has_edges_;
 };

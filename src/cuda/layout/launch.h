@@ -1,4 +1,4 @@
-// The transposes' kernel that has a file of its own. Pointers are to the first word.
+// The transposes' kernel that has a file of its own. Pointers are to the first unit.
 #pragma once
 
 #include <cstddef>

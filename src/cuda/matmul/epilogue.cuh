@@ -26,18 +26,18 @@ __device__ __forceinline__ float value_of(const Matrix& matrix, std::uint32_t bi
 }
 
 /// What a column brings to its results.
-struct ColumnTerms {
+struct EpilogueColumn {
   std::uint32_t integer_bias;
   float scale;
   float bias;
 
-  static __device__ __forceinline__ ColumnTerms from(const MatmulProblem& problem,
-                                                     std::uint32_t scale, std::uint32_t bias) {
-    const Matrix& biases = problem[Term::kBias];
+  static __device__ __forceinline__ EpilogueColumn from(const MatmulProblem& problem,
+                                                        std::uint32_t scale, std::uint32_t bias) {
+    const Matrix& biases = problem[GemmOperand::kBias];
     const bool is_integer = biases.dtype == DType::kInt32;
     const float added = is_integer ? biases.fill : value_of(biases, bias);
     return {.integer_bias = is_integer ? bias : 0,
-            .scale = value_of(problem[Term::kColumnScale], scale),
+            .scale = value_of(problem[GemmOperand::kColumnScale], scale),
             .bias = problem.is_integer() ? added : scalar::product_bias(added)};
   }
 
@@ -69,23 +69,24 @@ class Patch {
         rows_(rows),
         columns_(columns) {}
 
-  /// `sums` and `values` go row by row.
-  __device__ __forceinline__ void write(const std::uint32_t (&sums)[kCount],
-                                        const ColumnTerms (&terms)[kColumns],
+  /// `accumulators` and `values` go row by row.
+  __device__ __forceinline__ void write(const std::uint32_t (&accumulators)[kCount],
+                                        const EpilogueColumn (&operands)[kColumns],
                                         const float (&row_scales)[kRows], bool atomic) const {
-    const DType dtype = problem_[Term::kC].dtype;
+    const DType dtype = problem_[GemmOperand::kC].dtype;
     if (kInteger && dtype == DType::kInt32) {
-      store([&](int i) { return sums[i] + terms[i % kColumns].integer_bias; });
+      store([&](int i) { return accumulators[i] + operands[i % kColumns].integer_bias; });
       return;
     }
     float values[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      values[i] = terms[i % kColumns].template apply<kInteger>(sums[i], row_scales[i / kColumns]);
+      values[i] = operands[i % kColumns].template apply<kInteger>(accumulators[i],
+                                                                  row_scales[i / kColumns]);
     }
-    if (!kInteger && problem_[Term::kAdd].present) {
+    if (!kInteger && problem_[GemmOperand::kAdd].present) {
       float added[kCount];
-      load(Term::kAdd, added);
+      load(GemmOperand::kAdd, added);
 #pragma unroll
       for (int i = 0; i < kCount; ++i) values[i] += added[i];
     }
@@ -96,7 +97,7 @@ class Patch {
     } else if (kInteger && dtype == DType::kInt8) {
       write_codes(values);
     } else if (!kInteger && atomic) {
-      for_each(Term::kC, [&](int i, std::byte* address) {
+      for_each(GemmOperand::kC, [&](int i, std::byte* address) {
         atomicAdd(reinterpret_cast<float*>(address), values[i]);
       });
     } else {
@@ -106,14 +107,15 @@ class Patch {
 
   template <class Value>
   __device__ __forceinline__ void store(const Value& value) const {
-    for_each(Term::kC, [&](int i, std::byte* address) { write_element(address, value(i)); });
+    for_each(GemmOperand::kC, [&](int i, std::byte* address) { write_element(address, value(i)); });
   }
 
  private:
   template <class Visit>
-  __device__ __forceinline__ void for_each(Term term, const Visit& visit) const {
-    const Matrix& matrix = problem_[term];
-    std::byte* address = origins_[term] + row_ * matrix.row_stride + column_ * matrix.column_stride;
+  __device__ __forceinline__ void for_each(GemmOperand operand, const Visit& visit) const {
+    const Matrix& matrix = problem_[operand];
+    std::byte* address =
+        origins_[operand] + row_ * matrix.row_stride + column_ * matrix.column_stride;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
 #pragma unroll
@@ -126,13 +128,13 @@ class Patch {
     }
   }
 
-  __device__ __forceinline__ void load(Term term, float (&values)[kCount]) const {
-    const Matrix& matrix = problem_[term];
+  __device__ __forceinline__ void load(GemmOperand operand, float (&values)[kCount]) const {
+    const Matrix& matrix = problem_[operand];
     std::uint32_t bits[kCount]{};
     if (matrix.present && matrix.dtype == DType::kFloat32) {
-      for_each(term, [&](int i, const std::byte* address) { bits[i] = load_bits<4>(address); });
+      for_each(operand, [&](int i, const std::byte* address) { bits[i] = load_bits<4>(address); });
     } else if (matrix.present) {
-      for_each(term, [&](int i, const std::byte* address) { bits[i] = load_bits<2>(address); });
+      for_each(operand, [&](int i, const std::byte* address) { bits[i] = load_bits<2>(address); });
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) values[i] = value_of(matrix, bits[i]);
@@ -141,10 +143,10 @@ class Patch {
   // scale_statically, a step at a time to spare registers.
   __device__ __forceinline__ void write_codes(float (&values)[kCount]) const {
     float operands[kCount];
-    load(Term::kOutScale, operands);
+    load(GemmOperand::kOutScale, operands);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) values[i] /= operands[i];
-    load(Term::kOutOffset, operands);
+    load(GemmOperand::kOutOffset, operands);
     store([&](int i) {
       return static_cast<std::uint8_t>(scalar::encode_int8(values[i] + operands[i]));
     });
@@ -171,23 +173,26 @@ class ColumnPatch {
   __device__ __forceinline__ ColumnPatch(const MatmulProblem& problem, const Origins& origins,
                                          std::int64_t row, std::int64_t column, int rows)
       : problem_(problem), patch_(problem, origins, row, column, rows, 1) {
-    const auto load = [&](Term term, int offset) {
-      return load_element(problem[term], origins[term], row + offset, column);
+    const auto load = [&](GemmOperand operand, int offset) {
+      return load_element(problem[operand], origins[operand], row + offset, column);
     };
-    bias_ = load(Term::kBias, 0);
+    bias_ = load(GemmOperand::kBias, 0);
     if constexpr (kInteger) {
-      column_scale_ = load(Term::kColumnScale, 0);
+      column_scale_ = load(GemmOperand::kColumnScale, 0);
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) row_scales_[i] = load(Term::kRowScale, min(i, rows - 1));
+      for (int i = 0; i < kRows; ++i)
+        row_scales_[i] = load(GemmOperand::kRowScale, min(i, rows - 1));
     }
   }
 
-  __device__ __forceinline__ void write(const std::uint32_t (&sums)[kRows], bool atomic) const {
+  __device__ __forceinline__ void write(const std::uint32_t (&accumulators)[kRows],
+                                        bool atomic) const {
     float row_scales[kRows];
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
-      row_scales[i] = value_of(problem_[Term::kRowScale], row_scales_[i]);
-    patch_.write(sums, {ColumnTerms::from(problem_, column_scale_, bias_)}, row_scales, atomic);
+      row_scales[i] = value_of(problem_[GemmOperand::kRowScale], row_scales_[i]);
+    patch_.write(accumulators, {EpilogueColumn::from(problem_, column_scale_, bias_)}, row_scales,
+                 atomic);
   }
 
  private:
@@ -201,7 +206,7 @@ class ColumnPatch {
 /// Zeroes `columns` of a tile's rows, as thread `thread` of `threads`.
 __device__ __forceinline__ void write_zeros(const MatmulProblem& problem, const MatmulTile& tile,
                                             int columns, int thread, int threads) {
-  const Matrix& c = problem[Term::kC];
+  const Matrix& c = problem[GemmOperand::kC];
   with_unsigned_type(size_of(c.dtype), [&](auto zero) {
     for (int i = thread; i < tile.rows * columns; i += threads) {
       const std::int64_t column = tile.first_column + i % columns;
@@ -213,28 +218,30 @@ __device__ __forceinline__ void write_zeros(const MatmulProblem& problem, const 
 }
 
 template <bool kInteger>
-__device__ __forceinline__ std::uint32_t add_sums(std::uint32_t a, std::uint32_t b) {
+__device__ __forceinline__ std::uint32_t add_accumulators(std::uint32_t a, std::uint32_t b) {
   return kInteger ? a + b : __float_as_uint(__uint_as_float(a) + __uint_as_float(b));
 }
 
 /// Adds a thread's float sums of the earlier slices to this slice's, and keeps the total for the
 /// next. Its quads lie `stride` apart.
 template <int kCount>
-__device__ __forceinline__ void carry_total(std::uint32_t (&sums)[kCount], uint4* total, int stride,
-                                            bool is_first, bool is_last) {
+__device__ __forceinline__ void carry_total(std::uint32_t (&accumulators)[kCount], uint4* total,
+                                            int stride, bool is_first, bool is_last) {
   if (!is_first) {
 #pragma unroll
     for (int i = 0; i < kCount; i += 4) {
       const uint4 quad = total[i / 4 * stride];
       const std::uint32_t earlier[4] = {quad.x, quad.y, quad.z, quad.w};
 #pragma unroll
-      for (int j = 0; j < 4; ++j) sums[i + j] = add_sums<false>(earlier[j], sums[i + j]);
+      for (int j = 0; j < 4; ++j)
+        accumulators[i + j] = add_accumulators<false>(earlier[j], accumulators[i + j]);
     }
   }
   if (is_last) return;
 #pragma unroll
   for (int i = 0; i < kCount; i += 4) {
-    total[i / 4 * stride] = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
+    total[i / 4 * stride] = {accumulators[i], accumulators[i + 1], accumulators[i + 2],
+                             accumulators[i + 3]};
   }
 }
 

@@ -14,9 +14,9 @@ struct MatmulLaunch {
   MatmulProblem problem;
   MatmulTiling tiling;
   /// Each block's running total, where one block takes a tile's slices in turn.
-  std::byte* running_sums = nullptr;
+  std::byte* running_accumulators = nullptr;
   /// Counts the tiles that blocks have drawn, if the plan deals them as blocks become free.
-  unsigned* dealt_tiles = nullptr;
+  unsigned* tile_counter = nullptr;
   /// From one slice's kC to the next, where blocks share the slices.
   std::int64_t slice_stride = 0;
 };
@@ -26,7 +26,7 @@ void launch_wgmma_small_m(const MatmulLaunch& launch, const Queue& queue);
 void launch_portable(const MatmulLaunch& launch, const Queue& queue);
 
 /// Adds `slices` matrices of sums in order, and applies the problem's epilogue.
-void launch_join(const MatmulProblem& problem, const std::byte* sums, std::int64_t slices,
+void launch_join(const MatmulProblem& problem, const std::byte* accumulators, std::int64_t slices,
                  const Queue& queue);
 
 }  // namespace tilewright::cuda

@@ -14,7 +14,7 @@ constexpr int kLineBytes = PortableShape::kLineBytes;
 constexpr int kLinePackets = kGpuStepBytes / kCopyAlignment;
 
 // A multiplier holds a thread's sums. `step` adds the products of a stage, which has A's lines and
-// then B's, and `place(i)` is the row and column of `sums[i]`.
+// then B's, and `place(i)` is the row and column of `accumulators[i]`.
 
 // Each sum is one chain of FMAs along K, as on the CPU. Threads form a square of 16.
 template <int kForm>
@@ -24,8 +24,8 @@ struct FmaMultiplier {
   static constexpr int kSide = 16;
   static constexpr int kRows = kShape.rows / kSide;
   static constexpr int kColumns = kShape.columns / kSide;
-  static constexpr int kSums = kRows * kColumns;
-  static constexpr int kUnrolled = kSums > 16 ? 2 : kLinePackets;
+  static constexpr int kAccumulators = kRows * kColumns;
+  static constexpr int kUnrolled = kAccumulators > 16 ? 2 : kLinePackets;
 
   // A warp is 4 rows by 8 columns, in squares of 2. Neighbours then share what they read of either
   // operand, which halves the time that shared memory takes.
@@ -38,7 +38,7 @@ struct FmaMultiplier {
 
   template <int kWords>
   static __device__ __forceinline__ void step(const std::byte* stage,
-                                              std::uint32_t (&sums)[kWords]) {
+                                              std::uint32_t (&accumulators)[kWords]) {
     const std::byte* a = stage + place(0).x * kLineBytes;
     const std::byte* b = stage + (kShape.rows + place(0).y) * kLineBytes;
 #pragma unroll kUnrolled
@@ -53,10 +53,10 @@ struct FmaMultiplier {
         const auto row = read_element<float4>(a + i * kSide * kLineBytes + byte);
 #pragma unroll
         for (int j = 0; j < kColumns; ++j) {
-          float sum = __uint_as_float(sums[i * kColumns + j]);
+          float sum = __uint_as_float(accumulators[i * kColumns + j]);
           sum = fmaf(row.y, columns[j].y, fmaf(row.x, columns[j].x, sum));
           sum = fmaf(row.w, columns[j].w, fmaf(row.z, columns[j].z, sum));
-          sums[i * kColumns + j] = __float_as_uint(sum);
+          accumulators[i * kColumns + j] = __float_as_uint(sum);
         }
       }
     }
@@ -68,7 +68,7 @@ template <DType kInput>
 struct MmaMultiplier {
   static constexpr DType kDType = kInput;
   static constexpr PortableShape kShape = kMmaShape;
-  static constexpr int kSums = 32;
+  static constexpr int kAccumulators = 32;
 
   static __device__ __forceinline__ int2 corner() {
     const int warp = static_cast<int>(threadIdx.x) / kWarpThreads;
@@ -92,13 +92,14 @@ struct MmaMultiplier {
   }
 
   // NOLINTBEGIN(bugprone-branch-clone,readability-non-const-parameter): they don't read PTX.
-  static __device__ __forceinline__ void multiply(std::uint32_t* sums, const std::uint32_t (&a)[4],
-                                                  std::uint32_t b_low, std::uint32_t b_high) {
-#define TW_MMA(shape_and_types)                                    \
-  asm("mma.sync.aligned." shape_and_types                          \
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "            \
-      "{%0, %1, %2, %3};"                                          \
-      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3]) \
+  static __device__ __forceinline__ void multiply(std::uint32_t* accumulators,
+                                                  const std::uint32_t (&a)[4], std::uint32_t b_low,
+                                                  std::uint32_t b_high) {
+#define TW_MMA(shape_and_types)                                                                    \
+  asm("mma.sync.aligned." shape_and_types                                                          \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "                                            \
+      "{%0, %1, %2, %3};"                                                                          \
+      : "+r"(accumulators[0]), "+r"(accumulators[1]), "+r"(accumulators[2]), "+r"(accumulators[3]) \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
     if constexpr (kInput == DType::kInt8) {
       TW_MMA("m16n8k32.row.col.s32.s8.s8.s32");
@@ -112,7 +113,7 @@ struct MmaMultiplier {
   // NOLINTEND(bugprone-branch-clone,readability-non-const-parameter)
 
   static __device__ __forceinline__ void step(const std::byte* stage,
-                                              std::uint32_t (&sums)[kSums]) {
+                                              std::uint32_t (&accumulators)[kAccumulators]) {
 #pragma unroll
     for (int byte = 0; byte < kGpuStepBytes; byte += 32) {
       std::uint32_t a[2][4];
@@ -124,7 +125,7 @@ struct MmaMultiplier {
       }
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        multiply(sums + 4 * i, a[i / 4], b[i / 2 % 2][i % 2], b[i / 2 % 2][i % 2 + 2]);
+        multiply(accumulators + 4 * i, a[i / 4], b[i / 2 % 2][i % 2], b[i / 2 % 2][i % 2 + 2]);
       }
     }
   }
@@ -151,19 +152,19 @@ __device__ __forceinline__ void fetch_lines(std::byte* stage, const std::byte* f
   }
 }
 
-template <class Multiplier, int kWords>
+template <class Mainloop, int kWords>
 __device__ __forceinline__ void multiply_slice(const MatmulLaunch& launch, const MatmulTile& tile,
                                                std::int64_t slice, std::byte* stages,
-                                               std::uint32_t (&sums)[kWords]) {
-  constexpr PortableShape kShape = Multiplier::kShape;
-  constexpr int kBytes = size_of(Multiplier::kDType);
+                                               std::uint32_t (&accumulators)[kWords]) {
+  constexpr PortableShape kShape = Mainloop::kShape;
+  constexpr int kBytes = size_of(Mainloop::kDType);
   const MatmulProblem& problem = launch.problem;
-  const std::int64_t a_stride = problem[Term::kA].row_stride;
-  const std::int64_t b_stride = problem[Term::kB].row_stride;
+  const std::int64_t a_stride = problem[GemmOperand::kA].row_stride;
+  const std::int64_t b_stride = problem[GemmOperand::kB].row_stride;
   const std::byte* a =
-      origin_of(launch, tile, static_cast<int>(Term::kA)) + tile.first_row * a_stride;
+      origin_of(launch, tile, static_cast<int>(GemmOperand::kA)) + tile.first_row * a_stride;
   const std::byte* b =
-      origin_of(launch, tile, static_cast<int>(Term::kB)) + tile.first_column * b_stride;
+      origin_of(launch, tile, static_cast<int>(GemmOperand::kB)) + tile.first_column * b_stride;
   const Steps steps = steps_of<kGpuStepBytes / kBytes>(launch, slice);
   const auto stage_of = [&](std::int64_t step) {
     return stages + static_cast<std::uint64_t>(step) % kShape.stages * kShape.stage_bytes();
@@ -177,79 +178,80 @@ __device__ __forceinline__ void multiply_slice(const MatmulLaunch& launch, const
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
   };
-  const bool has_rows = __any_sync(kAllLanes, Multiplier::place(0).x < tile.rows);
+  const bool has_rows = __any_sync(kAllLanes, Mainloop::place(0).x < tile.rows);
   for (int step = 0; step < kShape.stages - 1; ++step) fetch(step);
 #pragma unroll 1
   for (std::int64_t step = 0; step < steps.count; ++step) {
     asm volatile("cp.async.wait_group %0;" ::"n"(kShape.stages - 2) : "memory");
     __syncthreads();
     fetch(step + kShape.stages - 1);
-    if (has_rows) Multiplier::step(stage_of(step), sums);
+    if (has_rows) Mainloop::step(stage_of(step), accumulators);
   }
   __syncthreads();
 }
 
 // The sums pass through the stages' memory, so that a warp writes along a row.
-template <class Multiplier, int kWords>
+template <class Mainloop, int kWords>
 __device__ __forceinline__ void write_tile(const MatmulLaunch& launch, const MatmulTile& tile,
-                                           std::byte* stages, const std::uint32_t (&sums)[kWords]) {
-  constexpr PortableShape kShape = Multiplier::kShape;
+                                           std::byte* stages,
+                                           const std::uint32_t (&accumulators)[kWords]) {
+  constexpr PortableShape kShape = Mainloop::kShape;
   constexpr int kPitch = kShape.columns + 4;
   constexpr int kRows = 2;
   static_assert(sizeof(Origins) <= 128 &&
                 128 + 4 * kPitch * kShape.rows <= kShape.stages * kShape.stage_bytes());
   auto& origins = *reinterpret_cast<Origins*>(stages);
-  auto* image = reinterpret_cast<std::uint32_t*>(stages + 128);
+  auto* staging = reinterpret_cast<std::uint32_t*>(stages + 128);
   const int thread = static_cast<int>(threadIdx.x);
-  if (thread < kTerms) origins.of[thread] = origin_of(launch, tile, thread);
+  if (thread < kGemmOperands) origins.of[thread] = origin_of(launch, tile, thread);
 #pragma unroll
-  for (int i = 0; i < Multiplier::kSums; ++i) {
-    image[Multiplier::place(i).x * kPitch + Multiplier::place(i).y] = sums[i];
+  for (int i = 0; i < Mainloop::kAccumulators; ++i) {
+    staging[Mainloop::place(i).x * kPitch + Mainloop::place(i).y] = accumulators[i];
   }
   __syncthreads();
   const int column = thread % kShape.columns;
   const int rows = tile.first_column + column < launch.problem.n ? static_cast<int>(tile.rows) : 0;
   for (int row = thread / kShape.columns * kRows; row < rows;
        row += kThreads / kShape.columns * kRows) {
-    const ColumnPatch<Multiplier::kDType == DType::kInt8, kRows> patch(
+    const ColumnPatch<Mainloop::kDType == DType::kInt8, kRows> patch(
         launch.problem, origins, tile.first_row + row, tile.first_column + column, rows - row);
-    patch.write({image[row * kPitch + column], image[(row + 1) * kPitch + column]},
+    patch.write({staging[row * kPitch + column], staging[(row + 1) * kPitch + column]},
                 launch.tiling.split == SplitK::kAtomic);
   }
   __syncthreads();
 }
 
-template <class Multiplier>
-__global__ __maxnreg__(Multiplier::kShape.registers) void portable_product(
+template <class Mainloop>
+__global__ __maxnreg__(Mainloop::kShape.registers) void portable_product(
     const __grid_constant__ MatmulLaunch launch) {
   extern __shared__ uint4 shared[];
   auto* stages = reinterpret_cast<std::byte*>(shared);
-  auto* total = reinterpret_cast<uint4*>(launch.running_sums +
-                                         blockIdx.x * running_sums_bytes(launch.tiling));
-  await_stream();
+  auto* total = reinterpret_cast<uint4*>(launch.running_accumulators +
+                                         blockIdx.x * running_accumulators_bytes(launch.tiling));
+  pdl_wait_and_launch_dependents();
   TileCursor cursor(launch.problem, launch.tiling);
   MatmulTile tile;
   for (std::int64_t index = blockIdx.x; cursor.find(index, tile); index += gridDim.x) {
     if (tile.is_past_groups()) {
-      write_zeros(launch.problem, tile, Multiplier::kShape.columns, static_cast<int>(threadIdx.x),
+      write_zeros(launch.problem, tile, Mainloop::kShape.columns, static_cast<int>(threadIdx.x),
                   kThreads);
     }
     for (std::int64_t slice = tile.first_slice; slice < tile.end_slice; ++slice) {
-      std::uint32_t sums[round_up(Multiplier::kSums, 4)]{};
-      multiply_slice<Multiplier>(launch, tile, slice, stages, sums);
+      std::uint32_t accumulators[round_up(Mainloop::kAccumulators, 4)]{};
+      multiply_slice<Mainloop>(launch, tile, slice, stages, accumulators);
       const bool is_last = slice + 1 == tile.end_slice;
-      carry_total(sums, total + threadIdx.x, kThreads, slice == tile.first_slice, is_last);
-      if (is_last) write_tile<Multiplier>(launch, tile, stages, sums);
+      carry_total(accumulators, total + threadIdx.x, kThreads, slice == tile.first_slice, is_last);
+      if (is_last) write_tile<Mainloop>(launch, tile, stages, accumulators);
     }
   }
 }
 
-template <class Multiplier>
+template <class Mainloop>
 void launch_with(const MatmulLaunch& arguments, const Queue& queue) {
-  launch<portable_product<Multiplier>>({.grid = static_cast<unsigned>(arguments.tiling.cores),
-                                        .block = kThreads,
-                                        .shared_bytes = arguments.tiling.gpu.shared_bytes},
-                                       queue, arguments);
+  launch<portable_product<Mainloop>>({.grid = static_cast<unsigned>(arguments.tiling.cores),
+                                      .block = kThreads,
+                                      .shared_bytes = arguments.tiling.gpu.shared_bytes},
+                                     queue, arguments);
 }
 
 auto launcher_for(const MatmulLaunch& launch) {

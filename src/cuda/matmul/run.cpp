@@ -26,13 +26,13 @@ Matrix dense(const MatmulProblem& problem, const Matrix& like, std::byte* data, 
   return matrix;
 }
 
-void repack(MatmulProblem& problem, Term term, std::int64_t rows, const Repack& copy,
+void repack(MatmulProblem& problem, GemmOperand operand, std::int64_t rows, const Repack& copy,
             const Queue& queue) {
   if (!copy.needed) return;
-  const Matrix source = problem[term];
-  problem[term] = dense(problem, source, static_cast<std::byte*>(queue.workspace) + copy.offset,
-                        source.dtype, rows, copy.row_bytes);
-  const Matrix& target = problem[term];
+  const Matrix source = problem[operand];
+  problem[operand] = dense(problem, source, static_cast<std::byte*>(queue.workspace) + copy.offset,
+                           source.dtype, rows, copy.row_bytes);
+  const Matrix& target = problem[operand];
   CopyProblem transpose{.source = source.data,
                         .target = target.data,
                         .element_bytes = size_of(source.dtype),
@@ -62,32 +62,33 @@ void multiply(const MatmulLaunch& launch, const Queue& queue) {
 
 void run(const MatmulProblem& problem, const MatmulTiling& tiling, const Queue& queue) {
   const DeviceScope scope(queue.device);
-  std::byte* sums = static_cast<std::byte*>(queue.workspace) + tiling.gpu.sums_offset;
-  MatmulLaunch launch{.problem = problem, .tiling = tiling, .running_sums = sums};
-  if (tiling.gpu.deals_tiles) {
-    launch.dealt_tiles = static_cast<unsigned*>(queue.workspace);
-    clear(launch.dealt_tiles, sizeof *launch.dealt_tiles, queue);
+  std::byte* accumulators =
+      static_cast<std::byte*>(queue.workspace) + tiling.gpu.accumulators_offset;
+  MatmulLaunch launch{.problem = problem, .tiling = tiling, .running_accumulators = accumulators};
+  if (tiling.gpu.schedules_dynamically) {
+    launch.tile_counter = static_cast<unsigned*>(queue.workspace);
+    clear(launch.tile_counter, sizeof *launch.tile_counter, queue);
   }
-  repack(launch.problem, Term::kA, problem.m, tiling.gpu.a, queue);
-  repack(launch.problem, Term::kB, problem.n, tiling.gpu.b, queue);
+  repack(launch.problem, GemmOperand::kA, problem.m, tiling.gpu.a, queue);
+  repack(launch.problem, GemmOperand::kB, problem.n, tiling.gpu.b, queue);
   if (!tiling.shares_slices()) {
     multiply(launch, queue);
     return;
   }
 
   // The first pass is a product with no epilogue, into the workspace.
-  const std::int64_t row_bytes = shared_sums_row_bytes(problem);
+  const std::int64_t row_bytes = shared_accumulators_row_bytes(problem);
   const std::int64_t slice_bytes = problem.batches * problem.m * row_bytes;
   const bool atomic = tiling.split == SplitK::kAtomic;
-  std::fill(launch.problem.terms.begin() + static_cast<int>(Term::kC), launch.problem.terms.end(),
-            Matrix{});
-  launch.problem[Term::kC] =
-      dense(problem, problem[Term::kC], sums,
+  std::fill(launch.problem.operands.begin() + static_cast<int>(GemmOperand::kC),
+            launch.problem.operands.end(), Matrix{});
+  launch.problem[GemmOperand::kC] =
+      dense(problem, problem[GemmOperand::kC], accumulators,
             problem.is_integer() ? DType::kInt32 : DType::kFloat32, problem.m, row_bytes);
   launch.slice_stride = atomic ? 0 : slice_bytes;
-  if (atomic) clear(sums, slice_bytes, queue);
+  if (atomic) clear(accumulators, slice_bytes, queue);
   multiply(launch, queue);
-  launch_join(problem, sums, atomic ? 1 : tiling.slices, queue);
+  launch_join(problem, accumulators, atomic ? 1 : tiling.slices, queue);
 }
 
 }  // namespace tilewright::cuda

@@ -74,10 +74,10 @@ class TileCursor {
 
 /// Where each operand's matrix for a tile starts.
 struct Origins {
-  std::byte* of[kTerms];
+  std::byte* of[kGemmOperands];
 
-  __device__ __forceinline__ std::byte* operator[](Term term) const {
-    std::byte* origin = of[static_cast<int>(term)];
+  __device__ __forceinline__ std::byte* operator[](GemmOperand operand) const {
+    std::byte* origin = of[static_cast<int>(operand)];
     __builtin_assume(
         __isGlobal(origin));  // Or it could alias the shared memory that it is kept in.
     return origin;
@@ -85,10 +85,11 @@ struct Origins {
 };
 
 __device__ __forceinline__ std::byte* origin_of(const MatmulLaunch& launch, const MatmulTile& tile,
-                                                int term) {
-  const Matrix& matrix = launch.problem.terms[term];
+                                                int operand) {
+  const Matrix& matrix = launch.problem.operands[operand];
   return matrix.data + launch.problem.offset(matrix, tile.batch) +
-         (term == static_cast<int>(Term::kC) ? tile.first_slice * launch.slice_stride : 0);
+         (operand == static_cast<int>(GemmOperand::kC) ? tile.first_slice * launch.slice_stride
+                                                       : 0);
 }
 
 struct Steps {

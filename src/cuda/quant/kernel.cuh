@@ -33,13 +33,13 @@ __global__ void __maxnreg__(Thread::kShape.registers)
 
   thread.prefetch_start();
   sink.connect();
-  await_stream();
+  pdl_wait_and_launch_dependents();
   load_scale(0);
   // Each row's copies are one batch, which the sink closes after it has freed their stage.
 #pragma unroll 1
   for (int step = 0; step < 2; ++step) {
     thread.fetch_row(step);
-    commit_copies();
+    cp_async_commit();
   }
 
   GroupCursor cursor;
@@ -61,7 +61,7 @@ __global__ void __maxnreg__(Thread::kShape.registers)
     if (row.computed > 0) {
       if (new_group) thread.fetch_parameters(group);
       sink.fetch_parameters(row.step, group, new_group);
-      if (new_group && launch.slots.stages > 0) await_all_copies();
+      if (new_group && launch.slots.stages > 0) cp_async_wait_all();
     }
 
     // Until then, nothing changes for any thread of the warp.
@@ -85,7 +85,7 @@ void launch_for_layout(const QuantProblem& problem, const RowTiling& tiling, con
   const QuantLaunch arguments{.schedule = Schedule(problem, tiling),
                               .slots = Thread::lay_out(problem, tiling),
                               .pass = pass,
-                              .peaks = static_cast<std::uint32_t*>(queue.workspace)};
+                              .amaxes = static_cast<std::uint32_t*>(queue.workspace)};
   const GpuGrid& grid = tiling.gpu;
   const LaunchShape shape{
       .grid = dim3(grid.column_blocks, grid.row_blocks),

@@ -7,7 +7,7 @@
 
 namespace tilewright::cuda {
 
-enum class Pass : std::uint8_t { kOnly, kPeaks, kCodes };
+enum class Pass : std::uint8_t { kOnly, kAmaxes, kCodes };
 
 /// For elements of x that have kBytes each. cuda/quant/kernel.cuh defines it.
 template <int kBytes, Pairing kPairing>

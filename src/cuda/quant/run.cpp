@@ -31,7 +31,7 @@ void run(const QuantProblem& problem, const RowTiling& tiling, const Queue& queu
     return;
   }
   clear(queue.workspace, tiling.workspace, queue);
-  launch(problem, tiling, queue, Pass::kPeaks);
+  launch(problem, tiling, queue, Pass::kAmaxes);
   launch(problem, tiling, queue, Pass::kCodes);
 }
 

@@ -15,7 +15,7 @@ struct QuantLaunch {
   QuantSlots slots;
   Pass pass;
   /// Each span's largest magnitude, between two passes.
-  std::uint32_t* peaks;
+  std::uint32_t* amaxes;
 };
 
 /// One row as a thread sees it.
@@ -49,35 +49,35 @@ class DynamicSink {
   /// has usually agreed on its maximum.
   __device__ __forceinline__ void consume(const QuantRow& row) {
     float first[kChunk];
-    float peak = 0;
-    compute(row, 0, first, peak);
+    float amax = 0;
+    compute(row, 0, first, amax);
     if (Thread::kChunks == 1) fetch_ahead(row);
     if (row.step > 0) flush(row.step - 1);
 #pragma unroll
     for (int i = 0; i < kChunk; ++i) values_[0][i] = first[i];
 #pragma unroll
-    for (int chunk = 1; chunk < Thread::kChunks; ++chunk) compute(row, chunk, values_[chunk], peak);
+    for (int chunk = 1; chunk < Thread::kChunks; ++chunk) compute(row, chunk, values_[chunk], amax);
     if (Thread::kChunks > 1) fetch_ahead(row);
     // Magnitudes order as their bits do, with NaN on top.
-    team_max_.post(__float_as_uint(peak));
+    team_max_.post(__float_as_uint(amax));
   }
 
   /// Writes the row that is held.
   __device__ __forceinline__ void flush(int step) {
     const Columns& columns = thread_.columns();
     const bool exists = step < thread_.rows().count;
-    std::uint32_t peak = team_max_.collect();
+    std::uint32_t amax = team_max_.collect();
     if (!Thread::kIsPlain && launch_.pass != Pass::kOnly) {
       std::uint32_t* shared =
-          launch_.peaks + thread_.rows().at(step) * problem_.spans + columns.span;
-      if (launch_.pass == Pass::kPeaks) {
-        if (threadIdx.x == 0 && peak != 0) atomicMax(shared, peak);
+          launch_.amaxes + thread_.rows().at(step) * problem_.spans + columns.span;
+      if (launch_.pass == Pass::kAmaxes) {
+        if (threadIdx.x == 0 && amax != 0) atomicMax(shared, amax);
         return;
       }
-      if (exists && columns.count > 0) peak = *shared;
+      if (exists && columns.count > 0) amax = *shared;
     }
     const DType codes = problem_.operands[kY].dtype;
-    const scalar::DynamicScale found = scalar::dynamic_scale(__uint_as_float(peak), codes);
+    const scalar::DynamicScale found = scalar::dynamic_scale(__uint_as_float(amax), codes);
     if (columns.leads && exists) *reinterpret_cast<float*>(scale_.at(step)) = found.scale;
 
     std::uint32_t words[Thread::kValues / 4];
@@ -88,11 +88,11 @@ class DynamicSink {
  private:
   __device__ __forceinline__ void fetch_ahead(const QuantRow& row) const {
     thread_.fetch_row(row.step + 2);
-    commit_copies();
+    cp_async_commit();
   }
 
   __device__ __forceinline__ void compute(const QuantRow& row, int chunk, float (&values)[kChunk],
-                                          float& peak) const {
+                                          float& amax) const {
     const int count = row.computed - chunk * kChunk;
     // Without columns, this reads stale shared memory and keeps none of it.
     thread_.compute(row.step, chunk, row.activation_scale, values);
@@ -101,7 +101,7 @@ class DynamicSink {
       for (int i = 0; i < kChunk; ++i) values[i] = i < count ? values[i] : 0.0F;
       asm volatile("");  // Keeps this a branch, which full chunks skip.
     }
-    peak = largest_magnitude(values, peak);
+    amax = largest_magnitude(values, amax);
   }
 
   const QuantProblem& problem_;
@@ -154,7 +154,7 @@ class StreamSink {
       }
     }
     thread_.fetch_row(row.step + 2);
-    commit_copies();
+    cp_async_commit();
   }
 
   __device__ __forceinline__ void flush(int /*step*/) const {}
@@ -168,7 +168,7 @@ class StreamSink {
     std::byte* first = thread_.pointer(index).at(step) + group * operand.group_stride;
     if (varies_by_column(operand)) {
       thread_.fetch_output_parameter(index, slot, first);
-      await_all_copies();
+      cp_async_wait_all();
     } else {
       number = widen(load_float_bits(first, operand.dtype), operand.dtype);
     }

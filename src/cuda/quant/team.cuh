@@ -29,7 +29,7 @@ struct Schedule {
 };
 
 /// A thread's columns, which are the same in every row. Each warp of a team has a stretch of the
-/// segment, dealt to its lanes in packets of neighbouring columns so that requests coalesce.
+/// segment, drawn to its lanes in packets of neighbouring columns so that requests coalesce.
 struct Columns {
   std::int64_t span = 0;
   /// The first column, counted from the start of the span.

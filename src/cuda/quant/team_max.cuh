@@ -23,8 +23,8 @@ class TeamMax {
     if (threadIdx.x == 0) {
       // In a cluster, a barrier has one arrival and then counts the bytes that come in.
       const unsigned arrivals = cluster == 1 ? blockDim.x : 1;
-      init_barrier(mailbox, arrivals);
-      init_barrier(mailbox + 8, arrivals);
+      mbarrier_init(mailbox, arrivals);
+      mbarrier_init(mailbox + 8, arrivals);
       // A side is read four words at a time.
 #pragma unroll 1
       for (unsigned padding = warps_; padding % 4 != 0; ++padding) {
@@ -33,7 +33,7 @@ class TeamMax {
       }
     }
     if (cluster > 1) {
-      announce_barriers();
+      cluster_arrive();
     } else {
       __syncthreads();
     }
@@ -41,7 +41,7 @@ class TeamMax {
 
   /// Call once before the first `post`, as late as is free: it waits for the cluster's mailboxes.
   __device__ __forceinline__ void connect() const {
-    if (cluster_ > 1) await_cluster();
+    if (cluster_ > 1) cluster_wait();
   }
 
   __device__ __forceinline__ void post(std::uint32_t word) {
@@ -58,13 +58,13 @@ class TeamMax {
       send_to_cluster();
     } else if (warps_ > 1) {
       if (lane() == 0) store_word(words() + 4 * (threadIdx.x / kWarpThreads), word_);
-      arrive(barrier());
+      mbarrier_arrive(barrier());
     }
   }
 
   __device__ __forceinline__ std::uint32_t collect() {
     if (warps_ <= 1) return word_;
-    await_barrier(barrier(), round_ / 2 % 2);
+    mbarrier_wait(barrier(), round_ / 2 % 2);
     static_assert(kMaxTeamWarps <= 4 * kWarpThreads);
     uint4 four;
     asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
@@ -97,11 +97,11 @@ class TeamMax {
   // Lane n sends the warp's word to block n.
   __device__ __forceinline__ void send_to_cluster() const {
 #if __CUDA_ARCH__ >= 900
-    if (threadIdx.x == 0) expect_bytes(barrier(), 4 * warps_);
+    if (threadIdx.x == 0) mbarrier_arrive_expect_tx(barrier(), 4 * warps_);
     unsigned rank = 0;
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
     const unsigned warp = (rank * blockDim.x + threadIdx.x) / kWarpThreads;
-    if (lane() < cluster_) send_word(lane(), words() + 4 * warp, barrier(), word_);
+    if (lane() < cluster_) st_async(lane(), words() + 4 * warp, barrier(), word_);
 #endif
   }
 

@@ -18,7 +18,8 @@
 
 namespace tilewright::cuda {
 
-/// Byte offsets of the hoisted parameters in a thread's slots, then of x's stages and y's image.
+/// Byte offsets of the hoisted parameters in a thread's slots, then of x's stages and y's staging
+/// tile.
 struct QuantSlots {
   int weight_scale = 0;
   int bias = 0;
@@ -26,7 +27,7 @@ struct QuantSlots {
   int static_scale = 0;
   int static_offset = 0;
   int stages = 0;
-  int y_image = 0;
+  int y_staging = 0;
   /// See Realigning.
   bool realigns_x = false;
   bool realigns_y = false;
@@ -78,7 +79,7 @@ class QuantThread {
     at.static_offset = after(at.static_scale, varies_by_column(operands[kStaticScale]), 1);
     at.stages = after(at.static_offset, varies_by_column(operands[kStaticOffset]), 1);
     const Realigning realigning(problem);
-    at.y_image = tiling.gpu.thread_bytes - realigning.thread_bytes();
+    at.y_staging = tiling.gpu.thread_bytes - realigning.thread_bytes();
     at.realigns_x = tiling.gpu.realigns_rows && realigning.x;
     at.realigns_y = tiling.gpu.realigns_rows && realigning.y_bytes > 0;
     return at;
@@ -117,14 +118,14 @@ class QuantThread {
       return;
     }
     constexpr int kWidth = kPacket * kOutputBytes;
-    std::byte* image = in_shared(y_image());
+    std::byte* staging = in_shared(y_staging());
     __syncwarp();
 #pragma unroll
     for (int byte = 0; byte < 4 * kWords; byte += kWidth)
-      store_bits<kWidth>(image + lane() * kWidth + byte * kWarpThreads, words, byte);
+      store_bits<kWidth>(staging + lane() * kWidth + byte * kWarpThreads, words, byte);
     __syncwarp();
     const int bytes = min((columns_.stretch - skipped) * kOutputBytes, 4 * kWords * kWarpThreads);
-    store_shifted<kOutputBytes, kWords / 4>(row + skipped * kOutputBytes - lane() * kWidth, image,
+    store_shifted<kOutputBytes, kWords / 4>(row + skipped * kOutputBytes - lane() * kWidth, staging,
                                             exists ? bytes : 0, {lane(), kWarpThreads});
   }
 
@@ -143,14 +144,14 @@ class QuantThread {
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {
       fetch_shifted<kInputCount * kBytes / kPacketBytes>(
-          x_image(step, half), first + half * to_other_half(), columns_.stretch * kSpread * kBytes,
-          lane());
+          x_staging(step, half), first + half * to_other_half(),
+          columns_.stretch * kSpread * kBytes, lane());
     }
   }
 
   /// Waits for the older of the two rows that are under way.
   __device__ __forceinline__ void await_row() const {
-    await_older_copies();
+    cp_async_wait_older();
     if (!kPlain && at_.realigns_x) __syncwarp();
   }
 
@@ -233,13 +234,13 @@ class QuantThread {
     return (problem_.linear_column - problem_.gate_column) * kBytes;
   }
 
-  // A spare packet follows each of x's images, of which there are up to four, and then y's.
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t x_image(int step, int half) const {
+  // A spare packet follows each of x's staging tiles, of which there are up to four, and then y's.
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t x_staging(int step, int half) const {
     constexpr int kPitch = kWarpThreads * kInputCount * kBytes + kPacketBytes;
     return slots_.skip(at_.stages).warp_address() + ((step & 1) * kHalves + half) * kPitch;
   }
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t y_image() const {
-    return slots_.skip(at_.y_image).warp_address() + 4 * kPacketBytes;
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t y_staging() const {
+    return slots_.skip(at_.y_staging).warp_address() + 4 * kPacketBytes;
   }
 
   [[nodiscard]] __device__ __forceinline__ Slots stage_slots(int step) const {
@@ -313,7 +314,7 @@ class QuantThread {
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {
       const unsigned shift = shift_of(first + half * to_other_half());
-      const auto* own = reinterpret_cast<const std::uint32_t*>(in_shared(x_image(step, half))) +
+      const auto* own = reinterpret_cast<const std::uint32_t*>(in_shared(x_staging(step, half))) +
                         shift / 4 + lane() * kRunWords + chunk * kHalfWords * kWarpThreads;
 #pragma unroll
       for (int i = 0; i < kHalfWords; ++i) {

@@ -1,5 +1,5 @@
 // The threads that hold a column. A warp lies across columns, so that its requests coalesce, and a
-// chunk's elements are dealt to eight threads in turn. row_team.cuh describes the interface.
+// chunk's elements are drawn to eight threads in turn. row_team.cuh describes the interface.
 #pragma once
 
 #include <cstddef>

@@ -20,7 +20,8 @@ struct FiberLaunch {
         // A cluster's blocks must be neighbours. Otherwise neighbours follow memory.
         segments_first(tiling.layout == FiberLayout::kRows || tiling.gpu.cluster > 1),
         first_tiles(segments_first ? tiling.segments : tiling.fiber_tiles),
-        peaks(reinterpret_cast<std::uint32_t*>(static_cast<std::byte*>(workspace) + tiling.peaks)) {
+        amaxes(
+            reinterpret_cast<std::uint32_t*>(static_cast<std::byte*>(workspace) + tiling.amaxes)) {
     const bool merged = phase != Phase::kSummaries && tiling.round_count > 0;
     summaries = static_cast<std::byte*>(workspace) +
                 (merged ? tiling.rounds[tiling.round_count - 1].target : 0);
@@ -32,7 +33,7 @@ struct FiberLaunch {
   Divisor first_tiles;
   /// Each segment's, or after merging each fiber's.
   std::byte* summaries;
-  std::uint32_t* peaks;
+  std::uint32_t* amaxes;
 };
 
 struct FiberTile {

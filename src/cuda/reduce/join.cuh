@@ -69,14 +69,14 @@ enum class Audience : std::uint8_t { kLeader, kAll };
 __device__ __forceinline__ void open_mailboxes(const FiberTeams& teams) {
   if (teams.cluster == 1) return;
   if (threadIdx.x == 0 && threadIdx.y == 0) {
-    init_barrier(shared_address(shared_memory() + teams.mailbox) - kBarrierBytes, 1);
-    init_barrier(shared_address(shared_memory() + teams.peak_mailbox) - kBarrierBytes, 1);
+    mbarrier_init(shared_address(shared_memory() + teams.mailbox) - kBarrierBytes, 1);
+    mbarrier_init(shared_address(shared_memory() + teams.amax_mailbox) - kBarrierBytes, 1);
   }
-  announce_barriers();
+  cluster_arrive();
 }
 
 __device__ __forceinline__ void connect_cluster(const FiberTeams& teams) {
-  if (teams.cluster > 1) await_cluster();
+  if (teams.cluster > 1) cluster_wait();
 }
 
 /// Where a thread's summary goes among those of its block's fibers.
@@ -97,15 +97,15 @@ __device__ __forceinline__ void deliver(Summary summary, const Post& post, Summa
   if (post.cluster > 1) {
     const std::uint32_t barrier = shared_address(mailbox) - kBarrierBytes;
     if (threadIdx.x == 0 && threadIdx.y == 0)
-      expect_bytes(barrier, post.fibers * post.slots * sizeof summary);
+      mbarrier_arrive_expect_tx(barrier, post.fibers * post.slots * sizeof summary);
     const auto sent = std::bit_cast<WordsOf<Summary>>(summary);
 #pragma unroll 1
     for (int block = post.copy; block < post.cluster; block += post.copies) {
 #pragma unroll
       for (unsigned i = 0; i < sent.size(); ++i)
-        send_word(block, shared_address(own) + 4 * i, barrier, sent[i]);
+        st_async(block, shared_address(own) + 4 * i, barrier, sent[i]);
     }
-    await_barrier(barrier, 0);
+    mbarrier_wait(barrier, 0);
     return;
   }
   if (post.copy == 0) *own = summary;

@@ -12,7 +12,7 @@ namespace tilewright::cuda {
 enum class Phase : std::uint8_t {
   kWhole,      // Everything: a block or cluster has whole fibers.
   kSummaries,  // Writes each segment's summary to the workspace.
-  kPeaks,      // Normalizes, only to find the largest magnitudes.
+  kAmaxes,     // Normalizes, only to find the largest magnitudes.
   kResults,    // Normalizes by the merged summaries, or by the given statistics.
 };
 

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
       std::int64_t{blockIdx.x / static_cast<unsigned>(round.merged)} * blockDim.x + threadIdx.x;
   const std::int64_t first = (std::int64_t{group} * blockDim.y + threadIdx.y) * kThreadSummaries;
   const auto* source = reinterpret_cast<const Summary*>(workspace + round.source) + fiber;
-  await_stream();
+  pdl_wait_and_launch_dependents();
   Summary summaries[kThreadSummaries];
 #pragma unroll
   for (int i = 0; i < kThreadSummaries; ++i) {

@@ -54,20 +54,20 @@ __device__ __forceinline__ void quantize(const ReduceProblem& problem, const Fib
   apply<Norm::kAddRms>(problem, team, Role::kSmoothScale,
                        [&](int i, float scale) { values[i] *= scale; });
   // Magnitudes order as their bits do, with NaN on top.
-  Largest<std::uint32_t> peak;
+  Largest<std::uint32_t> amax;
   if (launch.phase == Phase::kResults) {
-    if (team.exists()) peak.word = launch.peaks[team.fiber()];
+    if (team.exists()) amax.word = launch.amaxes[team.fiber()];
   } else {
     pad(team, values, 0.0F);
-    peak.word = team.has(0) ? __float_as_uint(largest_magnitude(values, 0.0F)) : 0;
-    peak = team.template join<Audience::kAll, true>(peak, launch.teams.peak_mailbox);
+    amax.word = team.has(0) ? __float_as_uint(largest_magnitude(values, 0.0F)) : 0;
+    amax = team.template join<Audience::kAll, true>(amax, launch.teams.amax_mailbox);
   }
-  if (launch.phase == Phase::kPeaks) {
-    if (team.leads()) atomicMax(launch.peaks + team.fiber(), peak.word);
+  if (launch.phase == Phase::kAmaxes) {
+    if (team.leads()) atomicMax(launch.amaxes + team.fiber(), amax.word);
     return;
   }
   const DType codes = problem.dtype(Role::kY);
-  const scalar::DynamicScale found = scalar::dynamic_scale(__uint_as_float(peak.word), codes);
+  const scalar::DynamicScale found = scalar::dynamic_scale(__uint_as_float(amax.word), codes);
   if (team.leads() && team.segment() == 0) {
     write_element(team.address(Role::kScale), found.scale);
   }
@@ -83,12 +83,12 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess, load_of(kNorm), Team
   constexpr bool kCentres = kNorm == Norm::kBatch || kNorm == Norm::kLayer;
   Team team(problem, launch);
   open_mailboxes(launch.teams);
-  await_stream();
+  pdl_wait_and_launch_dependents();
   typename Team::Values values;
   if constexpr (kNorm == Norm::kAddRms) {
     load_total(problem, launch, team, values);
     if (launch.phase == Phase::kSummaries && problem.has(Role::kScale) && team.leads()) {
-      launch.peaks[team.fiber()] = 0;
+      launch.amaxes[team.fiber()] = 0;
     }
   } else {
     load_values(team, values);

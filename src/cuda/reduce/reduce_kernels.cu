@@ -31,7 +31,7 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess, Load::kNothing, Team
   const FiberTeams& teams = launch.teams;
   Team team(problem, launch);
   open_mailboxes(teams);
-  await_stream();
+  pdl_wait_and_launch_dependents();
   typename Team::Words words;
   // Tiny fibers share their cache lines, which are read several times.
   team.template fetch<Team::kAccess == Access::kTinyFibers ? Caching::kNormal
@@ -65,7 +65,7 @@ __global__ void __maxnreg__(thread_registers(Access::kElements, Load::kNothing, 
                    const __grid_constant__ ReduceProblem problem) {
   constexpr bool kSums = kStatistic == Statistic::kIntegerSum;
   const ColumnTeam<4> team(problem, launch);
-  await_stream();
+  pdl_wait_and_launch_dependents();
   std::conditional_t<kSums, scalar::IntegerSum, scalar::Candidate> summary;
   const bool is_signed = is_signed_integer(problem.dtype(Role::kX));
   with_unsigned_type(problem.bytes(Role::kX), [&](auto zero) {

@@ -1,5 +1,5 @@
-// Rows that can't move in aligned packets go through an image in shared memory, in which their
-// elements lie side by side. The threads of one warp that share a row fill it and empty it
+// Rows that can't move in aligned packets go through a staging tile in shared memory, in which
+// their elements lie side by side. The threads of one warp that share a row fill it and empty it
 // together.
 #pragma once
 
@@ -68,18 +68,18 @@ class Runs {
 template <int kBytes>
 __device__ __forceinline__ void copy_element(std::byte* shared, const std::byte* source) {
   if constexpr (kBytes == 4) {
-    copy_async<4>(shared_address(shared), source);
+    cp_async<4>(shared_address(shared), source);
   } else {  // Too narrow for an asynchronous copy.
     write_element(shared, read_element<UnsignedOf<kBytes>>(source));
   }
 }
 
 template <int kBytes, bool kFlat>
-__device__ __forceinline__ void gather_image(const Stretch<kFlat>& part, std::byte* image) {
+__device__ __forceinline__ void gather_staging(const Stretch<kFlat>& part, std::byte* staging) {
   if (part.axes.rank > 2) {
 #pragma unroll 1
     for (int i = part.lane; i < part.count; i += part.lanes) {
-      copy_element<kBytes>(image + i * kBytes, part.template at<kBytes>(i));
+      copy_element<kBytes>(staging + i * kBytes, part.template at<kBytes>(i));
     }
     return;
   }
@@ -92,7 +92,7 @@ __device__ __forceinline__ void gather_image(const Stretch<kFlat>& part, std::by
     for (int step = 0; step < kBatch; ++step) {
       const int i = first + step * part.lanes;
       if constexpr (kBytes == 4) {
-        copy_async<4>(shared_address(image + i * kBytes), runs.at(i), i < part.count);
+        cp_async<4>(shared_address(staging + i * kBytes), runs.at(i), i < part.count);
       } else {
         loaded[step] = read_element<UnsignedOf<kBytes>>(runs.at(min(i, part.count - 1)));
       }
@@ -100,58 +100,60 @@ __device__ __forceinline__ void gather_image(const Stretch<kFlat>& part, std::by
     if constexpr (kBytes < 4) {
 #pragma unroll
       for (int step = 0; step < kBatch; ++step)
-        write_element(image + (first + step * part.lanes) * kBytes, loaded[step]);
+        write_element(staging + (first + step * part.lanes) * kBytes, loaded[step]);
     }
   }
 }
 
 template <int kBytes, bool kFlat>
-__device__ __forceinline__ void scatter_image(const Stretch<kFlat>& part, const std::byte* image) {
+__device__ __forceinline__ void scatter_staging(const Stretch<kFlat>& part,
+                                                const std::byte* staging) {
   const Runs runs(part);
 #pragma unroll 2
   for (int i = part.lane; i < part.count; i += part.lanes) {
     write_element(part.axes.rank > 2 ? part.template at<kBytes>(i) : runs.at(i),
-                  read_element<UnsignedOf<kBytes>>(image + i * kBytes));
+                  read_element<UnsignedOf<kBytes>>(staging + i * kBytes));
   }
 }
 
-/// Starts to fill the image, which is ready after `await_image`. Returns where in it the first
-/// element is: contiguous rows keep their alignment.
+/// Starts to fill the staging tile, which is ready after `await_staging`. Returns where in it the
+/// first element is: contiguous rows keep their alignment.
 template <int kBytes, bool kFlat>
-__device__ __forceinline__ int fill_image(const Stretch<kFlat>& part, std::byte* image) {
+__device__ __forceinline__ int fill_staging(const Stretch<kFlat>& part, std::byte* staging) {
   if (!part.template is_contiguous<kBytes>()) {
-    gather_image<kBytes>(part, image);
+    gather_staging<kBytes>(part, staging);
     return 0;
   }
   const std::byte* source = part.template at<kBytes>(0);
   const Parts parts(source, part.count * kBytes);
   const int shift = static_cast<int>(shift_of(source));
-  const std::uint32_t target = shared_address(image + shift);
+  const std::uint32_t target = shared_address(staging + shift);
 #pragma unroll
   for (int unit = 0; unit < kThreadValues * kBytes / 16; ++unit) {
     const unsigned byte = parts.head + 16 * (part.lane + unit * part.lanes);
-    copy_async<16>(target + byte, source + byte, byte < parts.tail);
+    cp_async<16>(target + byte, source + byte, byte < parts.tail);
   }
 #pragma unroll 1
   for (unsigned edge = part.lane * kBytes; edge < parts.edges; edge += part.lanes * kBytes) {
-    copy_element<kBytes>(image + shift + parts.edge(edge), source + parts.edge(edge));
+    copy_element<kBytes>(staging + shift + parts.edge(edge), source + parts.edge(edge));
   }
   return shift;
 }
 
-__device__ __forceinline__ void await_image() {
-  await_all_copies();
+__device__ __forceinline__ void await_staging() {
+  cp_async_wait_all();
   __syncwarp();
 }
 
-/// The first element is at the start of the image.
+/// The first element is at the start of the staging tile.
 template <int kBytes, bool kFlat>
-__device__ __forceinline__ void empty_image(const Stretch<kFlat>& part, const std::byte* image) {
+__device__ __forceinline__ void empty_staging(const Stretch<kFlat>& part,
+                                              const std::byte* staging) {
   if (!part.template is_contiguous<kBytes>()) {
-    scatter_image<kBytes>(part, image);
+    scatter_staging<kBytes>(part, staging);
     return;
   }
-  store_shifted<kBytes, kThreadValues * kBytes / 16>(part.template at<kBytes>(0), image,
+  store_shifted<kBytes, kThreadValues * kBytes / 16>(part.template at<kBytes>(0), staging,
                                                      part.count * kBytes, {part.lane, part.lanes});
 }
 

@@ -1,4 +1,4 @@
-// The threads that hold a row. Eight lanes share a chunk, whose 16-byte packets are dealt to them
+// The threads that hold a row. Eight lanes share a chunk, whose 16-byte packets are drawn to them
 // in turn; a shorter row has fewer lanes. column_team.cuh has the same interface for columns.
 #pragma once
 
@@ -73,11 +73,12 @@ class RowTeam {
       return;
     }
     __syncwarp();
-    const int shift = fill_image<kBytes>(stretch(role), image());
-    await_image();
+    const int shift = fill_staging<kBytes>(stretch(role), staging());
+    await_staging();
 #pragma unroll
     for (int packet = 0; packet < kPackets; ++packet) {
-      spread(read_shifted<kBytes>(image() + in_image(packet) * kBytes, shift), words + 4 * packet);
+      spread(read_shifted<kBytes>(staging() + in_staging(packet) * kBytes, shift),
+             words + 4 * packet);
     }
   }
 
@@ -99,10 +100,10 @@ class RowTeam {
     __syncwarp();
 #pragma unroll
     for (int packet = 0; packet < kPackets; ++packet) {
-      store_bits<kWidth>(image() + in_image(packet) * kSize, words, packet * kWidth);
+      store_bits<kWidth>(staging() + in_staging(packet) * kSize, words, packet * kWidth);
     }
     __syncwarp();
-    empty_image<kSize>(stretch(role), image());
+    empty_staging<kSize>(stretch(role), staging());
   }
 
   /// Calls `use(i, value)` with a parameter's value at each of the thread's positions.
@@ -303,7 +304,7 @@ class RowTeam {
 
   /// The part of the row that this warp has.
   [[nodiscard]] __device__ __forceinline__ Stretch<kFlat> stretch(Role role) const {
-    const int inside = in_image(0);
+    const int inside = in_staging(0);
     return {.axes = problem_.reduced,
             .role = role,
             .fiber = address(role),
@@ -313,13 +314,13 @@ class RowTeam {
             .lanes = warp_lanes()};
   }
 
-  static __device__ __forceinline__ std::byte* image() {
+  static __device__ __forceinline__ std::byte* staging() {
     const unsigned warps = (blockDim.x + kWarpThreads - 1) / kWarpThreads;
     return shared_memory() +
-           (threadIdx.y * warps + threadIdx.x / kWarpThreads) * image_bytes(warp_lanes(), kBytes);
+           (threadIdx.y * warps + threadIdx.x / kWarpThreads) * staging_bytes(warp_lanes(), kBytes);
   }
 
-  [[nodiscard]] __device__ __forceinline__ int in_image(int packet) const {
+  [[nodiscard]] __device__ __forceinline__ int in_staging(int packet) const {
     return (offset() & (kWarpThreads * kValues - 1)) + packet * step();
   }
 

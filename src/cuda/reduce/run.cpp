@@ -23,7 +23,7 @@ void run(const ReduceProblem& problem, const ReduceTiling& tiling, const Queue& 
   for (int round = 0; round < tiling.round_count; ++round) {
     launch_merge(problem, tiling.rounds.at(round), queue);
   }
-  if (problem.has(Role::kScale)) launch(Phase::kPeaks);
+  if (problem.has(Role::kScale)) launch(Phase::kAmaxes);
   if (problem.normalizes) launch(Phase::kResults);
 }
 

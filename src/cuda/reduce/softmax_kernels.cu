@@ -12,7 +12,7 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess, Load::kResults, Team
                    const __grid_constant__ ReduceProblem problem) {
   Team team(problem, launch);
   open_mailboxes(launch.teams);
-  await_stream();
+  pdl_wait_and_launch_dependents();
   typename Team::Values values;
   load_values(team, values);
 
@@ -29,7 +29,7 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess, Load::kResults, Team
 #pragma unroll
     for (float& value : values) value = (value - centre) + bias;
   } else {
-    const float scale = scalar::softmax_scale(chunk.peak, whole);
+    const float scale = scalar::softmax_scale(chunk.maximum, whole);
 #pragma unroll
     for (float& value : values) value *= scale;
   }

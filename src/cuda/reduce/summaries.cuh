@@ -92,20 +92,20 @@ __device__ __forceinline__ scalar::Exponentials exponentials_of(Team& team,
     if (!__any_sync(kAllLanes, team.has(0))) return {};
   }
   pad(team, values, -INFINITY);
-  float peaks[2] = {scalar::kLowestPeak, scalar::kLowestPeak};  // Two chains halve the latency.
+  float maxima[2] = {scalar::kLowestMax, scalar::kLowestMax};  // Two chains halve the latency.
 #pragma unroll
-  for (int i = 0; i < Team::kValues; ++i) peaks[i % 2] = fmaxf(peaks[i % 2], values[i]);
-  const float peak = team.chunk_max(fmaxf(peaks[0], peaks[1]));
+  for (int i = 0; i < Team::kValues; ++i) maxima[i % 2] = fmaxf(maxima[i % 2], values[i]);
+  const float maximum = team.chunk_max(fmaxf(maxima[0], maxima[1]));
   const auto sum_by = [&](auto exponential) {
     return team.fold([&](int i) {
-      const float term = exponential(values[i] - peak);
+      const float term = exponential(values[i] - maximum);
       if constexpr (kKeeps) values[i] = term;
       return term;
     });
   };
   const float sum = fast ? sum_by([](float x) { return fast::exp2(x * fast::kLog2E); })
                          : sum_by([](float x) { return scalar::exp_of_nonpositive(x); });
-  return unless_empty(team, scalar::Exponentials{.peak = peak, .sum = sum});
+  return unless_empty(team, scalar::Exponentials{.maximum = maximum, .sum = sum});
 }
 
 /// The thread's first extreme, as a word that orders by key and then by earlier position. `start`
@@ -119,24 +119,24 @@ __device__ __forceinline__ Largest<unsigned long long> extreme_of(const Team& te
     for (float& value : values) asm volatile("neg.f32 %0, %0;" : "+f"(value));
   }
   pad(team, values, -INFINITY);
-  float peaks[2] = {values[0], values[1]};
+  float maxima[2] = {values[0], values[1]};
 #pragma unroll
   for (int i = 2; i < Team::kValues; ++i)
-    peaks[i % 2] = scalar::at_least_or_nan(values[i], peaks[i % 2]);
-  const float peak = scalar::at_least_or_nan(peaks[0], peaks[1]);
+    maxima[i % 2] = scalar::at_least_or_nan(values[i], maxima[i % 2]);
+  const float maximum = scalar::at_least_or_nan(maxima[0], maxima[1]);
   int first = 0;
   const auto find = [&](auto matches) {
 #pragma unroll
     for (int i = Team::kValues - 1; i >= 0; --i) first = matches(values[i]) ? i : first;
   };
-  if (isnan(peak)) {
+  if (isnan(maximum)) {
     find([](float value) { return isnan(value); });
     asm volatile("");
   } else {
-    find([&](float value) { return value == peak; });
+    find([&](float value) { return value == maximum; });
   }
   // Adding 0 makes the zeros equal, and any NaN the canonical one, which is on top.
-  const std::uint32_t bits = __float_as_uint(scalar::canonical(peak + 0.0F));
+  const std::uint32_t bits = __float_as_uint(scalar::canonical(maximum + 0.0F));
   const unsigned long long key = bits >> 31 != 0 ? ~bits : bits | 0x80000000;
   return {team.has(0) ? key << 32 | ~(start + team.position(first)) : 0};
 }

@@ -11,10 +11,10 @@ namespace tilewright::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr std::int64_t kMostBlocks = 1024;
+constexpr std::int64_t kMaxBlocks = 1024;
 
 __global__ __launch_bounds__(kThreads) void clear_words(std::uint32_t* words, std::int64_t count) {
-  await_stream();
+  pdl_wait_and_launch_dependents();
   const std::int64_t step = std::int64_t{gridDim.x} * kThreads;
   for (std::int64_t i = std::int64_t{blockIdx.x} * kThreads + threadIdx.x; i < count; i += step)
     words[i] = 0;
@@ -24,7 +24,7 @@ __global__ __launch_bounds__(kThreads) void clear_words(std::uint32_t* words, st
 
 void clear(void* memory, std::int64_t bytes, const Queue& queue) {
   const std::int64_t count = bytes / 4;
-  const auto blocks = static_cast<unsigned>(std::min(ceil_div(count, kThreads), kMostBlocks));
+  const auto blocks = static_cast<unsigned>(std::min(ceil_div(count, kThreads), kMaxBlocks));
   launch<clear_words>({.grid = blocks, .block = kThreads}, queue,
                       static_cast<std::uint32_t*>(memory), count);
 }

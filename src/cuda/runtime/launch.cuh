@@ -11,23 +11,23 @@ namespace tilewright::cuda {
 
 /// On Hopper a kernel may start while the one before it in the stream is finishing, which hides the
 /// launch. This waits for that one's writes.
-__device__ __forceinline__ void await_earlier_kernel() {
+__device__ __forceinline__ void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 /// Lets the next kernel start early in turn.
-__device__ __forceinline__ void admit_next_kernel() {
+__device__ __forceinline__ void pdl_launch_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 /// A kernel calls this, or its first half, before it touches global memory.
-__device__ __forceinline__ void await_stream() {
-  await_earlier_kernel();
-  admit_next_kernel();
+__device__ __forceinline__ void pdl_wait_and_launch_dependents() {
+  pdl_wait();
+  pdl_launch_dependents();
 }
 
 struct LaunchShape {

@@ -86,7 +86,7 @@ std::unique_ptr<Call> prepare_matmul(const Tensor& a, const Tensor& b,
   Product& product = call->product;
   product.set_out_dtype(options.out_dtype.value_or(a.dtype()), kFloatDTypes);
   product.set_bias("bias", options.bias);
-  product.set_elementwise(Term::kAdd, "add", options.add);
+  product.set_elementwise(GemmOperand::kAdd, "add", options.add);
   if (options.precision == Precision::kFast) product.allow_fast();
   return call;
 }
@@ -106,8 +106,8 @@ std::unique_ptr<Call> prepare_quant_matmul(const Tensor& a, const Tensor& b,
     call->arguments.fail("out_dtype", "be int8 when out_scale or out_offset is given",
                          name_of(options.out_dtype));
   }
-  product.set_elementwise(Term::kOutScale, "out_scale", options.out_scale);
-  product.set_elementwise(Term::kOutOffset, "out_offset", options.out_offset);
+  product.set_elementwise(GemmOperand::kOutScale, "out_scale", options.out_scale);
+  product.set_elementwise(GemmOperand::kOutOffset, "out_offset", options.out_offset);
   return call;
 }
 

@@ -80,8 +80,10 @@ Product::Product(Arguments& arguments, Named<Tensor> a, Named<Tensor> b, const R
   if (!a_is_vector_) result_.shape = result_.shape.append(shape_[rank - 2]);
   if (!b_is_vector_) result_.shape = result_.shape.append(shape_[rank - 1]);
   // Absent scales multiply by 1 and absent terms add -0, which change no bit.
-  for (const Term term : {Term::kRowScale, Term::kColumnScale}) problem_[term].fill = 1;
-  for (const Term term : {Term::kBias, Term::kOutOffset}) problem_[term].fill = -0.0F;
+  for (const GemmOperand operand : {GemmOperand::kRowScale, GemmOperand::kColumnScale})
+    problem_[operand].fill = 1;
+  for (const GemmOperand operand : {GemmOperand::kBias, GemmOperand::kOutOffset})
+    problem_[operand].fill = -0.0F;
 }
 
 void Product::check_groups(Named<Tensor> a, Named<Tensor> b) const {
@@ -111,10 +113,11 @@ void Product::set_batches(Named<Tensor> a, Named<Tensor> b) {
   problem_.n = b.value.shape().back();
   shape_ = batches.append(a.value.shape()[a.value.rank() - 2]).append(problem_.n);
   strides_.fill(Dims::zeros(batches.rank() + 1));
-  place(Term::kA, a.value,
+  place(GemmOperand::kA, a.value,
         a_strides->append(a.value.strides()[a.value.rank() - 2]).append(a.value.strides().back()));
-  place(Term::kB, b.value, b_strides->append(0).append(b.value.strides()[b.value.rank() - 2]));
-  problem_[Term::kB].row_stride = b.value.strides().back() * size_of(b.value.dtype());
+  place(GemmOperand::kB, b.value,
+        b_strides->append(0).append(b.value.strides()[b.value.rank() - 2]));
+  problem_[GemmOperand::kB].row_stride = b.value.strides().back() * size_of(b.value.dtype());
 }
 
 void Product::set_out_dtype(DType dtype, std::span<const DType> allowed) {
@@ -123,7 +126,7 @@ void Product::set_out_dtype(DType dtype, std::span<const DType> allowed) {
   arguments_.check_size("out", result_);
 }
 
-const Tensor* Product::take(Term term, std::string_view name,
+const Tensor* Product::take(GemmOperand operand, std::string_view name,
                             const std::optional<NumberOrTensor>& value) {
   if (!value) return nullptr;
   if (result_.dtype == DType::kInt32) {
@@ -131,7 +134,7 @@ const Tensor* Product::take(Term term, std::string_view name,
   }
   const Tensor* tensor = std::get_if<Tensor>(&*value);
   if (tensor == nullptr) {
-    problem_[term].fill = std::get<float>(*value);
+    problem_[operand].fill = std::get<float>(*value);
   } else {
     arguments_.add(name, *tensor, kFloatDTypes);
   }
@@ -139,7 +142,7 @@ const Tensor* Product::take(Term term, std::string_view name,
 }
 
 void Product::set_row_scale(std::string_view name, const std::optional<NumberOrTensor>& scale) {
-  const Tensor* given = take(Term::kRowScale, name, scale);
+  const Tensor* given = take(GemmOperand::kRowScale, name, scale);
   if (given == nullptr) return;
   const std::int64_t rows = a_rows_.product();
   Dims shape = given->shape();
@@ -162,10 +165,10 @@ void Product::set_row_scale(std::string_view name, const std::optional<NumberOrT
                                 to_string(a_rows_), to_string(a_rows_.append(1))),
                     "shape " + to_string(given->shape()));
   }
-  place(Term::kRowScale, *given, *placed);
+  place(GemmOperand::kRowScale, *given, *placed);
 }
 
-void Product::place_per_column(Term term, std::string_view name, const Tensor& tensor) {
+void Product::place_per_column(GemmOperand operand, std::string_view name, const Tensor& tensor) {
   const RowGroups& groups = problem_.groups;
   const Tensor view = groups.present && tensor.rank() == 2 ? with_axis(tensor, 1) : tensor;
   const auto strides = broadcast_strides(view.shape(), view.strides(),
@@ -178,17 +181,17 @@ void Product::place_per_column(Term term, std::string_view name, const Tensor& t
             : fmt::format("have one value for each column, as [{}], or only one", problem_.n),
         "shape " + to_string(tensor.shape()));
   }
-  place(term, tensor, *strides);
+  place(operand, tensor, *strides);
 }
 
 void Product::set_column_scale(std::string_view name, const std::optional<NumberOrTensor>& scale) {
-  const Tensor* given = take(Term::kColumnScale, name, scale);
+  const Tensor* given = take(GemmOperand::kColumnScale, name, scale);
   if (given == nullptr) return;
   // `dynamic_quant` gives a weight's scales as [..., N, 1].
   const int rank = given->rank();
   const bool keeps_axis = rank >= (problem_.groups.present ? 3 : 2) && given->shape().back() == 1 &&
                           given->shape()[rank - 2] == problem_.n;
-  place_per_column(Term::kColumnScale, name, keeps_axis ? transposed(*given) : *given);
+  place_per_column(GemmOperand::kColumnScale, name, keeps_axis ? transposed(*given) : *given);
 }
 
 void Product::set_bias(std::string_view name, const std::optional<Tensor>& bias) {
@@ -198,23 +201,23 @@ void Product::set_bias(std::string_view name, const std::optional<Tensor>& bias)
     arguments_.fail(name, "be int32 when out_dtype is int32", name_of(bias->dtype()));
   }
   arguments_.add(name, *bias, problem_.is_integer() ? any : kFloatDTypes);
-  place_per_column(Term::kBias, name, *bias);
+  place_per_column(GemmOperand::kBias, name, *bias);
 }
 
-void Product::set_elementwise(Term term, std::string_view name,
+void Product::set_elementwise(GemmOperand operand, std::string_view name,
                               const std::optional<NumberOrTensor>& value) {
-  const Tensor* given = take(term, name, value);
+  const Tensor* given = take(operand, name, value);
   if (given == nullptr) return;
   const auto strides = broadcast_strides(given->shape(), given->strides(), result_.shape);
   if (!strides) {
     arguments_.fail(name, "broadcast to " + to_string(result_.shape),
                     "shape " + to_string(given->shape()));
   }
-  place(term, *given, along_shape(*strides));
+  place(operand, *given, along_shape(*strides));
 }
 
-void Product::place(Term term, const Tensor& tensor, const Dims& strides) {
-  place_in(problem_[term], strides_.at(static_cast<int>(term)), tensor, strides);
+void Product::place(GemmOperand operand, const Tensor& tensor, const Dims& strides) {
+  place_in(problem_[operand], strides_.at(static_cast<int>(operand)), tensor, strides);
 }
 
 Dims Product::along_shape(const Dims& strides) const {
@@ -225,9 +228,12 @@ Dims Product::along_shape(const Dims& strides) const {
 
 MatmulProblem Product::problem_for(const Tensor& output, bool keeps_rows) const {
   MatmulProblem problem = problem_;
-  std::array<Dims, kTerms> strides = strides_;
-  const auto strides_of = [&](Term term) -> Dims& { return strides.at(static_cast<int>(term)); };
-  place_in(problem[Term::kC], strides_of(Term::kC), output, along_shape(output.strides()));
+  std::array<Dims, kGemmOperands> strides = strides_;
+  const auto strides_of = [&](GemmOperand operand) -> Dims& {
+    return strides.at(static_cast<int>(operand));
+  };
+  place_in(problem[GemmOperand::kC], strides_of(GemmOperand::kC), output,
+           along_shape(output.strides()));
 
   // Merging folds the batch into M where B is shared. If it can't, M is the longest of the
   // axes that share B.
@@ -235,21 +241,21 @@ MatmulProblem Product::problem_for(const Tensor& output, bool keeps_rows) const 
   if (!problem.groups.present) merge_axes(shape, strides);
   int row_axis = problem.groups.present ? 1 : -1;
   for (int axis = 0; axis < shape.rank() && !problem.groups.present; ++axis) {
-    const bool is_shared =
-        std::ranges::all_of(std::array{Term::kB, Term::kBias, Term::kColumnScale},
-                            [&](Term term) { return strides_of(term)[axis] == 0; });
-    const bool must_be = keeps_rows && !problem[Term::kA].has_contiguous_rows() &&
-                         strides_of(Term::kA)[axis] == size_of(problem.dtype());
+    const bool is_shared = std::ranges::all_of(
+        std::array{GemmOperand::kB, GemmOperand::kBias, GemmOperand::kColumnScale},
+        [&](GemmOperand operand) { return strides_of(operand)[axis] == 0; });
+    const bool must_be = keeps_rows && !problem[GemmOperand::kA].has_contiguous_rows() &&
+                         strides_of(GemmOperand::kA)[axis] == size_of(problem.dtype());
     if (is_shared && (must_be || row_axis < 0 || shape[axis] >= shape[row_axis])) row_axis = axis;
   }
   problem.m = row_axis < 0 ? 1 : shape[row_axis];
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    for (int term = 0; term < kTerms; ++term) {
-      Matrix& matrix = problem.terms.at(term);
+    for (int operand = 0; operand < kGemmOperands; ++operand) {
+      Matrix& matrix = problem.operands.at(operand);
       if (axis != row_axis) {
-        matrix.batch_strides.at(problem.batch_rank) = strides.at(term)[axis];
-      } else if (term != static_cast<int>(Term::kB)) {
-        matrix.row_stride = strides.at(term)[axis];
+        matrix.batch_strides.at(problem.batch_rank) = strides.at(operand)[axis];
+      } else if (operand != static_cast<int>(GemmOperand::kB)) {
+        matrix.row_stride = strides.at(operand)[axis];
       }
     }
     if (axis == row_axis) continue;
@@ -258,9 +264,10 @@ MatmulProblem Product::problem_for(const Tensor& output, bool keeps_rows) const 
   }
   // A single element is contiguous, whatever its stride.
   if (problem.k == 1) {
-    problem[Term::kA].column_stride = problem[Term::kB].column_stride = size_of(problem.dtype());
+    problem[GemmOperand::kA].column_stride = problem[GemmOperand::kB].column_stride =
+        size_of(problem.dtype());
   }
-  if (problem.n == 1) problem[Term::kC].column_stride = size_of(output.dtype());
+  if (problem.n == 1) problem[GemmOperand::kC].column_stride = size_of(output.dtype());
   return problem;
 }
 

@@ -37,7 +37,7 @@ class Product {
   void set_column_scale(std::string_view name, const std::optional<NumberOrTensor>& scale);
   void set_bias(std::string_view name, const std::optional<Tensor>& bias);
   /// For kAdd, kOutScale and kOutOffset, which broadcast to the result.
-  void set_elementwise(Term term, std::string_view name,
+  void set_elementwise(GemmOperand operand, std::string_view name,
                        const std::optional<NumberOrTensor>& value);
   void allow_fast() { problem_.fast = true; }
 
@@ -49,10 +49,11 @@ class Product {
   void check_groups(Named<Tensor> a, Named<Tensor> b) const;
   void set_batches(Named<Tensor> a, Named<Tensor> b);
   /// Sets a number, or returns the tensor that there is.
-  const Tensor* take(Term term, std::string_view name, const std::optional<NumberOrTensor>& value);
-  void place_per_column(Term term, std::string_view name, const Tensor& tensor);
+  const Tensor* take(GemmOperand operand, std::string_view name,
+                     const std::optional<NumberOrTensor>& value);
+  void place_per_column(GemmOperand operand, std::string_view name, const Tensor& tensor);
   /// `strides` count elements, along the batch axes and then two more.
-  void place(Term term, const Tensor& tensor, const Dims& strides);
+  void place(GemmOperand operand, const Tensor& tensor, const Dims& strides);
   /// The result's strides along all of `shape_`.
   [[nodiscard]] Dims along_shape(const Dims& strides) const;
 
@@ -65,7 +66,7 @@ class Product {
   bool a_is_vector_;
   bool b_is_vector_;
   /// In bytes, along the batch axes and the rows.
-  std::array<Dims, kTerms> strides_;
+  std::array<Dims, kGemmOperands> strides_;
 };
 
 }  // namespace tilewright

@@ -19,23 +19,23 @@ inline constexpr int kNewArchitecture = 3510;
 
 inline constexpr std::int64_t kBlockBytes = 32;
 inline constexpr std::int64_t kVectorBytes = 256;
-inline constexpr std::int64_t kMostRepeats = 255;
+inline constexpr std::int64_t kMaxRepeats = 255;
 inline constexpr std::int64_t kSelectReserveBytes = 8 << 10;
 /// Keeps cores' slots in the workspace off each other's banks.
 inline constexpr std::int64_t kSlotBytes = 64;
 
 // DataCopyPad, loop mode and NDDMA.
-inline constexpr std::int64_t kMostCopyRows = 4095;
-inline constexpr std::int64_t kMostCopyRowBytes = (1 << 21) - 1;
-inline constexpr std::int64_t kMostPaddingBytes = 32;
+inline constexpr std::int64_t kMaxCopyRows = 4095;
+inline constexpr std::int64_t kMaxCopyRowBytes = (1 << 21) - 1;
+inline constexpr std::int64_t kMaxPaddingBytes = 32;
 inline constexpr int kLoopLevels = 2;
-inline constexpr std::int64_t kMostLoops = (1 << 21) - 1;
-inline constexpr int kMostNddmaAxes = 5;
-inline constexpr std::int64_t kMostNddmaSize = (1 << 20) - 1;
+inline constexpr std::int64_t kMaxLoops = (1 << 21) - 1;
+inline constexpr int kMaxNddmaAxes = 5;
+inline constexpr std::int64_t kMaxNddmaSize = (1 << 20) - 1;
 
 /// A fractal has this many rows of one block.
 inline constexpr std::int64_t kFractalRows = 16;
-inline constexpr std::int64_t kMostMmadSize = 4095;
+inline constexpr std::int64_t kMaxMmadSize = 4095;
 inline constexpr std::int64_t kAtomicAdd = 1;
 
 /// The memories of a cube core and the vector cores beside it.

@@ -29,8 +29,8 @@ enum TransposeKey : std::int16_t {
 
 inline constexpr std::int64_t kSmallBytes = 4'000'000;
 inline constexpr std::int64_t kShortestLastAxis = 32;
-inline constexpr std::int64_t kLeastGatherBytes = 32 << 10;
-inline constexpr int kMostGatherAxes = 3;
+inline constexpr std::int64_t kMinGatherBytes = 32 << 10;
+inline constexpr int kMaxGatherAxes = 3;
 inline constexpr std::int64_t kSubBankBytes = 8;
 
 using Extents = std::array<std::int64_t, kMaxRank>;

@@ -49,8 +49,8 @@ class Box {
         writes_(chain(problem.target_order(), problem.target_strides)) {
     tiles_.method = static_cast<int>(method);
     if (method == CopyMethod::kGather) {
-      reads_ = reads_.slice(0, std::min(reads_.rank(), kMostGatherAxes));
-      writes_ = writes_.slice(0, std::min(writes_.rank(), kMostGatherAxes));
+      reads_ = reads_.slice(0, std::min(reads_.rank(), kMaxGatherAxes));
+      writes_ = writes_.slice(0, std::min(writes_.rank(), kMaxGatherAxes));
     }
     if (method == CopyMethod::kBlocks) part_chains();
     update();
@@ -162,9 +162,9 @@ class Box {
     update();
     const auto spanned = std::ranges::count_if(tiles_.tile, [](auto each) { return each > 1; });
     const bool takes_any_box = tiles_.is(CopyMethod::kRuns) || tiles_.is(CopyMethod::kBlocks);
-    if ((!tiles_.is(CopyMethod::kNddma) || spanned <= kMostNddmaAxes) &&
+    if ((!tiles_.is(CopyMethod::kNddma) || spanned <= kMaxNddmaAxes) &&
         (takes_any_box || tiles_.cut_axes <= 2) && tiles_.needs(platform_).fit(platform_) &&
-        tiles_.compact_rows() <= kMostCopyRows && tiles_.indices_fit()) {
+        tiles_.compact_rows() <= kMaxCopyRows && tiles_.indices_fit()) {
       return true;
     }
     tiles_.tile.at(axis) = before;
@@ -198,14 +198,14 @@ struct Choice {
 CopyTiles in_target_order(const CopyTiles& problem, CopyMethod method, const Platform& platform) {
   Box box(problem, method, platform);
   box.grow_in_target_order();
-  box.balance(kLeastTileBytes);
+  box.balance(kMinTileBytes);
   return box.tiles();
 }
 
 std::optional<CopyTiles> try_gather(const CopyTiles& problem, const Platform& platform) {
   const std::span strides = std::span(problem.source_strides).first(problem.axes());
   if (!problem.last_axis_moves() || problem.element_bytes > kWidestGatheredBytes ||
-      problem.bytes_of(problem.sizes) < kLeastGatherBytes * platform.cores / 4) {
+      problem.bytes_of(problem.sizes) < kMinGatherBytes * platform.cores / 4) {
     return std::nullopt;
   }
   // A compact copy's rows go forwards and don't overlap.
@@ -216,10 +216,10 @@ std::optional<CopyTiles> try_gather(const CopyTiles& problem, const Platform& pl
   }
   Box box(problem, CopyMethod::kGather, platform);
   box.grow_both_sides();
-  box.balance(kLeastGatherBytes + kLeastGatherBytes / 8);
+  box.balance(kMinGatherBytes + kMinGatherBytes / 8);
   box.avoid_bank_conflict();
   const CopyTiles& tiles = box.tiles();
-  if (tiles.has_bank_conflict() || tiles.bytes_of(tiles.tile) < kLeastGatherBytes ||
+  if (tiles.has_bank_conflict() || tiles.bytes_of(tiles.tile) < kMinGatherBytes ||
       tiles.split.tiles < platform.cores / 2) {
     return std::nullopt;
   }
@@ -248,7 +248,7 @@ Choice choose_for_3510(const CopyTiles& problem, const Platform& platform) {
     return choice(simply(), kNLastKey, "n_last",
                   "the last axis stays last, and is long enough to move in runs");
   }
-  if (problem.rank > kMostNddmaAxes) {
+  if (problem.rank > kMaxNddmaAxes) {
     return choice(simply(), kHighRankKey, "nddma_high_rank",
                   "no gather applies, and software loops take the axes beyond NDDMA's five");
   }
@@ -257,7 +257,7 @@ Choice choose_for_3510(const CopyTiles& problem, const Platform& platform) {
   Box both(problem, CopyMethod::kNddma, platform);
   if (one_cut.read_burst() < kLongBurstBytes) both.grow_both_sides();
   Box& best = both.read_burst() > one_cut.read_burst() ? both : one_cut;
-  best.balance(kLeastTileBytes);
+  best.balance(kMinTileBytes);
   if (best.tiles().cut_axes < 2) {
     return choice(best.tiles(), kOneCutKey, "nddma_one_cut",
                   "no gather applies, so NDDMA puts the elements in order as it loads them");
@@ -277,7 +277,7 @@ Choice choose_for_2201(const CopyTiles& problem, const Platform& platform) {
   Box box(problem, CopyMethod::kBlocks, platform);
   box.grow_both_sides();
   box.grow_in_target_order();
-  box.balance(kLeastTileBytes);
+  box.balance(kMinTileBytes);
   return {.tiles = box.tiles(),
           .strategy = "block_transpose",
           .reason = "the last axis moves, so tiles are transposed in UB, in blocks of 16 x 16"};

@@ -122,7 +122,7 @@ Needs CubeTiles::needs(const Platform& /*platform*/) const {
   }
   add("a0", "L0A", block_bytes(a), a.l0_copies);
   add("b0", "L0B", block_bytes(b), b.l0_copies);
-  add("c0", "L0C", sums_bytes(), l0c_copies);
+  add("c0", "L0C", accumulators_bytes(), l0c_copies);
   if (uses_bias_table()) {
     add("bias1", "L1", 4 * b.base, 1, kBlockBytes);
     add("bias_table", "BT", 4 * b.base, 1, kBiasAlignment);
@@ -132,15 +132,15 @@ Needs CubeTiles::needs(const Platform& /*platform*/) const {
   needs.add("sums", strip, 2);
   needs.add("total", strip);
   needs.add("y", strip, 2);
-  for (const std::string_view term : {"add", "bias", "column_scale", "out_scale", "out_offset"})
-    needs.add(term, 4 * b.base);
+  for (const std::string_view operand : {"add", "bias", "column_scale", "out_scale", "out_offset"})
+    needs.add(operand, 4 * b.base);
   return needs;
 }
 
 std::int64_t CubeTiles::workspace() const {
   if (!uses_vector_core()) return 0;
   // Each cube core has two slots, so that it can fill one while the other is read.
-  if (!shares_slices()) return times({split.cores, 2, sums_bytes()});
+  if (!shares_slices()) return times({split.cores, 2, accumulators_bytes()});
   return times({atomic_mode != 0 ? 1 : slices, batches, a.size, b.size, 4});
 }
 
@@ -171,7 +171,7 @@ TilingData CubeTiles::tiling_data(const Platform& platform) const {
       /*iterateOrder=*/0,
       /*shareMode=*/0,
       l1_bytes,
-      times({sums_bytes(), l0c_copies}),
+      times({accumulators_bytes(), l0c_copies}),
       /*shareUbSize=*/0,
       /*batchM=*/1,
       /*batchN=*/1,

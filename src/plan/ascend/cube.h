@@ -10,7 +10,7 @@
 
 namespace tilewright::ascend {
 
-inline constexpr int kMostBatchAxes = 4;
+inline constexpr int kMaxBatchAxes = 4;
 inline constexpr std::int64_t kRowsFirst = 1;
 inline constexpr std::int64_t kColumnsFirst = 2;
 
@@ -162,7 +162,7 @@ struct CubeTiles {
   [[nodiscard]] std::int64_t block_bytes(const CubeSide& side) const {
     return times({side.base, base_k, element_bytes});
   }
-  [[nodiscard]] std::int64_t sums_bytes() const { return times({a.base, b.base, 4}); }
+  [[nodiscard]] std::int64_t accumulators_bytes() const { return times({a.base, b.base, 4}); }
 
   /// For finding tiles as every back end does.
   [[nodiscard]] MatmulTiling as_shared() const;

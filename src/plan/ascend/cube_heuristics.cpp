@@ -22,44 +22,44 @@ constexpr std::int64_t kCoarseStep = 32;
 // Cores share the memory's speed, which the estimate ignores, so it favours large tiles. One that
 // uses under this share of the cores' time counts as this much slower, and again if some
 // cores have no tile at all.
-constexpr double kLeastBusy = 0.9;
+constexpr double kMinBusy = 0.9;
 constexpr double kIdlePenalty = 1.3;
 constexpr int kSharedRounds = 8;
 // Longer loads into L1 only delay a tile's first Mmad.
-constexpr std::int64_t kMostStepsK = 8;
-constexpr std::int64_t kMostEpilogueRows = 32;
+constexpr std::int64_t kMaxStepsK = 8;
+constexpr std::int64_t kMaxEpilogueRows = 32;
 
 bool runs_along_k(const Matrix& matrix, std::int64_t k) {
   return k <= 1 || matrix.has_contiguous_rows();
 }
 
 void check_supported(std::string_view op, const MatmulProblem& problem, const Platform& platform) {
-  for (const auto& [term, size] :
-       {std::pair(Term::kA, problem.m), std::pair(Term::kB, problem.n)}) {
-    const Matrix& matrix = problem[term];
+  for (const auto& [operand, size] :
+       {std::pair(GemmOperand::kA, problem.m), std::pair(GemmOperand::kB, problem.n)}) {
+    const Matrix& matrix = problem[operand];
     const bool along_k = runs_along_k(matrix, problem.k);
     if (size > 0 && ((!along_k && size > 1 && !matrix.has_contiguous_columns()) ||
                      (along_k ? matrix.row_stride : matrix.column_stride) < 0)) {
       refuse(op, platform, "each matrix must have contiguous rows or columns, in rising order");
     }
   }
-  if (problem.m * problem.n > 0 && !problem[Term::kC].has_contiguous_rows())
+  if (problem.m * problem.n > 0 && !problem[GemmOperand::kC].has_contiguous_rows())
     refuse(op, platform, "the result's rows must be contiguous");
-  if (problem.batch_rank > kMostBatchAxes)
+  if (problem.batch_rank > kMaxBatchAxes)
     refuse(op, platform,
-           fmt::format("at most {} batch axes may be left after merging", kMostBatchAxes));
+           fmt::format("at most {} batch axes may be left after merging", kMaxBatchAxes));
   if (std::max({problem.m, problem.n, problem.k}) > std::numeric_limits<std::int32_t>::max())
     refuse(op, platform, "M, N and K must be under 2^31");
 }
 
 CubeTiles describe_problem(const MatmulProblem& problem) {
   const auto flag = [](bool value) { return value ? 1 : 0; };
-  const auto side = [&](Term term, std::int64_t size) {
-    const Matrix& matrix = problem[term];
+  const auto side = [&](GemmOperand operand, std::int64_t size) {
+    const Matrix& matrix = problem[operand];
     const bool along_k = runs_along_k(matrix, problem.k);
     CubeSide result{.size = size,
                     .k = problem.k,
-                    .transposed = flag(along_k == (term == Term::kB)),
+                    .transposed = flag(along_k == (operand == GemmOperand::kB)),
                     .leading = std::abs(along_k ? matrix.row_stride : matrix.column_stride) /
                                size_of(matrix.dtype)};
     for (int axis = 0; axis < problem.batch_rank; ++axis) {
@@ -68,13 +68,13 @@ CubeTiles describe_problem(const MatmulProblem& problem) {
     }
     return result;
   };
-  const Matrix& bias = problem[Term::kBias];
-  const DType result = problem[Term::kC].dtype;
-  const bool needs_vector = problem.groups.present || problem[Term::kAdd].present ||
+  const Matrix& bias = problem[GemmOperand::kBias];
+  const DType result = problem[GemmOperand::kC].dtype;
+  const bool needs_vector = problem.groups.present || problem[GemmOperand::kAdd].present ||
                             (problem.is_integer() && result != DType::kInt32) ||
                             (bias.present && !bias.has_contiguous_rows());
-  return {.a = side(Term::kA, problem.m),
-          .b = side(Term::kB, problem.n),
+  return {.a = side(GemmOperand::kA, problem.m),
+          .b = side(GemmOperand::kB, problem.n),
           .element_bytes = size_of(problem.dtype()),
           .result_bytes = size_of(result),
           .has_bias = flag(bias.present),
@@ -96,9 +96,9 @@ std::int64_t granule_of(const Matrix& matrix, std::int64_t k) {
 using Sizes = std::vector<std::int64_t>;
 
 // The sizes that cut M or N evenly into parts of at most 256, 256 - step, and so on.
-Sizes even_sizes(const MatmulProblem& problem, Term term, std::int64_t step) {
-  const std::int64_t size = term == Term::kA ? problem.m : problem.n;
-  const std::int64_t granule = granule_of(problem[term], problem.k);
+Sizes even_sizes(const MatmulProblem& problem, GemmOperand operand, std::int64_t step) {
+  const std::int64_t size = operand == GemmOperand::kA ? problem.m : problem.n;
+  const std::int64_t granule = granule_of(problem[operand], problem.k);
   Sizes sizes;
   for (std::int64_t most = kLargestBase; most > 0; most -= step) {
     const std::int64_t even = round_up(ceil_div(size, ceil_div(size, most)), granule);
@@ -116,12 +116,12 @@ double estimated_clocks(const MatmulProblem& problem, const MatmulTiling& tiling
   const double tile = depth * std::max(rows * columns * (bytes / 2) / kProductsPerClock,
                                        (rows + columns) * bytes / kLoadedBytesPerClock) +
                       rows * columns * 4 / kLoadedBytesPerClock + kClocksPerTile;
-  const double joining =
-      static_cast<double>(shared_sums_bytes(problem, tiling)) / kLoadedBytesPerClock / cores +
-      (tiling.shares_slices() ? kClocksPerTile : 0);
+  const double joining = static_cast<double>(shared_accumulators_bytes(problem, tiling)) /
+                             kLoadedBytesPerClock / cores +
+                         (tiling.shares_slices() ? kClocksPerTile : 0);
   const std::int64_t tiles = expected_tiles(problem, tiling);
   const auto rounds = static_cast<double>(ceil_div(tiles, cores));
-  const bool is_busy = static_cast<double>(tiles) >= kLeastBusy * rounds * cores;
+  const bool is_busy = static_cast<double>(tiles) >= kMinBusy * rounds * cores;
   const double penalty = rounds > 1 ? kIdlePenalty : kIdlePenalty * kIdlePenalty;
   return (rounds * tile + joining) * (is_busy ? 1 : penalty);
 }
@@ -154,9 +154,10 @@ MatmulTiling choose_tile(const MatmulProblem& problem, const Platform& cubes) {
     }
   };
   // A coarse search, and then a fine one along each axis.
-  try_all(even_sizes(problem, Term::kA, kCoarseStep), even_sizes(problem, Term::kB, kCoarseStep));
-  try_all({best.tile_rows}, even_sizes(problem, Term::kB, kFractalRows));
-  try_all(even_sizes(problem, Term::kA, kFractalRows), {best.tile_columns});
+  try_all(even_sizes(problem, GemmOperand::kA, kCoarseStep),
+          even_sizes(problem, GemmOperand::kB, kCoarseStep));
+  try_all({best.tile_rows}, even_sizes(problem, GemmOperand::kB, kFractalRows));
+  try_all(even_sizes(problem, GemmOperand::kA, kFractalRows), {best.tile_columns});
   best.cores = static_cast<int>(std::min<std::int64_t>(best.tiles, cubes.cores));
   best.order = choose_order(problem, best, cubes);
   return best;
@@ -169,8 +170,8 @@ void fit_memories(const AscendChip& chip, CubeTiles& tiles) {
   const std::int64_t longest = chip.l0_bytes / (2 * std::max(a.base, b.base) * tiles.element_bytes);
   const std::int64_t parts = ceil_div(tiles.slice_length, longest / granule * granule);
   tiles.base_k = round_up(ceil_div(tiles.slice_length, parts), granule);
-  tiles.l0c_copies = 2 * tiles.sums_bytes() <= chip.l0c_bytes ? 2 : 1;
-  tiles.epilogue_rows = std::min(a.base, kMostEpilogueRows);
+  tiles.l0c_copies = 2 * tiles.accumulators_bytes() <= chip.l0c_bytes ? 2 : 1;
+  tiles.epilogue_rows = std::min(a.base, kMaxEpilogueRows);
 
   const std::int64_t blocks = ceil_div(tiles.slice_length, tiles.base_k);
   std::int64_t room = chip.l1_bytes - 4 * b.base;
@@ -183,7 +184,7 @@ void fit_memories(const AscendChip& chip, CubeTiles& tiles) {
   } else {
     streamed += tiles.block_bytes(b);
   }
-  a.step_k = std::min({blocks, room / (2 * streamed), kMostStepsK});
+  a.step_k = std::min({blocks, room / (2 * streamed), kMaxStepsK});
   a.depth = 2 * a.step_k;
   if (tiles.resident_b == 0) {
     b.step_k = a.step_k;

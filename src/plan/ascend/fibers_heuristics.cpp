@@ -97,15 +97,15 @@ class Fitter {
     std::int64_t granule = 1;
     std::int64_t most = 0;
     if (tiles_.columns == 0) {
-      most = largest_fitting(kMostRepeats, 1, fits);  // One repeat takes one row.
+      most = largest_fitting(kMaxRepeats, 1, fits);  // One repeat takes one row.
     } else {
       granule = fits(kVectorColumns) ? kVectorColumns : kBlockBytes / tiles_.input_bytes;
-      most = largest_fitting(kMostRepeats * kVectorColumns, granule, fits);
+      most = largest_fitting(kMaxRepeats * kVectorColumns, granule, fits);
     }
     return balanced_tile({.size = tiles_.band,
                           .repeats = tiles_.fibers / tiles_.band * tiles_.segments,
                           .most = most,
-                          .least = kLeastTileBytes / (segment * tiles_.input_bytes),
+                          .least = kMinTileBytes / (segment * tiles_.input_bytes),
                           .granule = granule},
                          platform_.cores);
   }

@@ -107,18 +107,17 @@ Plan plan_for(std::string_view op, const QuantProblem& problem, const Platform& 
                         : balanced_tile({.size = problem.span,
                                          .repeats = problem.rows * problem.spans,
                                          .most = longest,
-                                         .least = kLeastTileBytes / work.input_bytes,
+                                         .least = kMinTileBytes / work.input_bytes,
                                          .granule = kSegmentGranule},
                                         platform.cores);
   tiles.derive(platform);
   // One repeat of an instruction takes one row.
-  const std::int64_t most_rows = largest_fitting(kMostRepeats, 1, fits_with(tiles.rows_per_tile));
-  tiles.rows_per_tile =
-      balanced_tile({.size = problem.rows,
-                     .repeats = tiles.segments * problem.spans,
-                     .most = most_rows,
-                     .least = kLeastTileBytes / (tiles.segment * work.input_bytes)},
-                    platform.cores);
+  const std::int64_t most_rows = largest_fitting(kMaxRepeats, 1, fits_with(tiles.rows_per_tile));
+  tiles.rows_per_tile = balanced_tile({.size = problem.rows,
+                                       .repeats = tiles.segments * problem.spans,
+                                       .most = most_rows,
+                                       .least = kMinTileBytes / (tiles.segment * work.input_bytes)},
+                                      platform.cores);
   tiles.derive(platform);
   tiles.split = Split::even(tiles.split.tiles, platform.cores);
 

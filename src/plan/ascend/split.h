@@ -34,7 +34,7 @@ struct Cut {
 };
 
 /// A tile with less input than this isn't worth another core's start.
-inline constexpr std::int64_t kLeastTileBytes = 4 << 10;
+inline constexpr std::int64_t kMinTileBytes = 4 << 10;
 /// The share of the cores' time that should be used.
 inline constexpr double kBusyEnough = 0.95;
 

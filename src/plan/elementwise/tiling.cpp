@@ -21,7 +21,7 @@ constexpr int kPrefetchedCaches = 4;
 // A function with a polynomial takes a CPU about this many times as long as memory does.
 constexpr int kHeavyWork = 4;
 // A GPU block copies the whole table, and on an H100 a larger one is quicker from the L1 cache.
-constexpr std::int64_t kMostSharedTableBytes = 2 << 10;
+constexpr std::int64_t kMaxSharedTableBytes = 2 << 10;
 
 void set_operands(const ElementwiseProblem& problem, const Techniques& techniques,
                   ElementwiseTiling& tiling) {
@@ -174,7 +174,7 @@ void fit_gpu(const ElementwiseProblem& problem, const Platform& platform,
 
   const std::int64_t table_bytes = (problem.table.size + 1) * size_of(problem.operands[0].dtype);
   tiling.stages_table = problem.lanes == Lanes::kLookup && techniques.on_chip_tables &&
-                        table_bytes <= kMostSharedTableBytes;
+                        table_bytes <= kMaxSharedTableBytes;
   if (tiling.stages_table) tiling.on_chip_bytes = table_bytes;
   tiling.cores = static_cast<int>(std::min<std::int64_t>(tiling.tiles, platform.cores));
 }

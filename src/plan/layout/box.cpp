@@ -14,20 +14,20 @@ namespace {
 // The bytes of tables and padding for each row and each run.
 constexpr std::int64_t kLineOverhead = 16;
 constexpr int kVectorBytes = 16;
-// A smaller tile costs more to set up than its words do one by one.
-constexpr std::int64_t kFewestWords = 64;
+// A smaller tile costs more to set up than its units do one by one.
+constexpr std::int64_t kFewestUnits = 64;
 
-// Takes enough of a chain to make about `words`. Its last axis is cut evenly, and where possible
+// Takes enough of a chain to make about `units`. Its last axis is cut evenly, and where possible
 // at the edge of a cache line or a vector.
-void borrow(const Dims& chain, std::int64_t words, CopyTiling& tiling) {
+void borrow(const Dims& chain, std::int64_t units, CopyTiling& tiling) {
   std::int64_t inside = 1;
   for (const std::int64_t index : chain) {
     CopyAxis& axis = tiling.axes.at(index);
-    const std::int64_t wanted = std::max<std::int64_t>((words + inside / 2) / inside, 1);
+    const std::int64_t wanted = std::max<std::int64_t>((units + inside / 2) / inside, 1);
     if (wanted + wanted / 8 < axis.size) {
       std::int64_t tile = ceil_div(axis.size, ceil_div(axis.size, wanted));
       for (const std::int64_t edge : {kCacheLineBytes, kVectorBytes}) {
-        const std::int64_t step = edge / std::gcd(edge, inside * tiling.word_bytes);
+        const std::int64_t step = edge / std::gcd(edge, inside * tiling.unit_bytes);
         if (round_up(tile, step) > wanted + wanted / 8) continue;
         tile = round_up(tile, step);
         break;
@@ -66,8 +66,8 @@ void order_tiles(CopyTiling& tiling) {
   for (int axis = 0; axis < tiling.rank; ++axis) {
     if (tiling.axis(axis).tile < tiling.axis(axis).size) order = order.append(axis);
   }
-  const std::int64_t row_bytes = tiling.count_of(box.in_row) * tiling.word_bytes;
-  const std::int64_t run_bytes = tiling.count_of(box.in_run) * tiling.word_bytes;
+  const std::int64_t row_bytes = tiling.count_of(box.in_row) * tiling.unit_bytes;
+  const std::int64_t run_bytes = tiling.count_of(box.in_run) * tiling.unit_bytes;
   std::ranges::sort(std::span(&order[0], order.rank()), {}, [&](std::int64_t index) {
     const CopyAxis& axis = tiling.axis(index);
     const std::int64_t in_source = std::abs(axis.source) * axis.tile;
@@ -96,35 +96,35 @@ void shape_box(std::int64_t bytes, std::int64_t longest, CopyTiling& tiling) {
   const Dims source = source_chain(tiling);
   const Dims target = target_chain(tiling);
   CopyBox& box = tiling.box;
-  const auto try_lengths = [&](const std::array<std::int64_t, 2>& words) {
+  const auto try_lengths = [&](const std::array<std::int64_t, 2>& units) {
     for (CopyAxis& axis : tiling.axes) axis.tile = 1;
-    borrow(source, words[0], tiling);
-    borrow(target, words[1], tiling);
+    borrow(source, units[0], tiling);
+    borrow(target, units[1], tiling);
     box.in_row = unbroken(source, tiling);
     box.in_run = unbroken(target, tiling);
     box.rows = remaining(target, box.in_row, tiling);
     box.runs = remaining(source, box.in_run, tiling);
     return tiling.count_of(box.rows) *
-                   (tiling.count_of(box.in_row) * tiling.word_bytes + kLineOverhead) +
+                   (tiling.count_of(box.in_row) * tiling.unit_bytes + kLineOverhead) +
                tiling.count_of(box.runs) * kLineOverhead <=
            bytes;
   };
 
   // The side that is behind doubles, until neither can.
-  std::array<std::int64_t, 2> words{};
-  words.fill(2 * kVectorBytes / tiling.word_bytes);
+  std::array<std::int64_t, 2> units{};
+  units.fill(2 * kVectorBytes / tiling.unit_bytes);
   std::array<bool, 2> grows = {true, true};
   while (grows[0] || grows[1]) {
-    const int side = grows[1] && (!grows[0] || words[1] <= words[0]) ? 1 : 0;
-    std::array<std::int64_t, 2> longer = words;
+    const int side = grows[1] && (!grows[0] || units[1] <= units[0]) ? 1 : 0;
+    std::array<std::int64_t, 2> longer = units;
     longer.at(side) *= 2;
     grows.at(side) = longer.at(side) <= longest && try_lengths(longer);
-    if (grows.at(side)) words = longer;
+    if (grows.at(side)) units = longer;
   }
-  try_lengths(words);
+  try_lengths(units);
   order_tiles(tiling);
   if (tiling.strategy == CopyStrategy::kGather && tiling.tiles > 1 &&
-      tiling.count_of(box.in_row) * tiling.count_of(box.rows) < kFewestWords)
+      tiling.count_of(box.in_row) * tiling.count_of(box.rows) < kFewestUnits)
     give_up_tiles(tiling);
 }
 

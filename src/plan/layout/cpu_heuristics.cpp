@@ -7,7 +7,7 @@
 namespace tilewright {
 namespace {
 
-// In words. Each has an entry in a table.
+// In units. Each has an entry in a table.
 constexpr std::int64_t kLongestGatherRun = 2048;
 constexpr std::int64_t kLongestRunBytes = 8 << 10;
 constexpr int kRowsAhead = 8;
@@ -22,18 +22,18 @@ std::int64_t pitch_for(std::int64_t bytes, const Techniques& techniques) {
 
 void fit_tiles(const Platform& platform, CopyTiling& tiling) {
   const Techniques& techniques = platform.techniques;
-  const int word = tiling.word_bytes;
-  const std::int64_t bytes = tiling.words() * word;
+  const int unit = tiling.unit_bytes;
+  const std::int64_t bytes = tiling.units() * unit;
   const bool gathers = tiling.strategy == CopyStrategy::kGather;
-  const std::int64_t run_words = gathers ? kLongestGatherRun : kLongestRunBytes / word;
+  const std::int64_t run_units = gathers ? kLongestGatherRun : kLongestRunBytes / unit;
   // The rows and the runs each have a buffer in L2.
-  shape_box(platform.on_chip_bytes / 3, tiling.rank == 1 ? kTileBytes / word : run_words, tiling);
-  if (tiling.goes_by_words()) return;
+  shape_box(platform.on_chip_bytes / 3, tiling.rank == 1 ? kTileBytes / unit : run_units, tiling);
+  if (tiling.goes_by_units()) return;
 
   const CopyBox& box = tiling.box;
   CpuCopy& cpu = tiling.cpu;
-  const std::int64_t row_bytes = tiling.count_of(box.in_row) * word;
-  const std::int64_t run_bytes = tiling.count_of(box.in_run) * word;
+  const std::int64_t row_bytes = tiling.count_of(box.in_row) * unit;
+  const std::int64_t run_bytes = tiling.count_of(box.in_run) * unit;
   const std::int64_t rows = tiling.count_of(box.rows);
   const std::int64_t runs = tiling.count_of(box.runs);
   const bool blocks = box.in_row[0] != 0;
@@ -43,10 +43,10 @@ void fit_tiles(const Platform& platform, CopyTiling& tiling) {
                 outgrows_caches(bytes, platform) &&
                 (gathers || bytes > platform.shared_cache_bytes);
   const bool leaves_near_cache = bytes > platform.near_bytes;
-  if (tiling.axis(box.in_row[0]).source != word || (blocks && rows > kWays && leaves_near_cache)) {
+  if (tiling.axis(box.in_row[0]).source != unit || (blocks && rows > kWays && leaves_near_cache)) {
     cpu.row_pitch = pitch_for(row_bytes, techniques);
     const bool prefetches = techniques.loads_first && bytes > platform.on_chip_bytes &&
-                            tiling.axis(box.in_row[0]).source == word;
+                            tiling.axis(box.in_row[0]).source == unit;
     cpu.rows_ahead = prefetches ? kRowsAhead : 0;
   }
   if (cpu.streams || (blocks && runs > kWays && leaves_near_cache)) {
@@ -58,14 +58,14 @@ void fit_tiles(const Platform& platform, CopyTiling& tiling) {
 }  // namespace
 
 void fit_copy_to_cpu(const Platform& platform, CopyTiling& tiling) {
-  if (!tiling.goes_by_words()) fit_tiles(platform, tiling);
-  if (tiling.goes_by_words()) {
-    tiling.words_per_tile = kTileBytes / tiling.word_bytes;
-    tiling.tiles = ceil_div(tiling.words(), tiling.words_per_tile);
+  if (!tiling.goes_by_units()) fit_tiles(platform, tiling);
+  if (tiling.goes_by_units()) {
+    tiling.units_per_tile = kTileBytes / tiling.unit_bytes;
+    tiling.tiles = ceil_div(tiling.units(), tiling.units_per_tile);
   }
   tiling.cores = static_cast<int>(
       std::min<std::int64_t>({platform.cores, tiling.tiles,
-                              ceil_div(tiling.words() * tiling.word_bytes, kBytesPerThread)}));
+                              ceil_div(tiling.units() * tiling.unit_bytes, kBytesPerThread)}));
 }
 
 }  // namespace tilewright

@@ -18,17 +18,17 @@ constexpr int kBanks = 32;
 constexpr int kBankBytes = 4;
 constexpr int kAllBanksBytes = kBanks * kBankBytes;
 // Two 16-bit addresses are swizzled at once, so the upper one mustn't reach the lower one's banks.
-constexpr int kMostSwizzleShift = 9;
-// The padding that is tried may add this much to the image.
-constexpr int kMostPaddingBytes = 4 << 10;
+constexpr int kMaxSwizzleShift = 9;
+// The padding that is tried may add this much to the staging tile.
+constexpr int kMaxPaddingBytes = 4 << 10;
 
 int to_int(std::int64_t value) { return static_cast<int>(value); }
 
-void share_out(const GatherShape& shape, int word, GatherLayout& layout) {
+void share_out(const GatherShape& shape, int unit, GatherLayout& layout) {
   const auto bytes = [&](const Side& side, std::int64_t halo) {
-    return GatherLayout::Share{.total = side.inside * side.total * word,
-                               .step = to_int(side.words() * word),
-                               .most = to_int((side.words() + halo) * word)};
+    return GatherLayout::Share{.total = side.inside * side.total * unit,
+                               .step = to_int(side.units() * unit),
+                               .most = to_int((side.units() + halo) * unit)};
   };
   const auto count = [&](const Side& side, std::int64_t per_step,
                          std::int64_t halo) -> GatherLayout::Share {
@@ -37,11 +37,11 @@ void share_out(const GatherShape& shape, int word, GatherLayout& layout) {
             .step = to_int(per_step * side.range),
             .most = to_int(per_step * side.range + halo)};
   };
-  layout.row_bytes = bytes(shape.row, shape.halo_row_words);
-  layout.run_bytes = bytes(shape.run, shape.halo_words);
+  layout.row_bytes = bytes(shape.row, shape.halo_row_units);
+  layout.run_bytes = bytes(shape.run, shape.halo_units);
   layout.rows = count(shape.run, shape.rows_per_step, shape.halo_rows);
   layout.runs = count(shape.row, shape.runs_per_step, 0);
-  layout.has_halo = shape.halo_words > 0;
+  layout.has_halo = shape.halo_units > 0;
   layout.has_edges =
       shape.run.alignment < kSectorBytes || layout.run_bytes.total % kSectorBytes != 0;
   layout.first_row_step = shape.run.flat.rank() > 1 ? layout.rows.step : 0;
@@ -63,7 +63,7 @@ void order_tiles(const GatherShape& shape, CopyTiling& tiling) {
   };
   const std::int64_t along_runs = ceil_div(shape.run.total, shape.run.range);
   const std::int64_t along_rows = shape.shares_cut ? 1 : ceil_div(shape.row.total, shape.row.range);
-  const Walk<4>::Offsets next_row = {shape.row.words() * layout.source_step,
+  const Walk<4>::Offsets next_row = {shape.row.units() * layout.source_step,
                                      across(shape.row, &CopyAxis::target), 1, 0};
   // Writes gain more from being in order than reads do.
   const bool rows_first = 2 * along_rows < along_runs;
@@ -82,10 +82,10 @@ void order_tiles(const GatherShape& shape, CopyTiling& tiling) {
 
 void set_walks(const GatherShape& shape, CopyTiling& tiling) {
   GatherLayout& layout = tiling.gather;
-  // Where a step along each axis leads in the image: to another row, or along one.
+  // Where a step along each axis leads in the staging tile: to another row, or along one.
   AxisSteps rows{};
   AxisSteps bytes{};
-  std::int64_t step = tiling.word_bytes;
+  std::int64_t step = tiling.unit_bytes;
   for (const Dims& list : {shape.row.whole, shape.row.flat}) {
     for (const std::int64_t axis : list) {
       const CopyAxis& along = tiling.axis(axis);
@@ -104,13 +104,13 @@ void set_walks(const GatherShape& shape, CopyTiling& tiling) {
         layout.row_walk.append(along.size, {along.source});
       }
       if (!has_axis(shape.run.flat, axis) || axis == shape.run.flat[0]) {
-        layout.word_walk.append(along.size, {rows.at(axis), bytes.at(axis)});
+        layout.unit_walk.append(along.size, {rows.at(axis), bytes.at(axis)});
       }
     }
   }
 }
 
-// The places in the image that a warp's lanes touch at once.
+// The places in the staging tile that a warp's lanes touch at once.
 struct WarpAccess {
   struct Place {
     int row;
@@ -127,23 +127,24 @@ struct WarpAccess {
       std::array<int, kBanks> visits{};
       for (const Place& place : std::span(places).first(count)) {
         const int offset = start + place.row * pitch + place.byte;
-        const int word = (offset ^ ((offset >> shift) & mask)) / kBankBytes;
-        if (std::exchange(seen[word % kBanks], word + 1) != word + 1)
-          most = std::max(most, ++visits[word % kBanks]);
+        const int unit = (offset ^ ((offset >> shift) & mask)) / kBankBytes;
+        if (std::exchange(seen[unit % kBanks], unit + 1) != unit + 1)
+          most = std::max(most, ++visits[unit % kBanks]);
       }
     }
     return most;
   }
 };
 
-// Tries a few pitches and swizzles on the first warp's stores to the image, and on its gather.
-void choose_banks(int word, bool searches, GatherLayout& layout) {
-  const int store_bytes = store_bytes_of(word);
-  const int store_words = store_bytes / word;
+// Tries a few pitches and swizzles on the first warp's stores to the staging tile, and on its
+// gather.
+void choose_banks(int unit, bool searches, GatherLayout& layout) {
+  const int store_bytes = store_bytes_of(unit);
+  const int store_units = store_bytes / unit;
   WarpAccess reads{.count = std::min(kAllBanksBytes, layout.run_bytes.step) / store_bytes};
   WarpAccess writes{.count = kAllBanksBytes / store_bytes};
   for (int lane = 0; lane < writes.count; ++lane) {
-    const auto [row, byte] = layout.word_walk.at(lane * store_words);
+    const auto [row, byte] = layout.unit_walk.at(lane * store_units);
     reads.places.at(lane) = {.row = to_int(row),
                              .byte = to_int(byte + (layout.row_walk.at(row)[0] & 3))};
     writes.places.at(lane) = {.row = to_int(layout.row_loads.quotient(lane)),
@@ -154,26 +155,26 @@ void choose_banks(int word, bool searches, GatherLayout& layout) {
 
   // Lanes that are an odd multiple of 2^n bytes apart differ in the five bits from n on. Flipping
   // the bits that pick the bank by those parts them all.
-  const auto [rows_apart, bytes_apart] = layout.word_walk.at(1);
+  const auto [rows_apart, bytes_apart] = layout.unit_walk.at(1);
   const int least = layout.pitch;
   const int most = layout.rows.most == 1
                        ? least
-                       : least + std::min(7 * store_bytes, kMostPaddingBytes / layout.rows.most);
+                       : least + std::min(7 * store_bytes, kMaxPaddingBytes / layout.rows.most);
   int best = std::numeric_limits<int>::max();
   for (int pitch = least; pitch <= most; pitch += store_bytes) {
     const int natural =
-        std::countr_zero(static_cast<std::uint64_t>((rows_apart * pitch + bytes_apart) / word));
-    for (const int shift : {std::min(natural, kMostSwizzleShift), 0, 3, 5}) {
+        std::countr_zero(static_cast<std::uint64_t>((rows_apart * pitch + bytes_apart) / unit));
+    for (const int shift : {std::min(natural, kMaxSwizzleShift), 0, 3, 5}) {
       const int mask = shift == 0 ? 0 : kAllBanksBytes - store_bytes;
       const int conflicts = reads.conflicts(pitch, shift, mask);
-      const int cost = conflicts * store_words + writes.conflicts(pitch, shift, mask);
+      const int cost = conflicts * store_units + writes.conflicts(pitch, shift, mask);
       if (cost >= best) continue;
       best = cost;
       layout.pitch = pitch;
       layout.swizzle_shift = shift;
       layout.swizzle_mask = mask;
       layout.bank_conflicts = conflicts;
-      if (cost == store_words + 1) return;
+      if (cost == store_units + 1) return;
     }
   }
 }
@@ -182,34 +183,35 @@ void choose_banks(int word, bool searches, GatherLayout& layout) {
 
 void lay_out_gather(const GatherShape& shape, bool avoids_conflicts, CopyTiling& tiling) {
   GatherLayout& layout = tiling.gather;
-  const int word = tiling.word_bytes;
-  const int store_bytes = store_bytes_of(word);
-  const int store_words = store_bytes / word;
+  const int unit = tiling.unit_bytes;
+  const int store_bytes = store_bytes_of(unit);
+  const int store_units = store_bytes / unit;
   layout.source_step =
       tiling.axis(shape.row.whole.rank() > 0 ? shape.row.whole[0] : shape.row.flat[0]).source;
-  share_out(shape, word, layout);
+  share_out(shape, unit, layout);
   order_tiles(shape, tiling);
   set_walks(shape, tiling);
 
-  const bool in_packets = layout.source_step == word;
+  const bool in_packets = layout.source_step == unit;
   const int row_bytes = layout.row_bytes.most;
   const int before = kPacketBytes - std::min(shape.row.alignment, kPacketBytes);
-  // A halo may end a row inside a packet, whose rest would land on the next row of the image.
+  // A halo may end a row inside a packet, whose rest would land on the next row of the staging
+  // tile.
   layout.has_aligned_rows =
       in_packets && before == 0 && (row_bytes | layout.row_bytes.total) % kPacketBytes == 0;
   layout.row_loads =
-      Divisor(in_packets ? ceil_div(before + row_bytes, kPacketBytes) : row_bytes / word);
-  layout.segments = Divisor(ceil_div(layout.run_bytes.step, segment_bytes_of(word)));
-  const int slack = shape.row.alignment < kBankBytes ? store_bytes - word : 0;
+      Divisor(in_packets ? ceil_div(before + row_bytes, kPacketBytes) : row_bytes / unit);
+  layout.segments = Divisor(ceil_div(layout.run_bytes.step, segment_bytes_of(unit)));
+  const int slack = shape.row.alignment < kBankBytes ? store_bytes - unit : 0;
   layout.pitch = to_int(round_up(row_bytes + slack, store_bytes));
-  choose_banks(word, avoids_conflicts, layout);
+  choose_banks(unit, avoids_conflicts, layout);
 
-  const auto [rows, bytes] = layout.word_walk.at(shape.period);
+  const auto [rows, bytes] = layout.unit_walk.at(shape.period);
   layout.period = Divisor(shape.period);
   layout.period_bytes = to_int(rows * layout.pitch + bytes);
-  layout.table_stores = to_int(ceil_div(shape.table_words, store_words));
+  layout.table_stores = to_int(ceil_div(shape.table_units, store_units));
   layout.table_offset = to_int(round_up(layout.rows.most * layout.pitch, kAllBanksBytes));
-  const int table_bytes = layout.table_stores * store_words * store_words * 2;
+  const int table_bytes = layout.table_stores * store_units * store_units * 2;
   layout.rows_offset = to_int(round_up(layout.table_offset + table_bytes, kRowRecordBytes));
   layout.records_offset = to_int(
       round_up(layout.rows_offset + layout.rows.most * kRowRecordBytes, kSegmentRecordBytes));

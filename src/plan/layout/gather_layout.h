@@ -16,20 +16,20 @@ inline constexpr int kCopyThreads = 256;
 inline constexpr int kGatherLoads = 8;
 
 /// A thread gathers this many bytes for one store.
-constexpr int store_bytes_of(int word_bytes) { return std::max(word_bytes, 4); }
+constexpr int store_bytes_of(int unit_bytes) { return std::max(unit_bytes, 4); }
 /// A warp writes a run in segments of this many bytes.
-constexpr int segment_bytes_of(int word_bytes) { return std::max(256, kWarpThreads * word_bytes); }
+constexpr int segment_bytes_of(int unit_bytes) { return std::max(256, kWarpThreads * unit_bytes); }
 /// Each has a record in shared memory, and a block takes this many at a time.
 inline constexpr int kSegmentRecordBytes = 16;
 inline constexpr int kSegmentsAtOnce = 4 * kCopyThreads / kWarpThreads;
 /// A row has its address there.
 inline constexpr int kRowRecordBytes = 8;
 
-/// A tile is read as *rows*, each one stride apart in the source, into an *image* in shared memory.
-/// It is written as *runs*, each contiguous in the target.
+/// A tile is read as *rows*, each one stride apart in the source, into a *staging tile* in shared
+/// memory. It is written as *runs*, each contiguous in the target.
 ///
 /// A sector that two tiles each wrote a part of would cost several times a whole one. So a tile
-/// also reads a *halo*, the words that follow its runs, and writes from sector's edge to edge.
+/// also reads a *halo*, the units that follow its runs, and writes from sector's edge to edge.
 struct GatherLayout {
   /// A quantity that tiles share out along one of their two indices.
   struct Share {
@@ -61,12 +61,12 @@ struct GatherLayout {
   int first_run_step = 0;
   /// Gives a row's offset in the source.
   Walk<1> row_walk;
-  /// Gives a run's offset in the image, and in the target.
+  /// Gives a run's offset in the staging tile, and in the target.
   Walk<2> run_walk;
-  /// Gives the row of a word of a run, and its offset in that row.
-  Walk<2> word_walk;
+  /// Gives the row of a unit of a run, and its offset in that row.
+  Walk<2> unit_walk;
 
-  /// Between a row's words in the source.
+  /// Between a row's units in the source.
   std::int64_t source_step = 0;
   /// Whether rows are whole, aligned packets.
   bool has_aligned_rows = false;
@@ -74,20 +74,20 @@ struct GatherLayout {
   Divisor row_loads;
   Divisor segments;
 
-  /// A row starts at a multiple of this in the image, plus its misalignment in 4 bytes.
+  /// A row starts at a multiple of this in the staging tile, plus its misalignment in 4 bytes.
   int pitch = 0;
-  /// An address in the image has `(address >> swizzle_shift) & swizzle_mask` flipped.
+  /// An address in the staging tile has `(address >> swizzle_shift) & swizzle_mask` flipped.
   int swizzle_shift = 0;
   int swizzle_mask = 0;
   /// The most lanes that meet in a bank when the first warp gathers.
   int bank_conflicts = 1;
 
-  /// A table has the offsets of a run's first words. They repeat after `period` words,
+  /// A table has the offsets of a run's first units. They repeat after `period` units,
   /// `period_bytes` further on. It has this many stores for each alignment of a store.
   Divisor period;
   int period_bytes = 0;
   int table_stores = 0;
-  /// Where it, and the records of the rows and the segments, follow the image.
+  /// Where it, and the records of the rows and the segments, follow the staging tile.
   int table_offset = 0;
   int rows_offset = 0;
   int records_offset = 0;

@@ -15,14 +15,14 @@ struct GatherShape {
   struct Side {
     Dims whole;
     Dims flat;
-    /// The words in `whole` and in `flat`, and a tile's range of the latter.
+    /// The units in `whole` and in `flat`, and a tile's range of the latter.
     std::int64_t inside = 1;
     std::int64_t total = 1;
     std::int64_t range = 1;
     /// The largest power of two, up to a sector, at a multiple of which all its pieces start.
     int alignment = 1;
 
-    [[nodiscard]] std::int64_t words() const { return inside * range; }
+    [[nodiscard]] std::int64_t units() const { return inside * range; }
   };
 
   Side row;
@@ -34,11 +34,11 @@ struct GatherShape {
   std::int64_t runs_per_step = 1;
 
   /// What the halo adds to a run, to the rows, and to each row.
-  std::int64_t halo_words = 0;
+  std::int64_t halo_units = 0;
   std::int64_t halo_rows = 0;
-  std::int64_t halo_row_words = 0;
+  std::int64_t halo_row_units = 0;
   std::int64_t period = 1;
-  std::int64_t table_words = 0;
+  std::int64_t table_units = 0;
   /// The estimated time beyond a plain copy's, as a fraction of that.
   double cost = 0;
 

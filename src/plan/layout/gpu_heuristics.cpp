@@ -12,8 +12,8 @@ namespace tilewright {
 namespace {
 
 constexpr std::int64_t kChunkBytes = 8 << 10;
-constexpr std::int64_t kLeastTileBytes = 8 << 10;
-constexpr std::int64_t kMostTileBytes = std::int64_t{kGatherLoads} * kCopyThreads * kPacketBytes;
+constexpr std::int64_t kMinTileBytes = 8 << 10;
+constexpr std::int64_t kMaxTileBytes = std::int64_t{kGatherLoads} * kCopyThreads * kPacketBytes;
 // Enough to keep every multiprocessor busy while a small tensor's last tiles finish.
 constexpr int kTilesPerCore = 4;
 
@@ -66,17 +66,17 @@ void fit_lines(const CopyProblem& problem, const Platform& platform, CopyTiling&
 }
 
 void fit_gather(const CopyProblem& problem, const Platform& platform, CopyTiling& tiling) {
-  const std::int64_t share = tiling.words() * tiling.word_bytes / (platform.cores * kTilesPerCore);
+  const std::int64_t share = tiling.units() * tiling.unit_bytes / (platform.cores * kTilesPerCore);
   const auto tile_bytes =
-      static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(std::max(share, kLeastTileBytes)));
-  auto shape = shape_gather(problem, tiling, std::min(tile_bytes, kMostTileBytes));
+      static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(std::max(share, kMinTileBytes)));
+  auto shape = shape_gather(problem, tiling, std::min(tile_bytes, kMaxTileBytes));
   // With little to compute for each byte, smaller tiles keep memory's pages open a little better.
   const auto is_light = [&](const std::optional<GatherShape>& found) {
-    return found && tiling.word_bytes > 1 &&
+    return found && tiling.unit_bytes > 1 &&
            std::min(found->row.alignment, found->run.alignment) == kSectorBytes;
   };
-  if (tile_bytes >= kMostTileBytes && is_light(shape)) {
-    if (const auto half = shape_gather(problem, tiling, kMostTileBytes / 2); is_light(half))
+  if (tile_bytes >= kMaxTileBytes && is_light(shape)) {
+    if (const auto half = shape_gather(problem, tiling, kMaxTileBytes / 2); is_light(half))
       shape = half;
   }
   if (!shape) {
@@ -84,7 +84,7 @@ void fit_gather(const CopyProblem& problem, const Platform& platform, CopyTiling
     return;
   }
   lay_out_gather(*shape, platform.techniques.avoid_conflicts, tiling);
-  tiling.extent = {.first = 0, .end = tiling.word_bytes};
+  tiling.extent = {.first = 0, .end = tiling.unit_bytes};
   for (int index = 0; index < tiling.rank; ++index) {
     const std::int64_t reach = (tiling.axis(index).size - 1) * tiling.axis(index).source;
     (reach < 0 ? tiling.extent.first : tiling.extent.end) += reach;
@@ -96,13 +96,13 @@ void fit_gather(const CopyProblem& problem, const Platform& platform, CopyTiling
 void fit_copy_to_gpu(const CopyProblem& problem, const Platform& platform, CopyTiling& tiling) {
   if (tiling.goes_by_lines()) {
     fit_lines(problem, platform, tiling);
-  } else if (!tiling.goes_by_words()) {
+  } else if (!tiling.goes_by_units()) {
     fit_gather(problem, platform, tiling);
   }
-  if (tiling.goes_by_words()) {
+  if (tiling.goes_by_units()) {
     const bool several = tiling.strategy == CopyStrategy::kElements;
-    tiling.words_per_tile = kCopyThreads * (several ? kWordsPerThread : 1);
-    tiling.tiles = ceil_div(tiling.words(), tiling.words_per_tile);
+    tiling.units_per_tile = kCopyThreads * (several ? kUnitsPerThread : 1);
+    tiling.tiles = ceil_div(tiling.units(), tiling.units_per_tile);
   }
   tiling.cores = static_cast<int>(std::min<std::int64_t>(tiling.tiles, platform.cores));
 }

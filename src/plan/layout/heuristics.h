@@ -21,7 +21,7 @@ Dims target_chain(const CopyTiling& tiling);
 void give_up_tiles(CopyTiling& tiling);
 
 /// Sets each axis's tile, the box and the number of tiles, or gives up. A tile has at most `bytes`,
-/// and its rows and runs are grown to at most `longest` words.
+/// and its rows and runs are grown to at most `longest` units.
 void shape_box(std::int64_t bytes, std::int64_t longest, CopyTiling& tiling);
 
 /// Each gets a tiling with its axes and strategy, and fills in the rest.

@@ -18,20 +18,20 @@ constexpr std::array<std::string_view, 5> kStrategyNames = {"copy", "n_last", "g
 
 // Where the strategies cross, as measured on an H100 and on Zen 3.
 struct Thresholds {
-  std::int64_t small_words;
+  std::int64_t small_units;
   std::int64_t long_run_bytes;
 };
-constexpr Thresholds kOnGpu{.small_words = 128 << 10, .long_run_bytes = 64};
-constexpr Thresholds kOnCpu{.small_words = 1024, .long_run_bytes = 64};
+constexpr Thresholds kOnGpu{.small_units = 128 << 10, .long_run_bytes = 64};
+constexpr Thresholds kOnCpu{.small_units = 1024, .long_run_bytes = 64};
 
 // The bytes that are contiguous on both sides.
 std::int64_t shared_run_bytes(const CopyTiling& tiling) {
   const CopyAxis& first = tiling.axes[0];
-  const bool stays = first.source == tiling.word_bytes && first.target == tiling.word_bytes;
-  return (stays ? first.size : 1) * tiling.word_bytes;
+  const bool stays = first.source == tiling.unit_bytes && first.target == tiling.unit_bytes;
+  return (stays ? first.size : 1) * tiling.unit_bytes;
 }
 
-void widen_words(const CopyProblem& problem, bool must_align, CopyTiling& tiling) {
+void widen_units(const CopyProblem& problem, bool must_align, CopyTiling& tiling) {
   const std::int64_t run_bytes = shared_run_bytes(tiling);
   std::uint64_t multiples = run_bytes | kPacketBytes;
   if (must_align) {
@@ -41,11 +41,11 @@ void widen_words(const CopyProblem& problem, bool must_align, CopyTiling& tiling
       multiples |= tiling.axis(axis).source | tiling.axis(axis).target;
     }
   }
-  const int word = 1 << std::countr_zero(multiples);
-  if (word <= tiling.word_bytes) return;
-  tiling.word_bytes = word;
-  tiling.axes[0] = {.size = run_bytes / word, .source = word, .target = word};
-  if (run_bytes == word && tiling.rank > 1) {
+  const int unit = 1 << std::countr_zero(multiples);
+  if (unit <= tiling.unit_bytes) return;
+  tiling.unit_bytes = unit;
+  tiling.axes[0] = {.size = run_bytes / unit, .source = unit, .target = unit};
+  if (run_bytes == unit && tiling.rank > 1) {
     std::ranges::rotate(tiling.axes, tiling.axes.begin() + 1);
     --tiling.rank;
   }
@@ -58,10 +58,10 @@ std::pair<CopyStrategy, std::string_view> choose_strategy(const CopyProblem& pro
   const Thresholds from = platform.kind == Device::Kind::kCpu ? kOnCpu : kOnGpu;
   const CopyAxis& first = tiling.axes[0];
   if (problem.clears) return {CopyStrategy::kElements, "there is nothing to read"};
-  if (allowed.small_path && tiling.words() <= from.small_words) {
+  if (allowed.small_path && tiling.units() <= from.small_units) {
     return {CopyStrategy::kSmall, "the tensor is too small to pay for setting up tiles"};
   }
-  if (first.target != tiling.word_bytes) {
+  if (first.target != tiling.unit_bytes) {
     return {CopyStrategy::kElements, "no axis of the output is contiguous"};
   }
   if (shared_run_bytes(tiling) >= from.long_run_bytes) {
@@ -72,7 +72,7 @@ std::pair<CopyStrategy, std::string_view> choose_strategy(const CopyProblem& pro
       return {CopyStrategy::kNLast, "the last axis stays last, and is long enough to move in runs"};
     }
   } else if (const int inner = innermost_in_source(tiling);
-             inner < 0 || (inner == 0 && first.size * tiling.word_bytes >= from.long_run_bytes)) {
+             inner < 0 || (inner == 0 && first.size * tiling.unit_bytes >= from.long_run_bytes)) {
     return {CopyStrategy::kElements, "the last axis stays last, but isn't contiguous in the input"};
   } else if (allowed.gather) {
     return {CopyStrategy::kGather,
@@ -94,7 +94,7 @@ void set_axes(const CopyProblem& problem, const Techniques& techniques, CopyTili
   tiling.shape = shape;
   tiling.target_origin = origins[0];
   tiling.source_origin = problem.clears ? 0 : origins[1];
-  tiling.word_bytes = problem.element_bytes;
+  tiling.unit_bytes = problem.element_bytes;
   tiling.axes[0] = {.source = problem.element_bytes, .target = problem.element_bytes};
   for (int axis = shape.rank() - 1; axis >= 0; --axis) {
     if (shape[axis] == 1) continue;
@@ -140,7 +140,7 @@ void give_up_tiles(CopyTiling& tiling) {
   tiling.reason = "gaps in the tensors leave no tile that is worth permuting on chip";
 }
 
-std::int64_t CopyTiling::words() const {
+std::int64_t CopyTiling::units() const {
   std::int64_t count = 1;
   for (int index = 0; index < rank; ++index) count *= axis(index).size;
   return count;
@@ -160,7 +160,7 @@ std::int64_t CopyTiling::count_of(const Dims& list, int kind) const {
   return count;
 }
 
-Walk<2> CopyTiling::word_walk() const {
+Walk<2> CopyTiling::unit_walk() const {
   Walk<2> walk;
   for (int index = 0; index < rank; ++index) {
     walk.append(axis(index).size, {axis(index).source, axis(index).target});
@@ -185,7 +185,7 @@ CopyTiling plan_copy(const CopyProblem& problem, const Platform& platform) {
   }
   const bool on_cpu = platform.kind == Device::Kind::kCpu;
   set_axes(problem, platform.techniques, tiling);
-  widen_words(problem, !on_cpu, tiling);
+  widen_units(problem, !on_cpu, tiling);
   std::tie(tiling.strategy, tiling.reason) = choose_strategy(problem, platform, tiling);
   if (on_cpu) {
     fit_copy_to_cpu(platform, tiling);
@@ -205,17 +205,17 @@ Plan describe(const CopyTiling& tiling, const Platform& platform) {
   plan.cores = tiling.cores;
   plan.schedule = in_sequence(tiling.tiles, plan.cores);
   plan.buffers = {{on_cpu ? "l2" : "shared", tiling.on_chip_bytes}};
-  plan.tiling = {{"word_bytes", tiling.word_bytes}, {"tiles", tiling.tiles}};
+  plan.tiling = {{"word_bytes", tiling.unit_bytes}, {"tiles", tiling.tiles}};
   const auto add = [&](const Plan::Fields& fields) {
     plan.tiling.insert(plan.tiling.end(), fields.begin(), fields.end());
   };
   const CopyBox& box = tiling.box;
-  if (tiling.goes_by_words()) {
-    add({{"words_per_tile", tiling.words_per_tile}});
+  if (tiling.goes_by_units()) {
+    add({{"words_per_tile", tiling.units_per_tile}});
   } else if (on_cpu) {
-    add({{"read_run_bytes", tiling.count_of(box.in_row) * tiling.word_bytes},
+    add({{"read_run_bytes", tiling.count_of(box.in_row) * tiling.unit_bytes},
          {"read_runs", tiling.count_of(box.rows)},
-         {"write_run_bytes", tiling.count_of(box.in_run) * tiling.word_bytes},
+         {"write_run_bytes", tiling.count_of(box.in_run) * tiling.unit_bytes},
          {"write_runs", tiling.count_of(box.runs)},
          {"pitch", tiling.cpu.row_pitch},
          {"rows_prefetched", tiling.cpu.rows_ahead},

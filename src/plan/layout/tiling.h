@@ -19,7 +19,7 @@ enum class CopyStrategy : std::uint8_t {
   kPlain,     // Both sides are one run.
   kNLast,     // The last axis stays, and its runs are moved whole.
   kGather,    // Tiles are read in runs, permuted on chip and written in runs.
-  kSmall,     // Word by word, which starts soonest.
+  kSmall,     // Unit by unit, which starts soonest.
   kElements,  // The same, where nothing else applies.
 };
 
@@ -55,8 +55,8 @@ struct CopyBox {
   }
 };
 
-/// On a GPU, in a large copy that goes word by word.
-inline constexpr int kWordsPerThread = 4;
+/// On a GPU, in a large copy that goes unit by unit.
+inline constexpr int kUnitsPerThread = 4;
 
 /// The bytes that a GPU's copy may read: from the source's lowest to past its highest.
 struct SourceExtent {
@@ -64,7 +64,7 @@ struct SourceExtent {
   std::int64_t end = 0;
 };
 
-/// For kPlain and kNLast on a GPU, if words are packets. A *line* is contiguous in the target, and
+/// For kPlain and kNLast on a GPU, if units are packets. A *line* is contiguous in the target, and
 /// made of the source's runs. It is cut into chunks, which are ordered as the source's memory is.
 struct GpuLines {
   std::int64_t packets = 0;
@@ -98,12 +98,12 @@ struct CpuCopy {
 
 struct CopyTiling {
   CopyStrategy strategy = CopyStrategy::kElements;
-  /// Neighbours that stay together are moved as one word, of up to 16 bytes.
-  int word_bytes = 1;
-  /// From the problem's pointers to the first word, after turning reversed axes round.
+  /// Neighbours that stay together are moved as one unit, of up to 16 bytes.
+  int unit_bytes = 1;
+  /// From the problem's pointers to the first unit, after turning reversed axes round.
   std::int64_t source_origin = 0;
   std::int64_t target_origin = 0;
-  /// In words. The target's innermost comes first.
+  /// In units. The target's innermost comes first.
   std::array<CopyAxis, kMaxRank> axes{};
   int rank = 0;
   /// The problem's, after merging.
@@ -115,7 +115,7 @@ struct CopyTiling {
   GatherLayout gather;
   SourceExtent extent;
   /// For kSmall and kElements.
-  std::int64_t words_per_tile = 1;
+  std::int64_t units_per_tile = 1;
 
   std::int64_t tiles = 0;
   int cores = 0;
@@ -124,19 +124,19 @@ struct CopyTiling {
   std::string_view reason;
 
   [[nodiscard]] const CopyAxis& axis(std::int64_t index) const { return axes.at(index); }
-  [[nodiscard]] std::int64_t words() const;
-  [[nodiscard]] bool goes_by_words() const { return strategy >= CopyStrategy::kSmall; }
+  [[nodiscard]] std::int64_t units() const;
+  [[nodiscard]] bool goes_by_units() const { return strategy >= CopyStrategy::kSmall; }
   /// On a GPU. Runs that aren't aligned are realigned in shared memory, as in a gather.
   [[nodiscard]] bool goes_by_lines() const {
-    return strategy <= CopyStrategy::kNLast && word_bytes == kPacketBytes;
+    return strategy <= CopyStrategy::kNLast && unit_bytes == kPacketBytes;
   }
 
   /// A tile's size along an axis, and along several together.
   [[nodiscard]] std::int64_t extent_of(std::int64_t index, int kind = 0) const;
   [[nodiscard]] std::int64_t count_of(const Dims& list, int kind = 0) const;
 
-  /// Gives a word's offsets in the source and the target.
-  [[nodiscard]] Walk<2> word_walk() const;
+  /// Gives a unit's offsets in the source and the target.
+  [[nodiscard]] Walk<2> unit_walk() const;
 };
 
 inline bool has_axis(const Dims& list, std::int64_t axis) {

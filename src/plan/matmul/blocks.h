@@ -18,13 +18,13 @@ namespace wgmma {
 inline constexpr int kWarpgroupThreads = 128;
 inline constexpr int kWarpgroupColumns = 64;
 inline constexpr int kConsumers = 2;
-inline constexpr int kMostColumns = kConsumers * kWarpgroupColumns;
+inline constexpr int kMaxColumns = kConsumers * kWarpgroupColumns;
 inline constexpr int kRowGranule = 32;
 inline constexpr int kFewestRows = 16;
-inline constexpr int kMostSmallRows = 64;
-inline constexpr int kMostRows = 256;
+inline constexpr int kMaxSmallRows = 64;
+inline constexpr int kMaxRows = 256;
 
-inline constexpr int kMostStages = 24;
+inline constexpr int kMaxStages = 24;
 /// Each holds 64 rows of a warpgroup's 16-bit results, on their way out.
 inline constexpr int kResultSlots = 2;
 inline constexpr int kResultSlotBytes = 8 << 10;

@@ -14,14 +14,14 @@ namespace {
 constexpr std::int64_t kLevel1PerStepByte = 32;
 constexpr std::int64_t kShortestStepBytes = 256;
 constexpr std::int64_t kFewestColumns = 16;
-constexpr std::int64_t kMostColumns = 1024;
-constexpr std::int64_t kMostRows = 1024;
+constexpr std::int64_t kMaxColumns = 1024;
+constexpr std::int64_t kMaxRows = 1024;
 // Up to this many results, packing a panel that is mostly padding costs more than scalar chains.
-constexpr std::int64_t kMostDots = 12;
+constexpr std::int64_t kMaxDots = 12;
 // A tile's sums pass through the caches once a step, so they should stay in L3.
-constexpr std::int64_t kMostSums = 256 << 10;
+constexpr std::int64_t kMaxAccumulators = 256 << 10;
 // Reading B across its rows, a matrix-vector loop wants long runs, and its sums in L1.
-constexpr std::int64_t kMostVectorColumns = 2048;
+constexpr std::int64_t kMaxVectorColumns = 2048;
 
 // Costs in multiply-adds, measured on Zen 3: packing an element of B, and one of A.
 constexpr double kPackB = 12;
@@ -38,8 +38,8 @@ std::int64_t packed_bytes(const MatmulProblem& problem) { return problem.is_inte
 
 // Packing pays beyond this many rows. Integer dot products need no transpose, so they last longer.
 int most_unpacked_rows(const Matrix& b) {
-  if (b.has_contiguous_rows()) return (b.dtype == DType::kInt8 ? 2 : 1) * kMatrixVectorRows;
-  return b.has_contiguous_columns() ? kMatrixVectorRows : 0;
+  if (b.has_contiguous_rows()) return (b.dtype == DType::kInt8 ? 2 : 1) * kGemvRows;
+  return b.has_contiguous_columns() ? kGemvRows : 0;
 }
 
 double tile_cost(const MatmulProblem& problem, const MatmulTiling& tiling) {
@@ -65,26 +65,27 @@ std::int64_t even_part(std::int64_t size, std::int64_t most, std::int64_t granul
 
 MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& platform) {
   const bool swaps = problem.n < kFewestColumns && typical_rows(problem) >= kFewestColumns;
-  const Matrix& b = problem[swaps ? Term::kA : Term::kB];
+  const Matrix& b = problem[swaps ? GemmOperand::kA : GemmOperand::kB];
   const int unpacked_rows = most_unpacked_rows(b);
   const bool is_vector = (swaps ? problem.n : typical_rows(problem)) <= unpacked_rows;
   MatmulTiling tiling{.kernel = is_vector ? MatmulKernel::kMatrixVector : MatmulKernel::kPacked,
                       .row_granule = swaps ? static_cast<int>(kFewestColumns) : kBaseRows,
                       .cpu = {.swaps_factors = swaps, .unpacked_rows = unpacked_rows}};
-  if (platform.techniques.shrink_tiles && problem.m <= kMostDots / problem.n)
+  if (platform.techniques.shrink_tiles && problem.m <= kMaxDots / problem.n)
     tiling.kernel = MatmulKernel::kDots;
   tiling.step_bytes = static_cast<int>(std::clamp<std::int64_t>(
       platform.near_bytes / kLevel1PerStepByte / kShortestStepBytes * kShortestStepBytes,
-      kShortestStepBytes, kMostCpuStepBytes));
+      kShortestStepBytes, kMaxCpuStepBytes));
   const std::int64_t row_bytes =
       std::clamp<std::int64_t>(problem.k * packed_bytes(problem), 1, tiling.step_bytes);
   const std::int64_t most_columns =
       is_vector && !b.has_contiguous_rows()
-          ? kMostVectorColumns
+          ? kMaxVectorColumns
           : std::clamp<std::int64_t>(platform.on_chip_bytes / 2 / row_bytes / kCpuStep * kCpuStep,
-                                     kCpuStep, kMostColumns);
+                                     kCpuStep, kMaxColumns);
   const std::int64_t most_rows =
-      swaps ? most_columns : std::min(kMostSums / most_columns, kMostRows) / kBaseRows * kBaseRows;
+      swaps ? most_columns
+            : std::min(kMaxAccumulators / most_columns, kMaxRows) / kBaseRows * kBaseRows;
 
   const auto cut = [&](std::int64_t rows, std::int64_t columns) {
     MatmulTiling candidate = tiling;
@@ -105,7 +106,7 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
     const double joining =
         candidate.shares_slices()
             ? kWorkPerThread +
-                  kPackB * static_cast<double>(shared_sums_bytes(problem, candidate)) / 4
+                  kPackB * static_cast<double>(shared_accumulators_bytes(problem, candidate)) / 4
             : 0;
     const double cost = (rounds + kStraggling) * tile_cost(problem, candidate) + joining;
     if (cost < least) {
@@ -127,15 +128,15 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
   best.resident = platform.techniques.resident && !is_vector && !swaps && problem.k > 0 &&
                   problem.k * packed_bytes(problem) <= best.step_bytes &&
                   problem.m > best.tile_rows && best.column_tiles == 1;
-  best.workspace = shared_sums_bytes(problem, best);
+  best.workspace = shared_accumulators_bytes(problem, best);
   return best;
 }
 
 Plan::Fields cpu_matmul_buffers(const MatmulTiling& tiling) {
   const std::int64_t columns = tiling.cpu.swaps_factors ? tiling.tile_rows : tiling.tile_columns;
-  if (tiling.kernel == MatmulKernel::kDots) return {{"l1", 4 * kMostDots}, {"l2", 0}};
+  if (tiling.kernel == MatmulKernel::kDots) return {{"l1", 4 * kMaxDots}, {"l2", 0}};
   if (tiling.kernel == MatmulKernel::kMatrixVector) {
-    return {{"l1", 4 * kMatrixVectorRows * columns}, {"l2", 0}};
+    return {{"l1", 4 * kGemvRows * columns}, {"l2", 0}};
   }
   return {{"l1", kBaseRows * tiling.step_bytes}, {"l2", columns * tiling.step_bytes}};
 }

@@ -37,7 +37,7 @@ constexpr double kJoinBytesPerNs = 1400;
 // Narrower tiles gain nothing, as every step has its least time.
 constexpr int kFewestColumns = 32;
 
-constexpr std::int64_t kMostWorkspace = std::int64_t{1} << 60;
+constexpr std::int64_t kMaxWorkspace = std::int64_t{1} << 60;
 // Bulk copies take 32-bit coordinates and 40-bit strides.
 constexpr std::int64_t kLongestAxis = std::numeric_limits<std::int32_t>::max() - 1024;
 constexpr std::int64_t kLongestStride = (std::int64_t{1} << 40) - 1;
@@ -58,25 +58,26 @@ bool has_aligned_lines(const MatmulProblem& problem, const Matrix& matrix, std::
          layers_of(problem, matrix).count <= kLongestAxis;
 }
 
-bool has_aligned_rows(const MatmulProblem& problem, Term term, std::int64_t rows) {
-  const Matrix& matrix = problem[term];
+bool has_aligned_rows(const MatmulProblem& problem, GemmOperand operand, std::int64_t rows) {
+  const Matrix& matrix = problem[operand];
   return matrix.has_contiguous_rows() &&
          has_aligned_lines(problem, matrix, rows, matrix.row_stride);
 }
 
 // wgmma transposes 16-bit operands as it reads them.
 bool can_read_b_transposed(const MatmulProblem& problem) {
-  const Matrix& b = problem[Term::kB];
+  const Matrix& b = problem[GemmOperand::kB];
   return size_of(b.dtype) == 2 && !b.has_contiguous_rows() && b.has_contiguous_columns() &&
          has_aligned_lines(problem, b, problem.k, b.column_stride);
 }
 
 bool can_store_in_bulk(const MatmulProblem& problem) {
-  const DType dtype = problem[Term::kC].dtype;
-  const Matrix& add = problem[Term::kAdd];
+  const DType dtype = problem[GemmOperand::kC].dtype;
+  const Matrix& add = problem[GemmOperand::kAdd];
   return size_of(dtype) == 2 && problem.n * 2 % kCopyAlignment == 0 &&
-         has_aligned_rows(problem, Term::kC, problem.m) &&
-         (!add.present || (add.dtype == dtype && has_aligned_rows(problem, Term::kAdd, problem.m)));
+         has_aligned_rows(problem, GemmOperand::kC, problem.m) &&
+         (!add.present ||
+          (add.dtype == dtype && has_aligned_rows(problem, GemmOperand::kAdd, problem.m)));
 }
 
 bool suits_wgmma(const MatmulProblem& problem, const Platform& platform) {
@@ -106,7 +107,7 @@ int bytes_beside_stages(const MatmulTiling& tiling) {
   const int consumers = consumers_of(tiling);
   const auto overrun =
       consumers * wgmma::kWarpgroupColumns - tiling.tile_columns - tiling.tile_rows;
-  return wgmma::kControlBytes + (tiling.gpu.stores_in_bulk
+  return wgmma::kControlBytes + (tiling.gpu.stores_by_tma
                                      ? consumers * wgmma::kResultSlots * wgmma::kResultSlotBytes
                                      : std::max(static_cast<int>(overrun), 0) * kGpuStepBytes);
 }
@@ -138,7 +139,7 @@ class Search {
     const bool shares = tiling.shares_slices();
     const auto steps =
         static_cast<double>(steps_in(problem_, shares ? tiling.slice_length : problem_.k));
-    const bool in_bulk = tiling.gpu.stores_in_bulk && tiling.split == SplitK::kNone;
+    const bool in_bulk = tiling.gpu.stores_by_tma && tiling.split == SplitK::kNone;
     const double epilogues =
         (kTileTime + static_cast<double>(tiling.tile_rows) * (in_bulk ? kBulkRowTime : kRowTime)) *
         static_cast<double>(shares ? 1 : tiling.slices);
@@ -150,22 +151,23 @@ class Search {
     const std::int64_t clusters = resident_clusters(platform_, tiling.cluster);
     const auto [rounds, rest] = std::div(expected_tiles(problem_, tiling), clusters);
     const double own = static_cast<double>(rounds) * round_time(clusters) + round_time(rest);
-    const auto sums = static_cast<double>(shared_sums_bytes(problem_, tiling));
+    const auto accumulators = static_cast<double>(shared_accumulators_bytes(problem_, tiling));
     // A last round that only some blocks have doesn't keep memory as busy.
     const double idle = rounds == 0 || rest == 0
                             ? 0
                             : 1 - static_cast<double>(rest) / static_cast<double>(clusters);
     const double memory =
         memory_time_ * (1 + kIdleMemoryShare * idle / static_cast<double>(rounds + 1));
-    const double time = overlapped(own, memory) + (shares ? kJoinTime + sums / kJoinBytesPerNs : 0);
+    const double time =
+        overlapped(own, memory) + (shares ? kJoinTime + accumulators / kJoinBytesPerNs : 0);
     if (time < least_ || best_.tiles == 0) {
       least_ = time;
       best_ = tiling;
     }
   }
 
-  [[nodiscard]] double input_bytes(Term term, std::int64_t rows) const {
-    const std::int64_t matrices = problem_.distinct_matrices(problem_[term]);
+  [[nodiscard]] double input_bytes(GemmOperand operand, std::int64_t rows) const {
+    const std::int64_t matrices = problem_.distinct_matrices(problem_[operand]);
     return static_cast<double>(problem_.groups.present ? std::min(matrices, problem_.m)
                                                        : matrices) *
            static_cast<double>(rows) * static_cast<double>(problem_.k) * size_of(problem_.dtype());
@@ -174,7 +176,8 @@ class Search {
   const MatmulProblem& problem_;
   const Platform& platform_;
   double memory_time_ =
-      (input_bytes(Term::kA, problem_.m) + input_bytes(Term::kB, problem_.n)) / kMemoryBytesPerNs;
+      (input_bytes(GemmOperand::kA, problem_.m) + input_bytes(GemmOperand::kB, problem_.n)) /
+      kMemoryBytesPerNs;
   MatmulTiling best_;
   double least_ = 0;
 };
@@ -188,7 +191,7 @@ int small_form_bytes(const Platform& platform) {
 
 MatmulTiling wgmma_tiling(const MatmulProblem& problem, const Platform& platform, int rows,
                           int columns, int cluster) {
-  const bool small = rows <= wgmma::kMostSmallRows;
+  const bool small = rows <= wgmma::kMaxSmallRows;
   MatmulTiling tiling{.kernel = small ? MatmulKernel::kWgmmaSmallM : MatmulKernel::kWgmma,
                       .tile_rows = rows,
                       .tile_columns = columns,
@@ -196,14 +199,14 @@ MatmulTiling wgmma_tiling(const MatmulProblem& problem, const Platform& platform
                       .cluster = cluster,
                       .step_bytes = kGpuStepBytes};
   GpuMatmulTiling& gpu = tiling.gpu;
-  gpu.stores_in_bulk =
+  gpu.stores_by_tma =
       !small && columns % wgmma::kWarpgroupColumns == 0 && can_store_in_bulk(problem);
   const auto own_rows = cluster > 1 ? rows / cluster : std::min<std::int64_t>(rows, problem.m);
   gpu.copy_rows = problem.groups.present ? tiling.row_granule : static_cast<int>(own_rows);
   const std::int64_t room =
       small ? small_form_bytes(platform) : platform.on_chip_bytes - kReservedSharedBytes;
   const std::int64_t stages = (room - bytes_beside_stages(tiling)) / wgmma_stage_bytes(tiling);
-  tiling.stages = static_cast<int>(std::clamp<std::int64_t>(stages, 2, wgmma::kMostStages));
+  tiling.stages = static_cast<int>(std::clamp<std::int64_t>(stages, 2, wgmma::kMaxStages));
   return tiling;
 }
 
@@ -221,7 +224,7 @@ double wgmma_step_time(const MatmulProblem& problem, const MatmulTiling& tiling,
 }
 
 MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform) {
-  using wgmma::kMostColumns;
+  using wgmma::kMaxColumns;
   using wgmma::kWarpgroupColumns;
   Search search(problem, platform);
   const auto consider = [&](int rows, int columns, int cluster) {
@@ -241,19 +244,19 @@ MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform
   const int most_rows = needed <= wgmma::kFewestRows
                             ? wgmma::kFewestRows
                             : static_cast<int>(std::min<std::int64_t>(
-                                  round_up(needed, wgmma::kRowGranule), wgmma::kMostRows));
+                                  round_up(needed, wgmma::kRowGranule), wgmma::kMaxRows));
   const int fewest_rows =
       shrinks && !problem.groups.present ? std::min(most_rows, wgmma::kRowGranule) : most_rows;
   for (int rows = most_rows; rows >= fewest_rows; rows -= wgmma::kRowGranule) {
     // The narrowest tile that needs no more rounds than the widest does.
     const std::int64_t sharers =
         std::max<std::int64_t>(platform.cores / (ceil_div(problem.m, rows) * problem.batches), 1);
-    const std::int64_t tiles = round_up(ceil_div(problem.n, kMostColumns), sharers);
+    const std::int64_t tiles = round_up(ceil_div(problem.n, kMaxColumns), sharers);
     const auto even = static_cast<int>(
         round_up(std::max<std::int64_t>(ceil_div(problem.n, tiles), kFewestColumns), granule));
-    for (const int columns : {kMostColumns, kWarpgroupColumns, even}) {
+    for (const int columns : {kMaxColumns, kWarpgroupColumns, even}) {
       consider(rows, columns, 1);
-      for (int blocks = 2; blocks <= most_blocks && rows >= wgmma::kMostSmallRows; blocks *= 2) {
+      for (int blocks = 2; blocks <= most_blocks && rows >= wgmma::kMaxSmallRows; blocks *= 2) {
         if (problem.n > (blocks - 1) * columns) consider(rows, columns, blocks);
       }
       if (!shrinks) break;
@@ -265,23 +268,24 @@ MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform
 MatmulTiling fit_wgmma(const MatmulProblem& problem, const Platform& platform) {
   MatmulTiling tiling = search_wgmma(problem, platform);
   GpuMatmulTiling& gpu = tiling.gpu;
-  gpu.stores_in_bulk = gpu.stores_in_bulk && tiling.split == SplitK::kNone;
+  gpu.stores_by_tma = gpu.stores_by_tma && tiling.split == SplitK::kNone;
   const std::int64_t clusters = std::min(resident_clusters(platform, tiling.cluster), tiling.tiles);
   tiling.cores = static_cast<int>(clusters) * tiling.cluster;
 
   // If every tile has the same B and each stage always holds the same step of it, it is loaded
   // once.
   const std::int64_t steps = steps_in(problem, problem.k);
-  const bool shares_b = problem.distinct_matrices(problem[Term::kB]) == 1;
+  const bool shares_b = problem.distinct_matrices(problem[GemmOperand::kB]) == 1;
   tiling.resident = platform.techniques.resident && shares_b && tiling.column_tiles == 1 &&
                     tiling.split == SplitK::kNone && steps <= tiling.stages &&
                     tiling.tiles > clusters;
   if (tiling.resident) tiling.stages -= static_cast<int>(tiling.stages % steps);
-  gpu.deals_tiles = problem.groups.present && tiling.tile_rows >= wgmma::kMostSmallRows &&
-                    expected_tiles(problem, tiling) > 2 * clusters && tiling.tiles <= kLongestAxis;
+  gpu.schedules_dynamically = problem.groups.present && tiling.tile_rows >= wgmma::kMaxSmallRows &&
+                              expected_tiles(problem, tiling) > 2 * clusters &&
+                              tiling.tiles <= kLongestAxis;
   gpu.streams_a = tiling.column_tiles == 1;
   gpu.streams_b = typical_rows(problem) * (problem.groups.present ? 2 : 1) <= tiling.tile_rows &&
-                  problem.distinct_matrices(problem[Term::kB]) == problem.batches;
+                  problem.distinct_matrices(problem[GemmOperand::kB]) == problem.batches;
   gpu.shared_bytes = tiling.stages * wgmma_stage_bytes(tiling) + bytes_beside_stages(tiling);
   gpu.shared_bytes = std::max(gpu.shared_bytes, small_form_bytes(platform));
   return tiling;
@@ -323,24 +327,25 @@ void lay_out_workspace(const MatmulProblem& problem, bool by_wgmma, MatmulTiling
   const auto take = [&](std::int64_t bytes) {
     return std::exchange(tiling.workspace, tiling.workspace + round_up(bytes, kWorkspaceAlignment));
   };
-  const auto repack = [&](Term term, std::int64_t rows) -> Repack {
+  const auto repack = [&](GemmOperand operand, std::int64_t rows) -> Repack {
     if (problem.k == 0 || problem.batches == 0) return {};
-    if (can_read_ends && has_aligned_rows(problem, term, rows)) return {};
-    const std::int64_t lines = problem.distinct_matrices(problem[term]) * rows;
-    if (lines > kMostWorkspace / row_bytes) {
+    if (can_read_ends && has_aligned_rows(problem, operand, rows)) return {};
+    const std::int64_t lines = problem.distinct_matrices(problem[operand]) * rows;
+    if (lines > kMaxWorkspace / row_bytes) {
       throw ArgumentError(
           fmt::format("a product's {} factor, with {} rows of {} bytes, is too large to be copied "
                       "for alignment",
-                      term == Term::kA ? "first" : "second", lines, row_bytes));
+                      operand == GemmOperand::kA ? "first" : "second", lines, row_bytes));
     }
     return {.needed = true, .offset = take(lines * row_bytes), .row_bytes = row_bytes};
   };
-  if (tiling.gpu.deals_tiles) take(sizeof(unsigned));
-  tiling.gpu.a = repack(Term::kA, problem.m);
-  if (!by_wgmma || !can_read_b_transposed(problem)) tiling.gpu.b = repack(Term::kB, problem.n);
-  tiling.gpu.sums_offset =
-      take(tiling.split == SplitK::kInOrder ? tiling.cores * running_sums_bytes(tiling)
-                                            : shared_sums_bytes(problem, tiling));
+  if (tiling.gpu.schedules_dynamically) take(sizeof(unsigned));
+  tiling.gpu.a = repack(GemmOperand::kA, problem.m);
+  if (!by_wgmma || !can_read_b_transposed(problem))
+    tiling.gpu.b = repack(GemmOperand::kB, problem.n);
+  tiling.gpu.accumulators_offset =
+      take(tiling.split == SplitK::kInOrder ? tiling.cores * running_accumulators_bytes(tiling)
+                                            : shared_accumulators_bytes(problem, tiling));
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ void keep_k_together(const MatmulProblem& problem, MatmulTiling& tiling);
 bool share_k(const MatmulProblem& problem, const Platform& platform, MatmulTiling& tiling);
 
 /// The workspace for the sums of slices that cores share.
-std::int64_t shared_sums_bytes(const MatmulProblem& problem, const MatmulTiling& tiling);
+std::int64_t shared_accumulators_bytes(const MatmulProblem& problem, const MatmulTiling& tiling);
 
 TileOrder choose_order(const MatmulProblem& problem, const MatmulTiling& tiling,
                        const Platform& platform);

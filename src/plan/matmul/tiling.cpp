@@ -17,7 +17,7 @@ namespace {
 // A strict slice is long beside N, so that adding its sums costs a product of many rows little.
 constexpr std::int64_t kShortestStrictSlice = 2048;
 constexpr std::int64_t kStrictSlicePerColumn = 8;
-constexpr std::int64_t kMostSlices = 64;
+constexpr std::int64_t kMaxSlices = 64;
 constexpr std::int64_t kShortestFreeSlice = 512;
 // Slices start on a multiple of this, which is a whole number of any kernel's loads.
 constexpr std::int64_t kSliceGranule = 128;
@@ -83,7 +83,7 @@ int tier_of(const MatmulProblem& problem) {
 std::int64_t strict_slice_length(std::int64_t n, std::int64_t k) {
   if (n > k) return k;
   const std::int64_t shortest = std::max(kShortestStrictSlice, kStrictSlicePerColumn * n);
-  return even_slice_length(k, std::min(k / shortest, kMostSlices));
+  return even_slice_length(k, std::min(k / shortest, kMaxSlices));
 }
 
 Layers layers_of(const MatmulProblem& problem, const Matrix& matrix) {
@@ -130,10 +130,10 @@ bool share_k(const MatmulProblem& problem, const Platform& platform, MatmulTilin
   return true;
 }
 
-std::int64_t shared_sums_bytes(const MatmulProblem& problem, const MatmulTiling& tiling) {
+std::int64_t shared_accumulators_bytes(const MatmulProblem& problem, const MatmulTiling& tiling) {
   if (!tiling.shares_slices()) return 0;
   const std::int64_t copies = tiling.split == SplitK::kAtomic ? 1 : tiling.slices;
-  return copies * problem.batches * problem.m * shared_sums_row_bytes(problem);
+  return copies * problem.batches * problem.m * shared_accumulators_row_bytes(problem);
 }
 
 // A band keeps its part of the smaller operand in the cache while the larger one streams past.
@@ -143,8 +143,9 @@ TileOrder choose_order(const MatmulProblem& problem, const MatmulTiling& tiling,
   const std::int64_t rows = typical_rows(problem);
   const std::int64_t depth = tiling.shares_slices() ? tiling.slice_length : problem.k;
   const double line_bytes = std::max(static_cast<double>(depth), 1.0) * size_of(problem.dtype());
-  const double all_bytes = static_cast<double>(rows + problem.n) * line_bytes +
-                           static_cast<double>(rows * problem.n) * size_of(problem[Term::kC].dtype);
+  const double all_bytes =
+      static_cast<double>(rows + problem.n) * line_bytes +
+      static_cast<double>(rows * problem.n) * size_of(problem[GemmOperand::kC].dtype);
   const double budget = static_cast<double>(platform.shared_cache_bytes) / 2;
   const std::int64_t row_tiles = ceil_div(problem.m, tiling.tile_rows);
   if (!techniques.l2_tiles) return {.along = tiling.column_tiles};
@@ -228,9 +229,10 @@ Plan describe(const MatmulProblem& problem, const MatmulTiling& tiling, const Pl
                        {"slices", tiling.slices},
                        {"slice_length", tiling.slice_length},
                        {"resident", flag(tiling.resident)}}};
-  plan.schedule = schedule_of(
-      problem, tiling,
-      on_cpu || tiling.gpu.deals_tiles ? Schedule::Dealing::kOnDemand : Schedule::Dealing::kInTurn);
+  plan.schedule =
+      schedule_of(problem, tiling,
+                  on_cpu || tiling.gpu.schedules_dynamically ? Schedule::Dealing::kOnDemand
+                                                             : Schedule::Dealing::kInTurn);
   if (!on_cpu) {
     plan.tiling.insert(plan.tiling.end(), {{"stages", tiling.stages}, {"cluster", tiling.cluster}});
   }

@@ -32,11 +32,11 @@ enum class SplitK : std::uint8_t {
 
 /// The rows of the CPU's micro-kernel, and the most that its matrix-vector loops take.
 inline constexpr int kBaseRows = 6;
-inline constexpr int kMatrixVectorRows = 3;
+inline constexpr int kGemvRows = 3;
 /// The scalar sums that a CPU keeps going at once: as many as an FMA takes cycles.
 inline constexpr int kDotChains = 4;
 /// The longest step along K that its panel of A holds.
-inline constexpr int kMostCpuStepBytes = 2048;
+inline constexpr int kMaxCpuStepBytes = 2048;
 
 /// A copy of an operand in the workspace, with contiguous, aligned rows.
 struct Repack {
@@ -57,16 +57,16 @@ struct GpuMatmulTiling {
   /// The rows of A that one bulk copy brings.
   int copy_rows = 0;
   /// Whether results can leave by bulk copies.
-  bool stores_in_bulk = false;
+  bool stores_by_tma = false;
   /// Blocks draw tiles from a counter at the start of the workspace, and don't take them in turn.
-  bool deals_tiles = false;
+  bool schedules_dynamically = false;
   /// The operand is read once, so the cache should drop it first.
   bool streams_a = false;
   bool streams_b = false;
   Repack a{};
   Repack b{};
   /// Where in the workspace the slices' sums are.
-  std::int64_t sums_offset = 0;
+  std::int64_t accumulators_offset = 0;
 };
 
 struct MatmulTiling {
@@ -159,10 +159,12 @@ constexpr MatmulTile tile_in_batches(const MatmulProblem& problem, const MatmulT
 }
 
 /// A row of the sums that cores share. They lie as [slice, batch, M, N].
-constexpr std::int64_t shared_sums_row_bytes(const MatmulProblem& problem) { return 4 * problem.n; }
+constexpr std::int64_t shared_accumulators_row_bytes(const MatmulProblem& problem) {
+  return 4 * problem.n;
+}
 
 /// A GPU block's total of the slices so far, which is as large as its threads' registers.
-constexpr std::int64_t running_sums_bytes(const MatmulTiling& tiling) {
+constexpr std::int64_t running_accumulators_bytes(const MatmulTiling& tiling) {
   return 4 * round_up(tiling.tile_rows, 32) * round_up(tiling.tile_columns, 128);
 }
 

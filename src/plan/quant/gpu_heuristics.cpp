@@ -100,7 +100,7 @@ void shape_block_teams(const RowWork& work, RowTiling& tiling) {
 }
 
 // Gives every resident block an equal share of the rows, and returns the modelled time.
-double deal_rows(const RowWork& work, const Platform& platform, RowTiling& tiling) {
+double assign_rows(const RowWork& work, const Platform& platform, RowTiling& tiling) {
   GpuGrid& grid = tiling.gpu;
   set_stages(work, 2, grid);
   const std::int64_t steps = ceil_div(work.shape.rows, grid.rows_per_block);
@@ -145,7 +145,7 @@ std::int64_t gpu_splits(const RowWork& work, const Platform& platform, std::int6
     RowTiling trial;
     trial.splits = splits;
     shape_block_teams(work, trial);
-    const double time = deal_rows(work, platform, trial);
+    const double time = assign_rows(work, platform, trial);
     if (time < best_time) {
       best_time = time;
       best = trial.splits;
@@ -163,7 +163,7 @@ void fit_gpu(const RowWork& work, const Platform& platform, RowTiling& tiling) {
     shape_small_teams(work, tiling);
   }
   tiling.gpu.realigns_rows = work.realigning_bytes > 0 && tiling.gpu.team_threads >= kWarpThreads;
-  deal_rows(work, platform, tiling);
+  assign_rows(work, platform, tiling);
 }
 
 }  // namespace tilewright

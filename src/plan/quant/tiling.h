@@ -62,7 +62,8 @@ struct GpuGrid {
   /// Shared memory: each thread's stages and parameters, then the block's mailbox.
   int thread_bytes = 0;
   int shared_bytes = 0;
-  /// Odd rows move through a warp's image in shared memory, which takes teams of whole warps.
+  /// Odd rows move through a warp's staging tile in shared memory, which takes teams of whole
+  /// warps.
   bool realigns_rows = false;
 
   [[nodiscard]] constexpr int threads() const {

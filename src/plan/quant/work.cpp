@@ -9,9 +9,9 @@ Realigning::Realigning(const QuantProblem& problem) {
   const auto thread = quant_thread_shape(size_of(problem.operands[kX].dtype), problem.pairing);
   if (problem.span <= kWarpThreads / 2 * thread.values) return;  // Teams are less than a warp.
   const int spread = problem.pairing == Pairing::kInterleaved ? 2 : 1;
-  // Measured on an H100: requests of half a run are still quicker than an image, if they have the
-  // 4 bytes that an asynchronous copy needs.
-  const auto needs_image = [&](QuantOperand index, int run, std::int64_t columns) {
+  // Measured on an H100: requests of half a run are still quicker than a staging tile, if they have
+  // the 4 bytes that an asynchronous copy needs.
+  const auto needs_staging = [&](QuantOperand index, int run, std::int64_t columns) {
     const RowOperand& operand = problem.operands.at(index);
     const int size = size_of(operand.dtype);
     std::int64_t offsets =
@@ -21,9 +21,9 @@ Realigning::Realigning(const QuantProblem& problem) {
            offsets % std::max(run * size / 2, std::min(run * size, 4)) != 0;
   };
   const std::int64_t ends = problem.columns | problem.span;
-  x = needs_image(kX, thread.packet * spread,
-                  ends * spread | problem.gate_column | problem.linear_column);
-  if (needs_image(kY, thread.packet, ends)) {
+  x = needs_staging(kX, thread.packet * spread,
+                    ends * spread | problem.gate_column | problem.linear_column);
+  if (needs_staging(kY, thread.packet, ends)) {
     y_bytes = problem.sink == Sink::kDynamic ? thread.values
                                              : kChunk * size_of(problem.operands[kY].dtype);
   }

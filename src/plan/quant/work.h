@@ -33,15 +33,15 @@ constexpr bool varies_by_column(const RowOperand& operand) { return operand.colu
 inline constexpr int kChunk = 16;
 
 /// Which of x and y have contiguous rows that aren't whole, aligned packets. A GPU warp then moves
-/// its stretch of them through an image in shared memory.
+/// its stretch of them through a staging tile in shared memory.
 struct Realigning {
   explicit Realigning(const QuantProblem& problem);
 
   bool x = false;
-  /// A thread's bytes of y's image, if there is one.
+  /// A thread's bytes of y's staging tile, if there is one.
   int y_bytes = 0;
 
-  /// A warp's images are a packet longer than its stretch. This gives it room for eight.
+  /// A warp's staging tiles are a packet longer than its stretch. This gives it room for eight.
   static constexpr int kSpareBytes = 4;
 
   [[nodiscard]] int thread_bytes() const { return x || y_bytes > 0 ? y_bytes + kSpareBytes : 0; }

@@ -13,7 +13,7 @@ constexpr std::int64_t kLineBytes = 8 << 10;
 // A tile of columns has a few cache lines of each line at least.
 constexpr std::int64_t kFewestColumns = 64;
 // Bounds the summaries that a tile of short rows keeps.
-constexpr std::int64_t kMostRows = 1024;
+constexpr std::int64_t kMaxRows = 1024;
 // A shorter run of fibers is copied side by side with the next ones.
 constexpr std::int64_t kShortestBand = 512;
 
@@ -42,7 +42,7 @@ void shape_rows(const ReduceProblem& problem, const Platform& platform, ReduceTi
   tiling.segment = whole ? length : subtree_within(tile);
   // A norm reads its tile again, from L1 if it can.
   const std::int64_t room = problem.normalizes ? platform.near_bytes / 2 / 4 : tile;
-  tiling.tile_fibers = std::clamp<std::int64_t>(room / length, 1, kMostRows);
+  tiling.tile_fibers = std::clamp<std::int64_t>(room / length, 1, kMaxRows);
 }
 
 void shape_columns(const ReduceProblem& problem, const Platform& platform, ReduceTiling& tiling) {

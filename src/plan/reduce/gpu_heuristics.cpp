@@ -215,21 +215,21 @@ int block_threads(const ReduceTiling& tiling) {
 void lay_out_shared_memory(const ReduceProblem& problem, ReduceTiling& tiling) {
   FiberTeams& teams = tiling.gpu;
   const int threads = block_threads(tiling);
-  const auto takes_image = [&](Role role) { return problem.has(role) && !teams.aligned[role]; };
+  const auto takes_staging = [&](Role role) { return problem.has(role) && !teams.aligned[role]; };
   if (!teams.has_rows()) {
     const int gathered = problem.reduced.rank > 1 ? thread_values(teams.access) : 0;
     teams.mailbox = 4 * threads * (kFoldSides + gathered);
-  } else if (takes_image(Role::kX) || takes_image(Role::kResidual) || takes_image(Role::kTotal) ||
-             (problem.normalizes && takes_image(Role::kY))) {
+  } else if (takes_staging(Role::kX) || takes_staging(Role::kResidual) ||
+             takes_staging(Role::kTotal) || (problem.normalizes && takes_staging(Role::kY))) {
     const int lanes = std::min(teams.threads, kWarpThreads);
-    teams.mailbox = threads / lanes * image_bytes(lanes, problem.bytes(Role::kX));
+    teams.mailbox = threads / lanes * staging_bytes(lanes, problem.bytes(Role::kX));
   }
   const int slots = teams.slots == 1 ? 0 : threads / teams.threads * teams.slots;
   teams.mailbox += kBarrierBytes;
-  teams.peak_mailbox =
+  teams.amax_mailbox =
       to_int(round_up(teams.mailbox + slots * summary_bytes(problem.statistic), kBarrierBytes)) +
       kBarrierBytes;
-  teams.shared_bytes = teams.peak_mailbox + (problem.has(Role::kScale) ? 4 * slots : 0);
+  teams.shared_bytes = teams.amax_mailbox + (problem.has(Role::kScale) ? 4 * slots : 0);
 }
 
 void plan_merges(const ReduceProblem& problem, ReduceTiling& tiling) {
@@ -251,7 +251,7 @@ void plan_merges(const ReduceProblem& problem, ReduceTiling& tiling) {
     if (round.merged > 1 || problem.normalizes) round.target = reserve(round.merged * line);
     tiling.rounds.at(tiling.round_count++) = round;
   }
-  if (problem.has(Role::kScale)) tiling.peaks = reserve(4 * fibers);
+  if (problem.has(Role::kScale)) tiling.amaxes = reserve(4 * fibers);
 }
 
 }  // namespace

@@ -82,17 +82,17 @@ struct FiberTeams {
   int rows_ahead = 0;
   /// Whether an operand's packets are whole and aligned. Other rows go through shared memory.
   ByRole<bool> aligned;
-  /// Shared memory starts with the images of rows, or with room for columns to gather and fold in.
-  /// These follow.
+  /// Shared memory starts with the staging tiles of rows, or with room for columns to gather and
+  /// fold in. These follow.
   int mailbox = 0;
-  int peak_mailbox = 0;
+  int amax_mailbox = 0;
   int shared_bytes = 0;
 
   [[nodiscard]] constexpr bool has_rows() const { return access < Access::kElements; }
 };
 
 /// Shared memory for the part of a row that `lanes` threads of one warp hold, at any alignment.
-constexpr int image_bytes(int lanes, int element_bytes) {
+constexpr int staging_bytes(int lanes, int element_bytes) {
   return lanes * kThreadValues * element_bytes + 16;
 }
 
@@ -136,7 +136,7 @@ struct ReduceTiling {
   std::array<MergeRound, 6> rounds{};
   int round_count = 0;
   /// Where in the workspace the largest magnitudes for quantizing wait between passes.
-  std::int64_t peaks = 0;
+  std::int64_t amaxes = 0;
 
   int cores = 0;
   /// Bytes a core uses of the platform's near and on-chip memory.

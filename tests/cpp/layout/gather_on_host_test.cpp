@@ -18,7 +18,7 @@ namespace tilewright {
 namespace {
 
 // The steps of `gather_tiles` between its barriers.
-template <class Word>
+template <class Unit>
 void gather_on_host(const cuda::GatherLaunch& launch, std::int64_t tiles, bool backwards) {
   const auto each_thread = [&](const auto& step) {
     for (int i = 0; i < kCopyThreads; ++i) {
@@ -30,8 +30,8 @@ void gather_on_host(const cuda::GatherLaunch& launch, std::int64_t tiles, bool b
     blockIdx.x = block;
     shared_memory.fill(std::byte{0xA5});
     const cuda::GatherTile tile(launch, &shared_memory[kReservedSharedBytes]);
-    const cuda::RowLoader<Word> rows(tile);
-    const cuda::RunWriter<Word> runs(tile);
+    const cuda::RowLoader<Unit> rows(tile);
+    const cuda::RunWriter<Unit> runs(tile);
     each_thread([&] {
       rows.fill_rows();
       runs.fill_table();
@@ -86,7 +86,7 @@ class GatherOnHost : public testing::Test {
     platform.cores = cores;
     platform.techniques.small_path = false;
     const CopyTiling tiling = plan_copy(problem, platform);
-    if (tiling.goes_by_words() || tiling.goes_by_lines()) return;
+    if (tiling.goes_by_units() || tiling.goes_by_lines()) return;
     halos_ += tiling.gather.has_halo ? 1 : 0;
     const cuda::GatherLaunch launch{.source = problem.source,
                                     .target = problem.target,
@@ -96,8 +96,8 @@ class GatherOnHost : public testing::Test {
                                     .layout = tiling.gather};
     for (const bool backwards : {false, true}) {
       std::ranges::fill(actual, Sector{});
-      with_word_type(tiling.word_bytes, [&]<class Word>(Word /*zero*/) {
-        gather_on_host<Word>(launch, tiling.tiles, backwards);
+      with_unit_type(tiling.unit_bytes, [&]<class Unit>(Unit /*zero*/) {
+        gather_on_host<Unit>(launch, tiling.tiles, backwards);
       });
       ASSERT_TRUE(actual == expected) << to_string(describe(tiling, platform));
     }

@@ -54,7 +54,7 @@ TEST(CopyPlan, EveryContiguousTransposeHasTilesThatFitAGpu) {
     const CopyTiling tiling = plan_copy(problem, h100);
     ASSERT_NE(tiling.strategy, CopyStrategy::kElements) << to_string(describe(tiling, h100));
     ASSERT_LT(tiling.tiles, 1LL << 31);
-    if (tiling.goes_by_words() || tiling.goes_by_lines()) continue;
+    if (tiling.goes_by_units() || tiling.goes_by_lines()) continue;
     // The kernel's addresses have 16 bits.
     ASSERT_LE(tiling.on_chip_bytes + kReservedSharedBytes, 1 << 16);
     const GatherLayout& layout = tiling.gather;
@@ -93,11 +93,11 @@ TEST(CopyPlan, OnlyMisalignedRunsGetAHalo) {
   EXPECT_FALSE(plan_copy(transposition({9984, 10'007}, {1, 0}, 2), h100).gather.has_halo);
 }
 
-TEST(CopyPlan, NarrowElementsThatStayTogetherMoveAsOneWord) {
+TEST(CopyPlan, NarrowElementsThatStayTogetherMoveAsOneUnit) {
   const CopyTiling tiling =
       plan_copy(transposition({3000, 1, 2000, 2, 4}, {2, 1, 0, 3, 4}, 1), platform_named("h100"));
   EXPECT_EQ(tiling.shape, (Dims{2000, 3000, 8}));
-  EXPECT_EQ(tiling.word_bytes, 8);
+  EXPECT_EQ(tiling.unit_bytes, 8);
   EXPECT_EQ(tiling.rank, 2);
 }
 

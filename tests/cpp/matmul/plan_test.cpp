@@ -62,8 +62,8 @@ MatmulProblem product(std::int64_t m, std::int64_t n, std::int64_t k, DType dtyp
                   .dtype = type,
                   .present = true};
   };
-  problem[Term::kA] = problem[Term::kB] = matrix(k, dtype);
-  problem[Term::kC] = matrix(n, DType::kBFloat16);
+  problem[GemmOperand::kA] = problem[GemmOperand::kB] = matrix(k, dtype);
+  problem[GemmOperand::kC] = matrix(n, DType::kBFloat16);
   return problem;
 }
 

@@ -19,10 +19,10 @@ struct FragmentRows {
 
 /// Where the plan allows, 16-bit results are transposed into shared memory and stored a box at a
 /// time. All others are stored straight from registers, a chunk of rows at a time.
-template <bool kInteger, int kSums>
-class Results {
+template <bool kInteger, int kAccumulators>
+class Epilogue {
  public:
-  __device__ __forceinline__ Results(const MappedLaunch& launch, const Block& block, int consumer)
+  __device__ __forceinline__ Epilogue(const MappedLaunch& launch, const Block& block, int consumer)
       : launch_(launch), problem_(launch.problem), block_(block), consumer_(consumer) {}
 
   /// Starts the loads that `write` needs, which then have the whole product's time to arrive.
@@ -30,38 +30,40 @@ class Results {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const std::int64_t column = min(source_column(job, half), problem_.n - 1);
-      biases_[half] = load(job, Term::kBias, 0, column);
+      biases_[half] = load(job, GemmOperand::kBias, 0, column);
       if constexpr (kInteger) {
         const int row = job.first_row + min(thread() + half * kThreads, job.rows - 1);
-        column_scales_[half] = load(job, Term::kColumnScale, 0, column);
-        if (half < kScalesEach) row_scales_[half] = load(job, Term::kRowScale, row, 0);
+        column_scales_[half] = load(job, GemmOperand::kColumnScale, 0, column);
+        if (half < kScalesEach) row_scales_[half] = load(job, GemmOperand::kRowScale, row, 0);
       }
     }
     if (has_add()) prefetch_add(job);
   }
 
-  __device__ __forceinline__ void write(const Job& job, const std::uint32_t (&sums)[kSums]) {
-    const ColumnTerms terms[2] = {ColumnTerms::from(problem_, column_scales_[0], biases_[0]),
-                                  ColumnTerms::from(problem_, column_scales_[1], biases_[1])};
+  __device__ __forceinline__ void write(const Job& job,
+                                        const std::uint32_t (&accumulators)[kAccumulators]) {
+    const EpilogueColumn operands[2] = {
+        EpilogueColumn::from(problem_, column_scales_[0], biases_[0]),
+        EpilogueColumn::from(problem_, column_scales_[1], biases_[1])};
     if constexpr (kInteger) {
       synchronize();
 #pragma unroll
       for (int half = 0; half < kScalesEach; ++half) {
         block_.control().row_scales[consumer_][thread() + half * kThreads] =
-            value_of(problem_[Term::kRowScale], row_scales_[half]);
+            value_of(problem_[GemmOperand::kRowScale], row_scales_[half]);
       }
       synchronize();
     }
-    if (kSums > kBoxSums && launch_.tiling.gpu.stores_in_bulk) {
-      write_boxes(job, sums, terms);
+    if (kAccumulators > kBoxAccumulators && launch_.tiling.gpu.stores_by_tma) {
+      write_boxes(job, accumulators, operands);
       return;
     }
     const int rows = job.rows;
 #pragma unroll 1
     for (int row = 0; row < rows; row += kChunkRows) {
-      std::uint32_t chunk[kChunkSums];
-      take_chunk(sums, row, chunk);
-      write_chunk(job, row, chunk, terms);
+      std::uint32_t chunk[kChunkAccumulators];
+      take_chunk(accumulators, row, chunk);
+      write_chunk(job, row, chunk, operands);
     }
   }
 
@@ -74,17 +76,17 @@ class Results {
 
   /// Shared memory must outlive the stores that read it.
   __device__ __forceinline__ void finish() const {
-    if (thread() == 0) await_box_stores<0>();
+    if (thread() == 0) tma_store_wait<0>();
   }
 
  private:
   static constexpr int kThreads = wgmma::kWarpgroupThreads;
   static constexpr int kColumns = wgmma::kWarpgroupColumns;
   static constexpr int kBoxRows = 64;
-  static constexpr int kBoxSums = kBoxRows / 2;
+  static constexpr int kBoxAccumulators = kBoxRows / 2;
   static constexpr int kChunkRows = wgmma::kRowGranule;
-  static constexpr int kChunkSums = kChunkRows / 2;
-  static constexpr int kScalesEach = static_cast<int>(ceil_div(2 * kSums, kThreads));
+  static constexpr int kChunkAccumulators = kChunkRows / 2;
+  static constexpr int kScalesEach = static_cast<int>(ceil_div(2 * kAccumulators, kThreads));
 
   static __device__ __forceinline__ int thread() {
     return static_cast<int>(threadIdx.x % kThreads);
@@ -99,7 +101,7 @@ class Results {
   }
 
   [[nodiscard]] __device__ __forceinline__ bool has_add() const {
-    return !kInteger && problem_[Term::kAdd].present;
+    return !kInteger && problem_[GemmOperand::kAdd].present;
   }
   [[nodiscard]] __device__ __forceinline__ int first_column(const Job& job) const {
     return job.first_column + consumer_ * kColumns;
@@ -120,17 +122,17 @@ class Results {
                                         : gated_column(job) + half * (problem_.n / 2);
   }
 
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t load(const Job& job, Term term, int row,
-                                                              std::int64_t column) const {
-    return load_element(problem_[term], job.origins[term], row, column);
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t load(const Job& job, GemmOperand operand,
+                                                              int row, std::int64_t column) const {
+    return load_element(problem_[operand], job.origins[operand], row, column);
   }
 
   __device__ __forceinline__ void prefetch_add(const Job& job) const {
-    const Matrix& add = problem_[Term::kAdd];
+    const Matrix& add = problem_[GemmOperand::kAdd];
     for (int i = thread(); i < 2 * job.rows; i += kThreads) {
       const std::int64_t column = first_column(job) + i % 2 * (kColumns / 2);
       if (column >= problem_.n) continue;
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(job.origins[Term::kAdd] +
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(job.origins[GemmOperand::kAdd] +
                                                     (job.first_row + i / 2) * add.row_stride +
                                                     column * add.column_stride));
     }
@@ -145,18 +147,19 @@ class Results {
 
   // Waits until a slot is free and, if there is a tensor to add, holds its box.
   __device__ __forceinline__ void claim(std::uint32_t slot, const Job& job, int row) {
-    if (thread() == 0) await_box_stores<wgmma::kResultSlots - 1>();
+    if (thread() == 0) tma_store_wait<wgmma::kResultSlots - 1>();
     if (!has_add()) {
       synchronize();
       return;
     }
     const std::uint32_t barrier = shared_address(&block_.control().add_barriers[consumer_]);
     if (thread() == 0) {
-      expect_bytes(barrier, wgmma::kResultSlotBytes);
-      load_box({slot, barrier}, launch_.maps[static_cast<int>(Term::kAdd)],
-               {first_column(job), job.first_row + row, job.layer(Term::kAdd)}, cache_policy(true));
+      mbarrier_arrive_expect_tx(barrier, wgmma::kResultSlotBytes);
+      tma_load({slot, barrier}, launch_.maps[static_cast<int>(GemmOperand::kAdd)],
+               {first_column(job), job.first_row + row, job.layer(GemmOperand::kAdd)},
+               cache_policy(true));
     }
-    await_barrier(barrier, boxes_ % 2);
+    mbarrier_wait(barrier, boxes_ % 2);
   }
 
   // A bulk copy can't stop at a group's last row, so the threads store a box that isn't whole.
@@ -165,9 +168,9 @@ class Results {
     const int packet = thread() % kPackets;
     const int column = first_column(job) + packet * (kColumns / kPackets);
     const int rows = column < problem_.n ? job.rows - first : 0;
-    const std::int64_t stride = problem_[Term::kC].row_stride;
+    const std::int64_t stride = problem_[GemmOperand::kC].row_stride;
     std::byte* target =
-        job.origins[Term::kC] + (job.first_row + first) * stride + 2 * std::int64_t{column};
+        job.origins[GemmOperand::kC] + (job.first_row + first) * stride + 2 * std::int64_t{column};
 #pragma unroll 1
     for (int row = thread() / kPackets; row < rows; row += kThreads / kPackets) {
       const std::uint32_t source =
@@ -177,80 +180,82 @@ class Results {
     }
   }
 
-  __device__ __forceinline__ void write_boxes(const Job& job, const std::uint32_t (&sums)[kSums],
-                                              const ColumnTerms (&terms)[2]) {
-    constexpr int kWords = kBoxSums / 2;
-    const DType dtype = problem_[Term::kC].dtype;
+  __device__ __forceinline__ void write_boxes(const Job& job,
+                                              const std::uint32_t (&accumulators)[kAccumulators],
+                                              const EpilogueColumn (&operands)[2]) {
+    constexpr int kWords = kBoxAccumulators / 2;
+    const DType dtype = problem_[GemmOperand::kC].dtype;
     const int rows = job.rows;
     // Each lane names one 16-byte row of the four 8 x 8 matrices that a warp moves at a time.
     const int packet = (2 * warp() + lane() / 8 % 2) ^ (lane() % 8);
     const int in_slot = (lane() / 16 * 8 + lane() % 8) * kGpuStepBytes + packet * 16;
 #pragma unroll
-    for (int row = 0; row < 2 * kSums; row += kBoxRows, ++boxes_) {
+    for (int row = 0; row < 2 * kAccumulators; row += kBoxRows, ++boxes_) {
       if (row >= rows) break;
       const std::uint32_t slot =
           block_.results(consumer_) + boxes_ % wgmma::kResultSlots * wgmma::kResultSlotBytes;
-      float values[kBoxSums];
+      float values[kBoxAccumulators];
 #pragma unroll
-      for (int i = 0; i < kBoxSums; ++i) {
+      for (int i = 0; i < kBoxAccumulators; ++i) {
         const float2 scales = row_scales(row + i / 4 * 8);
-        values[i] =
-            terms[i / 2 % 2].apply<kInteger>(sums[row / 2 + i], i % 2 == 0 ? scales.x : scales.y);
+        values[i] = operands[i / 2 % 2].apply<kInteger>(accumulators[row / 2 + i],
+                                                        i % 2 == 0 ? scales.x : scales.y);
       }
       claim(slot, job, row);
       std::uint32_t words[kWords];
       if (has_add()) {
-        float added[kBoxSums];
+        float added[kBoxAccumulators];
 #pragma unroll
         for (int i = 0; i < kWords; i += 4)
-          load_transposed(slot + in_slot + 4 * i * kGpuStepBytes, words + i);
+          ldmatrix_trans(slot + in_slot + 4 * i * kGpuStepBytes, words + i);
         unpack<2>(words, dtype, added);
 #pragma unroll
-        for (int i = 0; i < kBoxSums; ++i) values[i] += added[i];
+        for (int i = 0; i < kBoxAccumulators; ++i) values[i] += added[i];
       }
       pack<2>(values, dtype, words);
 #pragma unroll
       for (int i = 0; i < kWords; i += 4)
-        store_transposed(slot + in_slot + 4 * i * kGpuStepBytes, words + i);
-      show_writes_to_copies();
+        stmatrix_trans(slot + in_slot + 4 * i * kGpuStepBytes, words + i);
+      fence_proxy_async();
       synchronize();
       if (row + kBoxRows > rows) {
         store_rows(slot, job, row);
       } else if (thread() == 0) {
-        store_box(slot, launch_.maps[static_cast<int>(Term::kC)],
-                  {first_column(job), job.first_row + row, job.layer(Term::kC)});
+        tma_store(slot, launch_.maps[static_cast<int>(GemmOperand::kC)],
+                  {first_column(job), job.first_row + row, job.layer(GemmOperand::kC)});
       }
-      if (thread() == 0) count_box_store();
+      if (thread() == 0) tma_store_commit();
     }
   }
 
   // Registers can't be indexed, so this picks a chunk by branches, row by row. It lets one copy of
   // a long epilogue serve all of a tile's rows.
   template <int kFirst = 0>
-  static __device__ __forceinline__ void take_chunk(const std::uint32_t (&sums)[kSums], int row,
-                                                    std::uint32_t (&chunk)[kChunkSums]) {
-    if constexpr (kFirst + kChunkSums < kSums) {
+  static __device__ __forceinline__ void take_chunk(
+      const std::uint32_t (&accumulators)[kAccumulators], int row,
+      std::uint32_t (&chunk)[kChunkAccumulators]) {
+    if constexpr (kFirst + kChunkAccumulators < kAccumulators) {
       if (row > 2 * kFirst) {
-        take_chunk<kFirst + kChunkSums>(sums, row, chunk);
+        take_chunk<kFirst + kChunkAccumulators>(accumulators, row, chunk);
         return;
       }
     }
 #pragma unroll
-    for (int i = 0; i < kChunkSums; ++i) {
+    for (int i = 0; i < kChunkAccumulators; ++i) {
       // The comment keeps the compiler from merging the branches into an indexed load.
       asm volatile("mov.b32 %0, %1; // %2"
                    : "=r"(chunk[i])
-                   : "r"(sums[kFirst + i / 4 * 4 + i % 2 * 2 + i / 2 % 2]), "n"(kFirst));
+                   : "r"(accumulators[kFirst + i / 4 * 4 + i % 2 * 2 + i / 2 % 2]), "n"(kFirst));
     }
   }
 
   __device__ __forceinline__ void write_chunk(const Job& job, int row,
-                                              std::uint32_t (&chunk)[kChunkSums],
-                                              const ColumnTerms (&terms)[2]) const {
+                                              std::uint32_t (&chunk)[kChunkAccumulators],
+                                              const EpilogueColumn (&operands)[2]) const {
     if (!kInteger && launch_.tiling.split == SplitK::kInOrder) {
-      auto* total = reinterpret_cast<uint4*>(launch_.running_sums +
-                                             blockIdx.x * running_sums_bytes(launch_.tiling));
-      carry_total(chunk, total + row * wgmma::kMostColumns / 4 + threadIdx.x,
+      auto* total = reinterpret_cast<uint4*>(
+          launch_.running_accumulators + blockIdx.x * running_accumulators_bytes(launch_.tiling));
+      carry_total(chunk, total + row * wgmma::kMaxColumns / 4 + threadIdx.x,
                   wgmma::kConsumers * kThreads, job.is_first_slice, job.is_last_slice);
       if (!job.is_last_slice) return;
     }
@@ -266,29 +271,29 @@ class Results {
         min(own_columns(), static_cast<int>(problem_.n) - first_column(job)) - column;
     if (kInteger && problem_.gated) {
       float values[FragmentRows::kCount];
-      apply_gates(chunk, terms, scales, values);
+      apply_gates(chunk, operands, scales, values);
       Patch<kInteger, FragmentRows, 1>(problem_, job.origins, job.first_row + own_row,
                                        gated_column(job), job.rows - own_row, columns)
           .store([&](int i) { return values[i]; });
     } else {
       Patch<kInteger, FragmentRows, 2>(problem_, job.origins, job.first_row + own_row,
                                        first_column(job) + column, job.rows - own_row, columns)
-          .write(chunk, terms, scales, launch_.tiling.split == SplitK::kAtomic);
+          .write(chunk, operands, scales, launch_.tiling.split == SplitK::kAtomic);
     }
   }
 
   // B arrives so that a thread's two columns are a gate and its linear term.
   template <int kRows>
   __device__ __forceinline__ void apply_gates(const std::uint32_t (&chunk)[2 * kRows],
-                                              const ColumnTerms (&terms)[2],
+                                              const EpilogueColumn (&operands)[2],
                                               const float (&scales)[kRows],
                                               float (&values)[kRows]) const {
     const bool second = problem_.gate == Gate::kSecond;
     float linear[kRows];
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const float low = terms[0].apply<true>(chunk[2 * i], scales[i]);
-      const float high = terms[1].apply<true>(chunk[2 * i + 1], scales[i]);
+      const float low = operands[0].apply<true>(chunk[2 * i], scales[i]);
+      const float high = operands[1].apply<true>(chunk[2 * i + 1], scales[i]);
       values[i] = second ? high : low;
       linear[i] = second ? low : high;
     }

@@ -10,7 +10,7 @@
 
 namespace tilewright::cuda {
 
-template <DType kDType, bool kTransposed, int kMostRows>
+template <DType kDType, bool kTransposed, int kMaxRows>
 class Consumer {
  public:
   __device__ __forceinline__ Consumer(const MappedLaunch& launch, const Block& block, int index)
@@ -20,35 +20,35 @@ class Consumer {
         index_(index) {}
 
   __device__ __forceinline__ void run() {
-    Results<kDType == DType::kInt8, kSums> results(launch_, block_, index_);
-    std::uint32_t sums[kSums]{};
-    await_earlier_kernel();
+    Epilogue<kDType == DType::kInt8, kAccumulators> epilogue(launch_, block_, index_);
+    std::uint32_t accumulators[kAccumulators]{};
+    pdl_wait();
     // A kernel that starts while the wide form fills most multiprocessors has all its blocks
     // crowded into the few others, so that form admits it only near its end.
-    if (kMostRows == wgmma::kMostSmallRows) admit_next_kernel();
-    for (Ring queue = block_.jobs();; queue.advance()) {
-      queue.await_filled();
+    if (kMaxRows == wgmma::kMaxSmallRows) pdl_launch_dependents();
+    for (PipelineState queue = block_.jobs();; queue.advance()) {
+      queue.wait_full();
       const Job& job = block_.job(queue);
       if (job.rows == 0) break;
       if (job.steps == 0) {
-        results.write_zeros(job);
+        epilogue.write_zeros(job);
       } else {
-        results.prepare(job);
-        multiply<kMostRows>(uniform(job.rows), uniform(job.steps), sums);
-        if (job.ends_block) admit_next_kernel();
-        results.write(job, sums);
+        epilogue.prepare(job);
+        mainloop<kMaxRows>(uniform(job.rows), uniform(job.steps), accumulators);
+        if (job.ends_block) pdl_launch_dependents();
+        epilogue.write(job, accumulators);
       }
-      arrive(queue.emptied());
+      mbarrier_arrive(queue.empty());
       __syncwarp();
     }
-    results.finish();
+    epilogue.finish();
   }
 
  private:
   static constexpr int kOwnBytes = wgmma::kWarpgroupColumns * kGpuStepBytes;
-  static constexpr int kSums = kMostRows / 2;
+  static constexpr int kAccumulators = kMaxRows / 2;
   static constexpr int kNarrowest =
-      kMostRows == wgmma::kMostSmallRows ? wgmma::kFewestRows : wgmma::kRowGranule;
+      kMaxRows == wgmma::kMaxSmallRows ? wgmma::kFewestRows : wgmma::kRowGranule;
 
   // Tells the compiler that all lanes have the same value.
   static __device__ __forceinline__ int uniform(int value) {
@@ -56,18 +56,19 @@ class Consumer {
   }
 
   // Every block that loaded into the stage is told that this warp has read it.
-  __device__ __forceinline__ void release(std::uint32_t emptied) const {
+  __device__ __forceinline__ void release(std::uint32_t empty) const {
     const int lane = static_cast<int>(threadIdx.x % kWarpThreads);
-    if (lane < launch_.tiling.cluster) arrive_in(lane, emptied);
+    if (lane < launch_.tiling.cluster) mbarrier_arrive_remote(lane, empty);
   }
 
   // Uses the narrowest instruction that covers `rows`.
   template <int kWidth>
-  __device__ __forceinline__ void multiply(int rows, int steps, std::uint32_t (&sums)[kSums]) {
+  __device__ __forceinline__ void mainloop(int rows, int steps,
+                                           std::uint32_t (&accumulators)[kAccumulators]) {
     if constexpr (kWidth > kNarrowest) {
       constexpr int kNext = std::max(kWidth - wgmma::kRowGranule, kNarrowest);
       if (rows <= kNext) {
-        multiply<kNext>(rows, steps, sums);
+        mainloop<kNext>(rows, steps, accumulators);
         return;
       }
     }
@@ -77,56 +78,56 @@ class Consumer {
     const unsigned to_rows =
         static_cast<unsigned>(uniform(block_.b_bytes() - index_ * kOwnBytes)) / kAddressUnit;
     std::uint32_t previous = 0;
-    bool is_filled = false;
+    bool is_full = false;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       const std::uint32_t columns = stages_.slot();
       const auto start = [&](int i) {
-        start_wgmma<kDType, kTransposed, kWidth>(
-            sums, describe_lines(columns + i * kColumnsAdvance),
-            describe_lines(columns + to_rows + i * kRowsAdvance), i > 0 || step > 0);
+        wgmma_async<kDType, kTransposed, kWidth>(
+            accumulators, smem_descriptor(columns + i * kColumnsAdvance),
+            smem_descriptor(columns + to_rows + i * kRowsAdvance), i > 0 || step > 0);
       };
       // Starting an instruction waits for the one before, so the bookkeeping is spread among them.
-      if (!is_filled) stages_.await_filled();
-      open_wgmma_batch();
+      if (!is_full) stages_.wait_full();
+      wgmma_fence();
       start(0);
       start(1);
-      close_wgmma_batch();
-      await_earlier_wgmma();
+      wgmma_commit();
+      wgmma_wait_older();
       if (step > 0) release(previous);
-      previous = stages_.emptied();
+      previous = stages_.empty();
       stages_.advance();
       start(2);
-      is_filled = stages_.is_filled();
+      is_full = stages_.is_full();
       start(3);
-      close_wgmma_batch();
+      wgmma_commit();
     }
-    await_wgmma(sums);
+    wgmma_wait_all(accumulators);
     release(previous);
   }
 
   const MappedLaunch& launch_;
   const Block& block_;
-  Ring stages_;
+  PipelineState stages_;
   int index_;
 };
 
 /// The wide form has a whole third warpgroup, which hands registers to the consumers.
-template <int kMostRows>
+template <int kMaxRows>
 struct HopperForm {
-  static constexpr bool kIsWide = kMostRows == wgmma::kMostRows;
+  static constexpr bool kIsWide = kMaxRows == wgmma::kMaxRows;
   static constexpr int kThreads = wgmma::kConsumers * wgmma::kWarpgroupThreads +
                                   (kIsWide ? wgmma::kWarpgroupThreads : 3 * kWarpThreads);
   static constexpr int kRegisters = kIsWide ? 168 : 104;
   static constexpr int kConsumerRegisters = 224;
-  static constexpr int kFeederRegisters = 56;
+  static constexpr int kProducerRegisters = 56;
 };
 
-template <DType kDType, bool kTransposed, int kMostRows>
-__global__ __maxnreg__(HopperForm<kMostRows>::kRegisters) void hopper_product(
+template <DType kDType, bool kTransposed, int kMaxRows>
+__global__ __maxnreg__(HopperForm<kMaxRows>::kRegisters) void gemm_sm90(
     [[maybe_unused]] const __grid_constant__ MappedLaunch launch) {
 #if __CUDA_ARCH__ == 900
-  using Form = HopperForm<kMostRows>;
+  using Form = HopperForm<kMaxRows>;
   constexpr int kStepElements = kGpuStepBytes / size_of(kDType);
   constexpr int kGroupWarps = wgmma::kWarpgroupThreads / kWarpThreads;
   extern __shared__ __align__(1024) std::byte swizzled[];
@@ -134,16 +135,16 @@ __global__ __maxnreg__(HopperForm<kMostRows>::kRegisters) void hopper_product(
 
   const int thread = static_cast<int>(threadIdx.x);
   const auto set_up = [](const SlotBarriers& barriers, int writers, int readers) {
-    init_barrier(shared_address(&barriers.filled), writers);
-    init_barrier(shared_address(&barriers.emptied), readers);
+    mbarrier_init(shared_address(&barriers.full), writers);
+    mbarrier_init(shared_address(&barriers.empty), readers);
   };
   constexpr int kProducers = 2;
   const int consumer_warps = block.consumers() * kGroupWarps;
   Control& control = block.control();
-  if (thread < wgmma::kConsumers) init_barrier(shared_address(&control.add_barriers[thread]), 1);
+  if (thread < wgmma::kConsumers) mbarrier_init(shared_address(&control.add_barriers[thread]), 1);
   if (thread == 0) {
     set_up(control.handover_barriers, 1, 1);
-    init_barrier(shared_address(&control.pace_barrier), 1);
+    mbarrier_init(shared_address(&control.pace_barrier), 1);
   }
   // Every thread that touches a job arrives for itself, or racecheck can't see the order.
   if (thread < kQueuedJobs)
@@ -151,19 +152,19 @@ __global__ __maxnreg__(HopperForm<kMostRows>::kRegisters) void hopper_product(
   if (thread < launch.tiling.stages) {
     set_up(control.stage_barriers[thread], kProducers, consumer_warps * launch.tiling.cluster);
   }
-  announce_barriers();
+  cluster_arrive();
 
   const int warp = __shfl_sync(kAllLanes, thread / kWarpThreads, 0);
   if (warp >= wgmma::kConsumers * kGroupWarps) {
     if constexpr (Form::kIsWide) {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Form::kFeederRegisters));
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Form::kProducerRegisters));
     }
     const int role = warp % kGroupWarps;
     if (role == 0) {
       queue_jobs<kStepElements>(launch, block);
       return;
     }
-    await_cluster();
+    cluster_wait();
     if (role == 1) {
       if (elect_one()) produce_a<kStepElements>(launch, block);
     } else if (role == 2) {
@@ -173,39 +174,38 @@ __global__ __maxnreg__(HopperForm<kMostRows>::kRegisters) void hopper_product(
     if constexpr (Form::kIsWide) {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Form::kConsumerRegisters));
     }
-    await_cluster();
+    cluster_wait();
     if (warp < consumer_warps) {
-      Consumer<kDType, kTransposed, kMostRows>(launch, block, warp / kGroupWarps).run();
+      Consumer<kDType, kTransposed, kMaxRows>(launch, block, warp / kGroupWarps).run();
     }
   }
 #endif
 }
 
-template <int kMostRows, DType kDType, bool kTransposed = false>
+template <int kMaxRows, DType kDType, bool kTransposed = false>
 void launch_hopper_with(const MappedLaunch& arguments, const Queue& queue) {
   const MatmulTiling& tiling = arguments.tiling;
-  launch<hopper_product<kDType, kTransposed, kMostRows>>(
-      {.grid = static_cast<unsigned>(tiling.cores),
-       .block = HopperForm<kMostRows>::kThreads,
-       .cluster = tiling.cluster,
-       .shared_bytes = tiling.gpu.shared_bytes},
-      queue, arguments);
+  launch<gemm_sm90<kDType, kTransposed, kMaxRows>>({.grid = static_cast<unsigned>(tiling.cores),
+                                                    .block = HopperForm<kMaxRows>::kThreads,
+                                                    .cluster = tiling.cluster,
+                                                    .shared_bytes = tiling.gpu.shared_bytes},
+                                                   queue, arguments);
 }
 
-template <int kMostRows>
+template <int kMaxRows>
 auto hopper_launcher_for(const MatmulProblem& problem) {
-  const bool transposed = !problem[Term::kB].has_contiguous_rows();
+  const bool transposed = !problem[GemmOperand::kB].has_contiguous_rows();
   switch (problem.dtype()) {
     case DType::kInt8:
-      return launch_hopper_with<kMostRows, DType::kInt8>;
+      return launch_hopper_with<kMaxRows, DType::kInt8>;
     case DType::kFloat16:
-      return transposed ? launch_hopper_with<kMostRows, DType::kFloat16, true>
-                        : launch_hopper_with<kMostRows, DType::kFloat16>;
+      return transposed ? launch_hopper_with<kMaxRows, DType::kFloat16, true>
+                        : launch_hopper_with<kMaxRows, DType::kFloat16>;
     case DType::kBFloat16:
-      return transposed ? launch_hopper_with<kMostRows, DType::kBFloat16, true>
-                        : launch_hopper_with<kMostRows, DType::kBFloat16>;
+      return transposed ? launch_hopper_with<kMaxRows, DType::kBFloat16, true>
+                        : launch_hopper_with<kMaxRows, DType::kBFloat16>;
     default:
-      return launch_hopper_with<kMostRows, DType::kFloat32>;
+      return launch_hopper_with<kMaxRows, DType::kFloat32>;
   }
 }
 

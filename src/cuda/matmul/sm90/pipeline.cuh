@@ -15,7 +15,7 @@ namespace tilewright::cuda {
 /// One slice of one block's tile. A job of no rows is the last.
 struct Job {
   Origins origins;
-  int layers[kMappedTerms];
+  int layers[kMappedOperands];
   int first_row;
   int rows;
   int first_column;
@@ -27,22 +27,22 @@ struct Job {
   /// Whether it is known to be the last that has rows.
   bool ends_block;
 
-  [[nodiscard]] __device__ __forceinline__ int layer(Term term) const {
-    return layers[static_cast<int>(term)];
+  [[nodiscard]] __device__ __forceinline__ int layer(GemmOperand operand) const {
+    return layers[static_cast<int>(operand)];
   }
 };
 
 /// Where K is short, the loads are several tiles ahead.
 inline constexpr int kQueuedJobs = 4;
 
-/// A slot's writer completes `filled`, and its readers `emptied`.
+/// A slot's writer completes `full`, and its readers `empty`.
 struct SlotBarriers {
-  std::uint64_t filled;
-  std::uint64_t emptied;
+  std::uint64_t full;
+  std::uint64_t empty;
 };
 
 struct Control {
-  float row_scales[wgmma::kConsumers][wgmma::kMostRows];
+  float row_scales[wgmma::kConsumers][wgmma::kMaxRows];
   Job jobs[kQueuedJobs];
   /// The index of a tile, on its way from one block of a pair to the other.
   std::uint32_t handed_over;
@@ -51,16 +51,16 @@ struct Control {
   std::uint64_t pace_barrier;
   std::uint64_t add_barriers[wgmma::kConsumers];
   SlotBarriers job_barriers[kQueuedJobs];
-  SlotBarriers stage_barriers[wgmma::kMostStages];
+  SlotBarriers stage_barriers[wgmma::kMaxStages];
 };
 static_assert(sizeof(Control) <= wgmma::kControlBytes);
 
 /// One role's position in a ring of slots. It moves by additions alone, as a narrow step has no
 /// time for more.
-class Ring {
+class PipelineState {
  public:
-  __device__ __forceinline__ Ring(const SlotBarriers* barriers, int slots, std::uint32_t first_slot,
-                                  std::uint32_t slot_bytes)
+  __device__ __forceinline__ PipelineState(const SlotBarriers* barriers, int slots,
+                                           std::uint32_t first_slot, std::uint32_t slot_bytes)
       : first_(shared_address(barriers)),
         last_(first_ + (slots - 1) * sizeof(SlotBarriers)),
         first_slot_(first_slot),
@@ -68,29 +68,29 @@ class Ring {
 
   /// `first_slot`, plus `slot_bytes` for each slot before this one.
   [[nodiscard]] __device__ __forceinline__ std::uint32_t slot() const { return slot_; }
-  [[nodiscard]] __device__ __forceinline__ bool is_at_start() const { return filled_ == first_; }
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t filled() const { return filled_; }
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t emptied() const {
-    return filled_ + offsetof(SlotBarriers, emptied);
+  [[nodiscard]] __device__ __forceinline__ bool is_at_start() const { return full_ == first_; }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t full() const { return full_; }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t empty() const {
+    return full_ + offsetof(SlotBarriers, empty);
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool is_filled() const {
+  [[nodiscard]] __device__ __forceinline__ bool is_full() const {
     std::uint32_t done = 0;
     asm volatile(
         "{ .reg .pred done; mbarrier.test_wait.parity.shared.b64 done, [%1], %2;\n"
         "selp.b32 %0, 1, 0, done; }"
         : "=r"(done)
-        : "r"(filled_), "r"(parity_)
+        : "r"(full_), "r"(parity_)
         : "memory");
     return done != 0;
   }
-  __device__ __forceinline__ void await_filled() const { await_barrier(filled(), parity_); }
+  __device__ __forceinline__ void wait_full() const { mbarrier_wait(full(), parity_); }
   /// Returns at once in the first round.
-  __device__ __forceinline__ void await_emptied() const { await_barrier(emptied(), parity_ ^ 1); }
+  __device__ __forceinline__ void wait_empty() const { mbarrier_wait(empty(), parity_ ^ 1); }
 
   __device__ __forceinline__ void advance() {
-    const bool wraps = filled_ == last_;
-    filled_ = wraps ? first_ : filled_ + sizeof(SlotBarriers);
+    const bool wraps = full_ == last_;
+    full_ = wraps ? first_ : full_ + sizeof(SlotBarriers);
     slot_ = wraps ? first_slot_ : slot_ + slot_bytes_;
     parity_ ^= wraps ? 1 : 0;
   }
@@ -100,7 +100,7 @@ class Ring {
   std::uint32_t last_;
   std::uint32_t first_slot_;
   std::uint32_t slot_bytes_;
-  std::uint32_t filled_ = first_;
+  std::uint32_t full_ = first_;
   std::uint32_t slot_ = first_slot_;
   unsigned parity_ = 0;
 };
@@ -115,15 +115,15 @@ class Block {
   [[nodiscard]] __device__ __forceinline__ Control& control() const {
     return *reinterpret_cast<Control*>(shared_);
   }
-  [[nodiscard]] __device__ __forceinline__ Ring jobs() const {
+  [[nodiscard]] __device__ __forceinline__ PipelineState jobs() const {
     return {control().job_barriers, kQueuedJobs, 0, sizeof(Job)};
   }
-  [[nodiscard]] __device__ __forceinline__ Job& job(const Ring& queue) const {
+  [[nodiscard]] __device__ __forceinline__ Job& job(const PipelineState& queue) const {
     return *reinterpret_cast<Job*>(shared_ + offsetof(Control, jobs) + queue.slot());
   }
   /// Its slots are addresses, `offset` into each stage, in units of kUnit bytes.
   template <unsigned kUnit = 1>
-  [[nodiscard]] __device__ __forceinline__ Ring stages(int offset) const {
+  [[nodiscard]] __device__ __forceinline__ PipelineState stages(int offset) const {
     // An address also holds the block's rank in its cluster, which wgmma has no room for.
     const std::uint32_t first = (stage(0) + offset) & (kUnit == 1 ? ~0U : 0x3FFFFU);
     return {control().stage_barriers, tiling_.stages, first / kUnit, stage_bytes() / kUnit};

@@ -12,9 +12,9 @@ namespace tilewright::cuda {
 /// Gives a cluster the indices of its tiles. Tiles of one size go round in turn. Groups' tiles
 /// differ, so each goes to the cluster that is about to run out of work: then tiles that share an
 /// operand run at the same time, and it comes from memory once.
-class Dealer {
+class TileScheduler {
  public:
-  __device__ __forceinline__ Dealer(const MappedLaunch& launch, Control& control)
+  __device__ __forceinline__ TileScheduler(const MappedLaunch& launch, Control& control)
       : launch_(launch), control_(control), handover_(&control.handover_barriers, 1, 0, 0) {}
 
   [[nodiscard]] __device__ __forceinline__ std::int64_t first() const {
@@ -26,21 +26,21 @@ class Dealer {
 
   /// Waits until a job's loads are nearly all under way.
   __device__ __forceinline__ void keep_pace() {
-    if (launch_.dealt_tiles == nullptr) return;
-    await_barrier(shared_address(&control_.pace_barrier), paced_jobs_++ % 2);
+    if (launch_.tile_counter == nullptr) return;
+    mbarrier_wait(shared_address(&control_.pace_barrier), paced_jobs_++ % 2);
   }
 
   __device__ __forceinline__ std::int64_t next(std::int64_t index) {
-    if (launch_.dealt_tiles == nullptr) return index + clusters();
-    std::uint32_t dealt = 0;
-    if (threadIdx.x % kWarpThreads == 0) dealt = (blockIdx.x & pairing()) == 0 ? draw() : receive();
+    if (launch_.tile_counter == nullptr) return index + clusters();
+    std::uint32_t drawn = 0;
+    if (threadIdx.x % kWarpThreads == 0) drawn = (blockIdx.x & pairing()) == 0 ? draw() : receive();
     handover_.advance();
-    return clusters() + __shfl_sync(kAllLanes, dealt, 0);
+    return clusters() + __shfl_sync(kAllLanes, drawn, 0);
   }
 
   /// A block must outlive the other's arrival at its barrier.
   __device__ __forceinline__ void finish() const {
-    if (pairing() != 0 && blockIdx.x % 2 == 0) handover_.await_emptied();
+    if (pairing() != 0 && blockIdx.x % 2 == 0) handover_.wait_empty();
   }
 
  private:
@@ -56,25 +56,25 @@ class Dealer {
 
   // The first block of a pair draws for both.
   __device__ __forceinline__ std::uint32_t draw() const {
-    const std::uint32_t dealt = atomicAdd(launch_.dealt_tiles, 1);
+    const std::uint32_t drawn = atomicAdd(launch_.tile_counter, 1);
     if (pairing() != 0) {
-      handover_.await_emptied();
-      send_word(1, shared_address(&control_.handed_over), handover_.filled(), dealt);
+      handover_.wait_empty();
+      st_async(1, shared_address(&control_.handed_over), handover_.full(), drawn);
     }
-    return dealt;
+    return drawn;
   }
 
   __device__ __forceinline__ std::uint32_t receive() const {
-    expect_bytes(handover_.filled(), sizeof control_.handed_over);
-    handover_.await_filled();
-    const std::uint32_t dealt = control_.handed_over;
-    arrive_in(0, handover_.emptied());
-    return dealt;
+    mbarrier_arrive_expect_tx(handover_.full(), sizeof control_.handed_over);
+    handover_.wait_full();
+    const std::uint32_t drawn = control_.handed_over;
+    mbarrier_arrive_remote(0, handover_.empty());
+    return drawn;
   }
 
   const MappedLaunch& launch_;
   Control& control_;
-  Ring handover_;
+  PipelineState handover_;
   unsigned paced_jobs_ = 0;
 };
 
@@ -82,12 +82,13 @@ template <int kStepElements>
 __device__ __forceinline__ void fill_job(const MappedLaunch& launch, const MatmulTile& tile,
                                          std::int64_t slice, bool is_last_tile, Job& job) {
   const unsigned lane = threadIdx.x % kWarpThreads;
-  if (lane < kTerms) {
+  if (lane < kGemmOperands) {
     std::byte* origin = job.origins.of[lane] = origin_of(launch, tile, static_cast<int>(lane));
-    if (lane < kMappedTerms) {
+    if (lane < kMappedOperands) {
       const std::int64_t stride = tile.batch == 0 ? 0 : launch.layer_strides[lane];
       job.layers[lane] =
-          stride == 0 ? 0 : static_cast<int>((origin - launch.problem.terms[lane].data) / stride);
+          stride == 0 ? 0
+                      : static_cast<int>((origin - launch.problem.operands[lane].data) / stride);
     }
   }
   if (lane != 0) return;
@@ -108,89 +109,90 @@ __device__ __forceinline__ void fill_job(const MappedLaunch& launch, const Matmu
 template <int kStepElements>
 __device__ __forceinline__ void queue_jobs(const MappedLaunch& launch, const Block& block) {
   const bool is_first_lane = threadIdx.x % kWarpThreads == 0;
-  Ring queue = block.jobs();
+  PipelineState queue = block.jobs();
   const auto publish = [&] {
-    arrive(queue.filled());
+    mbarrier_arrive(queue.full());
     queue.advance();
   };
-  if (launch.problem.groups.present) await_earlier_kernel();
+  if (launch.problem.groups.present) pdl_wait();
 
-  Dealer dealer(launch, block.control());
+  TileScheduler scheduler(launch, block.control());
   TileCursor cursor(launch.problem, launch.tiling);
   MatmulTile tile;
-  for (std::int64_t index = dealer.first();; index = dealer.next(index)) {
+  for (std::int64_t index = scheduler.first();; index = scheduler.next(index)) {
     const bool found = cursor.find(index, tile);
-    if (index == dealer.first()) await_cluster();  // The barriers have been set up meanwhile.
+    if (index == scheduler.first()) cluster_wait();  // The barriers have been set up meanwhile.
     if (!found) break;
     std::int64_t slice = tile.first_slice;
     do {
-      queue.await_emptied();
-      fill_job<kStepElements>(launch, tile, slice, index + dealer.clusters() >= launch.tiling.tiles,
+      queue.wait_empty();
+      fill_job<kStepElements>(launch, tile, slice,
+                              index + scheduler.clusters() >= launch.tiling.tiles,
                               block.job(queue));
       publish();
-      dealer.keep_pace();
+      scheduler.keep_pace();
     } while (++slice < tile.end_slice);
   }
-  queue.await_emptied();
+  queue.wait_empty();
   if (is_first_lane) block.job(queue).rows = 0;
   publish();
-  dealer.finish();
+  scheduler.finish();
 }
 
 /// Calls `load(job)` for each job. One thread does, for each of A and B, since starting a copy
 /// takes about as long as a narrow step does.
 template <class Load>
 __device__ __forceinline__ void follow_jobs(const Block& block, const Load& load) {
-  await_earlier_kernel();
-  for (Ring queue = block.jobs();; queue.advance()) {
-    queue.await_filled();
+  pdl_wait();
+  for (PipelineState queue = block.jobs();; queue.advance()) {
+    queue.wait_full();
     const Job& job = block.job(queue);
     if (job.rows == 0) return;
     load(job);
-    arrive(queue.emptied());
+    mbarrier_arrive(queue.empty());
   }
 }
 
 template <int kStepElements>
 __device__ __forceinline__ void produce_a(const MappedLaunch& launch, const Block& block) {
-  const CUtensorMap& map = launch.maps[static_cast<int>(Term::kA)];
+  const CUtensorMap& map = launch.maps[static_cast<int>(GemmOperand::kA)];
   const int copy_rows = launch.tiling.gpu.copy_rows;
   const int cluster = launch.tiling.cluster;
   // The blocks of a cluster take the boxes in turn, and each box goes to all.
   const int own_row = static_cast<int>(blockIdx.x & (cluster - 1)) * copy_rows;
   const std::uint64_t policy = cache_policy(launch.tiling.gpu.streams_a);
-  Ring stages = block.stages(block.b_bytes());
-  prefetch_map(map);
+  PipelineState stages = block.stages(block.b_bytes());
+  prefetch_tensor_map(map);
   follow_jobs(block, [&](const Job& job) {
     int rows = copy_rows;
     while (rows < job.rows) rows += copy_rows;
     const int first_row = job.first_row;
-    const int layer = job.layer(Term::kA);
+    const int layer = job.layer(GemmOperand::kA);
     const int end = (job.first_step + job.steps) * kStepElements;
 #pragma unroll 1
     for (int k = job.first_step * kStepElements; k < end; k += kStepElements, stages.advance()) {
-      stages.await_emptied();
-      expect_bytes(stages.filled(), rows * kGpuStepBytes);
+      stages.wait_empty();
+      mbarrier_arrive_expect_tx(stages.full(), rows * kGpuStepBytes);
 #pragma unroll 1
       for (int row = own_row; row < rows; row += cluster * copy_rows) {
-        const Landing to{stages.slot() + row * kGpuStepBytes, stages.filled()};
+        const TmaTarget to{stages.slot() + row * kGpuStepBytes, stages.full()};
         if (cluster > 1) {
-          load_box_for_cluster(to, map, {k, first_row + row, layer}, cluster, policy);
+          tma_load_multicast(to, map, {k, first_row + row, layer}, cluster, policy);
         } else {
-          load_box(to, map, {k, first_row + row, layer}, policy);
+          tma_load(to, map, {k, first_row + row, layer}, policy);
         }
       }
     }
   });
   // A block must outlive the others' arrivals at its barriers.
   for (int stage = 0; cluster > 1 && stage < launch.tiling.stages; ++stage, stages.advance()) {
-    stages.await_emptied();
+    stages.wait_empty();
   }
 }
 
 template <int kStepElements, bool kTransposed>
 __device__ __forceinline__ void produce_b(const MappedLaunch& launch, const Block& block) {
-  const CUtensorMap& map = launch.maps[static_cast<int>(Term::kB)];
+  const CUtensorMap& map = launch.maps[static_cast<int>(GemmOperand::kB)];
   const std::uint64_t policy = cache_policy(launch.tiling.gpu.streams_b);
   const bool gated = kStepElements == kGpuStepBytes && launch.problem.gated;
   // Calls `copy(bytes into the stage, coordinates)` for a step's boxes.
@@ -206,37 +208,37 @@ __device__ __forceinline__ void produce_b(const MappedLaunch& launch, const Bloc
   };
 
   // The first weights needn't wait for the kernel before this one, which as a rule only writes A.
-  prefetch_map(map);
-  block.jobs().await_filled();
+  prefetch_tensor_map(map);
+  block.jobs().wait_full();
   const Job& first = block.control().jobs[0];
   const int ahead = first.rows == 0 ? 0 : min(first.steps, launch.tiling.stages);
   for (int step = 0; step < ahead; ++step) {
     for_each_box((first.first_step + step) * kStepElements, first.first_column,
-                 first.layer(Term::kB), [&](int /*offset*/, int3 at) {
-                   gated ? prefetch_deep_box(map, at, policy) : prefetch_box(map, at, policy);
+                 first.layer(GemmOperand::kB), [&](int /*offset*/, int3 at) {
+                   gated ? tma_prefetch_5d(map, at, policy) : tma_prefetch(map, at, policy);
                  });
   }
 
-  Ring stages = block.stages(0);
+  PipelineState stages = block.stages(0);
   bool holds_b = false;
   follow_jobs(block, [&](const Job& job) {
     const int column = job.first_column;
-    const int layer = job.layer(Term::kB);
+    const int layer = job.layer(GemmOperand::kB);
     const int end = (job.first_step + job.steps) * kStepElements;
     // Drawing and finding the next tile takes about this many steps.
-    constexpr int kDealingSteps = 6;
-    const int asking = end - min(job.steps, kDealingSteps) * kStepElements;
+    constexpr int kSchedulingSteps = 6;
+    const int asking = end - min(job.steps, kSchedulingSteps) * kStepElements;
     const std::uint32_t pace_barrier = shared_address(&block.control().pace_barrier);
-    if (job.steps == 0) arrive(pace_barrier);
+    if (job.steps == 0) mbarrier_arrive(pace_barrier);
 #pragma unroll 1
     for (int k = job.first_step * kStepElements; k < end; k += kStepElements) {
-      if (k == asking) arrive(pace_barrier);
-      stages.await_emptied();
-      expect_bytes(stages.filled(), holds_b ? 0 : block.b_bytes());
+      if (k == asking) mbarrier_arrive(pace_barrier);
+      stages.wait_empty();
+      mbarrier_arrive_expect_tx(stages.full(), holds_b ? 0 : block.b_bytes());
       if (!holds_b) {
         for_each_box(k, column, layer, [&](int offset, int3 at) {
-          const Landing to{stages.slot() + offset, stages.filled()};
-          gated ? load_deep_box(to, map, at, policy) : load_box(to, map, at, policy);
+          const TmaTarget to{stages.slot() + offset, stages.full()};
+          gated ? tma_load_5d(to, map, at, policy) : tma_load(to, map, at, policy);
         });
       }
       stages.advance();

@@ -29,11 +29,11 @@ CUtensorMapDataType element_type(DType dtype) {
 }
 
 CUtensorMap encode(const Matrix& matrix, std::initializer_list<Axis> axes) {
-  constexpr int kMostAxes = 5;
-  std::array<cuuint64_t, kMostAxes> sizes{};
-  std::array<cuuint64_t, kMostAxes> strides{};
-  std::array<cuuint32_t, kMostAxes> box{};
-  constexpr std::array<cuuint32_t, kMostAxes> kSteps = {1, 1, 1, 1, 1};
+  constexpr int kMaxAxes = 5;
+  std::array<cuuint64_t, kMaxAxes> sizes{};
+  std::array<cuuint64_t, kMaxAxes> strides{};
+  std::array<cuuint32_t, kMaxAxes> box{};
+  constexpr std::array<cuuint32_t, kMaxAxes> kSteps = {1, 1, 1, 1, 1};
   int rank = 0;
   for (const Axis& axis : axes) {
     sizes.at(rank) = axis.size;
@@ -58,13 +58,13 @@ MappedLaunch map_operands(const MatmulLaunch& launch) {
   const MatmulProblem& problem = launch.problem;
   const MatmulTiling& tiling = launch.tiling;
   MappedLaunch mapped{launch};  // NOLINT(modernize-use-designated-initializers): it is the base.
-  const auto layers = [&](Term term) {
-    const Layers found = layers_of(problem, problem[term]);
-    mapped.layer_strides.at(static_cast<int>(term)) = found.stride;
+  const auto layers = [&](GemmOperand operand) {
+    const Layers found = layers_of(problem, problem[operand]);
+    mapped.layer_strides.at(static_cast<int>(operand)) = found.stride;
     return Axis{.size = found.count, .stride = found.stride, .box = 1};
   };
-  const auto map = [&](Term term) -> CUtensorMap& {
-    return mapped.maps.at(static_cast<int>(term));
+  const auto map = [&](GemmOperand operand) -> CUtensorMap& {
+    return mapped.maps.at(static_cast<int>(operand));
   };
   const auto axis = [](std::int64_t size, std::int64_t stride, std::int64_t box) {
     return Axis{.size = size, .stride = stride, .box = box};
@@ -72,30 +72,31 @@ MappedLaunch map_operands(const MatmulLaunch& launch) {
   constexpr int kSide = wgmma::kWarpgroupColumns;
   const Axis k = axis(problem.k, 0, kGpuStepBytes / size_of(problem.dtype()));
 
-  const Matrix& a = problem[Term::kA];
-  map(Term::kA) =
-      encode(a, {k, axis(problem.m, a.row_stride, tiling.gpu.copy_rows), layers(Term::kA)});
+  const Matrix& a = problem[GemmOperand::kA];
+  map(GemmOperand::kA) =
+      encode(a, {k, axis(problem.m, a.row_stride, tiling.gpu.copy_rows), layers(GemmOperand::kA)});
 
-  const Matrix& b = problem[Term::kB];
+  const Matrix& b = problem[GemmOperand::kB];
   if (problem.gated) {
     const bool even = problem.gate == Gate::kEven;
     const std::int64_t stride = (even ? 2 : 1) * b.row_stride;
-    map(Term::kB) =
-        encode(b, {k, axis(8, stride, 8), axis(2, (even ? 1 : problem.n / 2) * b.row_stride, 2),
-                   axis(problem.n / 16, 8 * stride, tiling.tile_columns / 16), layers(Term::kB)});
+    map(GemmOperand::kB) = encode(
+        b, {k, axis(8, stride, 8), axis(2, (even ? 1 : problem.n / 2) * b.row_stride, 2),
+            axis(problem.n / 16, 8 * stride, tiling.tile_columns / 16), layers(GemmOperand::kB)});
   } else if (b.has_contiguous_rows()) {
-    map(Term::kB) =
-        encode(b, {k, axis(problem.n, b.row_stride, tiling.tile_columns), layers(Term::kB)});
+    map(GemmOperand::kB) =
+        encode(b, {k, axis(problem.n, b.row_stride, tiling.tile_columns), layers(GemmOperand::kB)});
   } else {
-    map(Term::kB) = encode(
-        b, {axis(problem.n, 0, kSide), axis(problem.k, b.column_stride, k.box), layers(Term::kB)});
+    map(GemmOperand::kB) =
+        encode(b, {axis(problem.n, 0, kSide), axis(problem.k, b.column_stride, k.box),
+                   layers(GemmOperand::kB)});
   }
 
-  for (const Term term : {Term::kC, Term::kAdd}) {
-    const Matrix& matrix = problem[term];
-    if (!tiling.gpu.stores_in_bulk || !matrix.present) continue;
-    map(term) = encode(matrix, {axis(problem.n, 0, kSide),
-                                axis(problem.m, matrix.row_stride, kSide), layers(term)});
+  for (const GemmOperand operand : {GemmOperand::kC, GemmOperand::kAdd}) {
+    const Matrix& matrix = problem[operand];
+    if (!tiling.gpu.stores_by_tma || !matrix.present) continue;
+    map(operand) = encode(matrix, {axis(problem.n, 0, kSide),
+                                   axis(problem.m, matrix.row_stride, kSide), layers(operand)});
   }
   return mapped;
 }

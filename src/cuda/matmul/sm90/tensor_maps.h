@@ -11,14 +11,14 @@
 namespace tilewright::cuda {
 
 /// kA, kB, kC and kAdd.
-inline constexpr int kMappedTerms = 4;
+inline constexpr int kMappedOperands = 4;
 
 /// The maps' axes are an operand's columns, rows and layers. A transposed B has N, K and layers. A
 /// gated B has K, 8 columns, the 2 halves, groups of 8, and layers.
 struct MappedLaunch : MatmulLaunch {
   /// Zero where there is no map.
-  std::array<std::int64_t, kMappedTerms> layer_strides{};
-  std::array<CUtensorMap, kMappedTerms> maps{};
+  std::array<std::int64_t, kMappedOperands> layer_strides{};
+  std::array<CUtensorMap, kMappedOperands> maps{};
 };
 
 MappedLaunch map_operands(const MatmulLaunch& launch);

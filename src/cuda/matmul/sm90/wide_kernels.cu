@@ -3,7 +3,7 @@
 namespace tilewright::cuda {
 
 void launch_wgmma(const MatmulLaunch& launch, const Queue& queue) {
-  hopper_launcher_for<wgmma::kMostRows>(launch.problem)(map_operands(launch), queue);
+  hopper_launcher_for<wgmma::kMaxRows>(launch.problem)(map_operands(launch), queue);
 }
 
 }  // namespace tilewright::cuda

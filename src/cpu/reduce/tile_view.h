@@ -19,14 +19,14 @@ struct Window {
 };
 
 /// A window in memory. For rows a line is a fiber, and for columns a position.
-struct Strip {
+struct TileView {
   std::byte* first;
   std::int64_t pitch;  // In bytes.
   std::int64_t lines;
   std::int64_t width;
 
   [[nodiscard]] std::byte* line(std::int64_t index) const { return first + index * pitch; }
-  [[nodiscard]] Strip slice(std::int64_t from, std::int64_t most) const {
+  [[nodiscard]] TileView slice(std::int64_t from, std::int64_t most) const {
     return {
         .first = line(from), .pitch = pitch, .lines = std::min(lines - from, most), .width = width};
   }
@@ -53,29 +53,29 @@ void for_each_piece(const AxisGroup& reduced, const Window& window, const Visit&
 }
 
 /// One thread's access to one operand.
-class StripAccess {
+class TileAccess {
  public:
-  StripAccess(const ReduceProblem& problem, FiberLayout layout, Role role)
+  TileAccess(const ReduceProblem& problem, FiberLayout layout, Role role)
       : problem_(problem), role_(role), rows_(layout == FiberLayout::kRows) {}
 
   /// The window itself, or a copy that lasts until the next call.
-  Strip read(const Window& window) {
-    const Strip strip = locate(window);
-    if (strip.first == copy_.bytes()) copy(window, strip, /*inward=*/true);
-    return strip;
+  TileView read(const Window& window) {
+    const TileView view = locate(window);
+    if (view.first == copy_.bytes()) copy(window, view, /*inward=*/true);
+    return view;
   }
 
-  /// Calls `fill` with the window itself, or with a strip that is then copied there.
+  /// Calls `fill` with the window itself, or with a view that is then copied there.
   template <class Fill>
   void write(const Window& window, const Fill& fill) {
-    const Strip strip = locate(window);
-    fill(strip);
-    if (strip.first == copy_.bytes()) copy(window, strip, /*inward=*/false);
+    const TileView view = locate(window);
+    fill(view);
+    if (view.first == copy_.bytes()) copy(window, view, /*inward=*/false);
   }
 
  private:
-  Strip locate(const Window& window);
-  void copy(const Window& window, const Strip& strip, bool inward) const;
+  TileView locate(const Window& window);
+  void copy(const Window& window, const TileView& view, bool inward) const;
 
   const ReduceProblem& problem_;
   Role role_;

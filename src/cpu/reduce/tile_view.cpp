@@ -1,4 +1,4 @@
-#include "cpu/reduce/strips.h"
+#include "cpu/reduce/tile_view.h"
 
 #include <cstdlib>
 #include <utility>
@@ -8,7 +8,7 @@
 namespace tilewright::cpu {
 namespace {
 
-// A window's extent along the kept or the reduced axes, and the step along them in a strip.
+// A window's extent along the kept or the reduced axes, and the step along them in a view.
 struct Side {
   const AxisGroup* axes;
   std::int64_t first;
@@ -36,39 +36,39 @@ Window tile_window(const ReduceProblem& problem, const ReduceTiling& tiling, std
           .length = std::min(tiling.segment, problem.reduced.size - first)};
 }
 
-Strip StripAccess::locate(const Window& window) {
+TileView TileAccess::locate(const Window& window) {
   const AxisGroup& along = rows_ ? problem_.reduced : problem_.kept;
   const AxisGroup& across = rows_ ? problem_.kept : problem_.reduced;
   const std::int64_t bytes = problem_.bytes(role_);
-  Strip strip{.first = nullptr,
-              .pitch = across.stride(role_),
-              .lines = rows_ ? window.fibers : window.length,
-              .width = rows_ ? window.length : window.fibers};
-  if (window.length > 0 && (along.stride(role_) == bytes || strip.width == 1) &&
+  TileView view{.first = nullptr,
+                .pitch = across.stride(role_),
+                .lines = rows_ ? window.fibers : window.length,
+                .width = rows_ ? window.length : window.fibers};
+  if (window.length > 0 && (along.stride(role_) == bytes || view.width == 1) &&
       problem_.kept.straight_from(window.first_fiber) >= window.fibers &&
       problem_.reduced.straight_from(window.first) >= window.length) {
-    strip.first =
+    view.first =
         problem_.address(role_, window.first_fiber) + problem_.reduced.offset(role_, window.first);
   } else {
-    strip.pitch = strip.width * bytes;
+    view.pitch = view.width * bytes;
     // Lines of columns are filled side by side, so they mustn't fall into the same sets of L1.
-    if (!rows_ && strip.pitch % (8 * kCacheLineBytes) == 0) strip.pitch += kCacheLineBytes;
-    copy_.reserve(ceil_div(strip.lines * strip.pitch, 4));
-    strip.first = copy_.bytes();
+    if (!rows_ && view.pitch % (8 * kCacheLineBytes) == 0) view.pitch += kCacheLineBytes;
+    copy_.reserve(ceil_div(view.lines * view.pitch, 4));
+    view.first = copy_.bytes();
   }
-  return strip;
+  return view;
 }
 
-void StripAccess::copy(const Window& window, const Strip& strip, bool inward) const {
+void TileAccess::copy(const Window& window, const TileView& view, bool inward) const {
   const int bytes = problem_.bytes(role_);
   Side inner{.axes = &problem_.reduced,
              .first = window.first,
              .count = window.length,
-             .step = rows_ ? bytes : strip.pitch};
+             .step = rows_ ? bytes : view.pitch};
   Side outer{.axes = &problem_.kept,
              .first = window.first_fiber,
              .count = window.fibers,
-             .step = rows_ ? strip.pitch : bytes};
+             .step = rows_ ? view.pitch : bytes};
   const auto is_contiguous = [&](const Side& side) {
     return side.axes->stride(role_) == bytes && side.step == bytes;
   };
@@ -90,7 +90,7 @@ void StripAccess::copy(const Window& window, const Strip& strip, bool inward) co
     for (std::int64_t line = 0; line < outer.count;) {
       const std::int64_t lines = outer.straight_from(line);
       std::byte* own = start + outer.axes->offset(role_, outer.first + line);
-      std::byte* packed = strip.first + done * inner.step + line * outer.step;
+      std::byte* packed = view.first + done * inner.step + line * outer.step;
       if (inward) {
         copy_rows(packed, packed_strides, own, own_strides, bytes, count, lines);
       } else {
