@@ -12,6 +12,7 @@ dependencies:
   - nanobind>=2.12,<3
   - libhwy>=1.2
   - dlpack>=1.3
+  - cutlass>=4
   - fmt
   - nlohmann_json
   - libboost-headers

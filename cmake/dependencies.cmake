@@ -43,6 +43,12 @@ tilewright_depend_on_headers(boost_math
 
 if(TILEWRIGHT_CUDA)
   find_package(CUDAToolkit REQUIRED)
+  # CuTe's atoms, for Hopper's kernels.
+  tilewright_depend_on_headers(cutlass
+    https://github.com/NVIDIA/cutlass/archive/refs/tags/v4.3.5.tar.gz
+    73d8c3914a6049ff5c43b7dfb9d70f26e44dc9e10e36049db5a999b9faf6dbf0
+    "CUTLASS 4 or later (cutlass on conda-forge)"
+    cutlass/version.h "CUTLASS_MAJOR [4-9]")
 endif()
 
 if(TILEWRIGHT_PYTHON)

@@ -1,11 +1,15 @@
-// The three steps of every operator: validate (`prepare_*` gives a Call), plan, run.
+// The three steps of every operator: validate (`prepare_*` gives a Call), plan, run. To run the
+// same call many times, bind it once and launch it. docs/cpp.md has examples.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
+#include <vector>
 
+#include "tilewright/error.h"
 #include "tilewright/plan.h"
 #include "tilewright/platform.h"
 #include "tilewright/tensor.h"
@@ -31,6 +35,34 @@ struct Context {
   /// Plans for this platform in place of the device's own: to leave cores free, or to make a
   /// strategy run. Strict results don't change.
   const Platform* platform = nullptr;
+  /// As `workspace`, for a CPU call: host memory, aligned to 64 bytes. Without it, a CPU call
+  /// finds its own.
+  std::function<void*(std::size_t bytes)> host_workspace{};
+};
+
+/// A call that has been checked and planned for fixed tensors. A launch reads whatever their memory
+/// holds by then, group sizes included, and neither plans nor allocates.
+///
+/// The tensors' memory, and a workspace that the context lent, must outlive it. The Call and the
+/// Context need not. Launches of one bound call must not overlap, as they share their outputs.
+class BoundCall {
+ public:
+  /// On the stream of the context that it was bound with.
+  void launch() const { launch(stream_); }
+
+  /// On a cudaStream_t of the tensors' device, which may be capturing. CPU calls ignore it.
+  void launch(void* stream) const {
+    for (const auto& step : steps_) step(stream);
+  }
+
+ private:
+  friend class Call;
+  friend class Dispatcher;
+
+  std::vector<std::function<void(void* stream)>> steps_;
+  /// Empty if the context lent it.
+  std::shared_ptr<void> workspace_;
+  void* stream_ = nullptr;
 };
 
 /// An operator with validated inputs. It holds their views, not their memory.
@@ -55,12 +87,27 @@ class Call {
     do_run(outputs, context);
   }
 
+  /// Checks the outputs and plans, as `run` does, but touches no data. If the context lends no
+  /// workspace, the bound call allocates one now and owns it.
+  [[nodiscard]] BoundCall bind(std::span<const MutableTensor> outputs,
+                               const Context& context = {}) const {
+    BoundCall bound;
+    bound.stream_ = context.stream;
+    do_bind(outputs, context, bound);
+    return bound;
+  }
+
  private:
   friend class ascend::Machine;
 
   [[nodiscard]] virtual Plan do_plan(const Platform& platform,
                                      std::span<const MutableTensor> outputs) const = 0;
   virtual void do_run(std::span<const MutableTensor> outputs, const Context& context) const = 0;
+  /// All of the library's operators override this.
+  virtual void do_bind(std::span<const MutableTensor> /*outputs*/, const Context& /*context*/,
+                       BoundCall& /*bound*/) const {
+    throw ArgumentError("this kind of Call can be run, but not bound");
+  }
   /// For the operators that have Ascend plans.
   virtual void do_replay(std::span<const MutableTensor> /*outputs*/,
                          ascend::Machine& /*machine*/) const {}

@@ -43,11 +43,15 @@ constexpr int size_of(DType dtype) {
     case DType::kUInt32:
     case DType::kFloat32:
       return 4;
-    case DType::kComplex128:
-      return 16;
-    default:
+    case DType::kInt64:
+    case DType::kUInt64:
+    case DType::kFloat64:
+    case DType::kComplex64:
       return 8;
+    case DType::kComplex128:
+      break;
   }
+  return 16;
 }
 
 /// The name that NumPy and PyTorch use, such as "bfloat16" or "float8_e4m3fn".

@@ -83,6 +83,15 @@ struct Platform {
   AscendChip ascend{};
 
   [[nodiscard]] bool is_ascend() const { return ascend.architecture != 0; }
+
+  // Code asks for the capability that it needs, though Hopper brought these three together.
+
+  /// Thread block clusters, with distributed shared memory.
+  [[nodiscard]] bool has_clusters() const { return kind == Device::Kind::kCuda && max_cluster > 1; }
+  /// Warpgroup matrix instructions, and the TMA that feeds them.
+  [[nodiscard]] bool has_wgmma() const { return has_clusters(); }
+  /// Programmatic dependent launch: a kernel may start while the one before it finishes.
+  [[nodiscard]] bool has_pdl() const { return has_clusters(); }
 };
 
 /// The platform of a device in this process. Throws DeviceError if there is no such device.

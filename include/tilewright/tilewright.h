@@ -4,6 +4,7 @@
 #include "tilewright/ascend.h"       // IWYU pragma: export
 #include "tilewright/call.h"         // IWYU pragma: export
 #include "tilewright/compare.h"      // IWYU pragma: export
+#include "tilewright/device.h"       // IWYU pragma: export
 #include "tilewright/dtype.h"        // IWYU pragma: export
 #include "tilewright/elementwise.h"  // IWYU pragma: export
 #include "tilewright/error.h"        // IWYU pragma: export

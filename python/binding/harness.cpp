@@ -81,14 +81,14 @@ void bind_harness(nb::module_& module) {
       .def_prop_ro("mT", &DeviceArray::transposed)
       .def("upload",
            [](const DeviceArray& self, const Bytes& source) {
-             cuda::transfer(self.memory.get(), source.data(),
+             cuda::transfer(self.memory.data(), source.data(),
                             common_size(self.bytes(), source.size()));
            })
       .def("download", [](const DeviceArray& self, const Bytes& target) {
-        cuda::transfer(target.data(), self.memory.get(), common_size(target.size(), self.bytes()));
+        cuda::transfer(target.data(), self.memory.data(), common_size(target.size(), self.bytes()));
       });
   module.def("stream_copy", [](const DeviceArray& target, const DeviceArray& source) {
-    cuda::stream_copy(target.memory.get(), source.memory.get(),
+    cuda::stream_copy(target.memory.data(), source.memory.data(),
                       common_size(target.bytes(), source.bytes()), DeviceArray::stream);
   });
   module.def("stream_copy", [](const Bytes& target, const Bytes& source) {

@@ -10,7 +10,6 @@
 #include <memory>
 #include <utility>
 
-#include "cuda/runtime/harness.h"
 #include "tilewright/error.h"
 
 namespace tilewright::python {
@@ -156,7 +155,7 @@ nb::object helper(const char* name) {
 thread_local void* DeviceArray::stream = nullptr;
 
 DeviceArray::DeviceArray(const Spec& array_spec)
-    : spec(array_spec), strides(Tensor(spec).strides()), memory(cuda::allocate(bytes())) {}
+    : spec(array_spec), strides(Tensor(spec).strides()), memory(bytes(), Device::cuda()) {}
 
 DeviceArray DeviceArray::transposed() const {
   const int last = spec.shape.rank() - 1;
@@ -174,7 +173,7 @@ std::optional<Borrowed> borrow(nb::handle object) {
   }
   if (nb::isinstance<DeviceArray>(object)) {
     const auto& array = nb::cast<const DeviceArray&>(object);
-    return Borrowed{.tensor = Tensor(array.memory.get(), array.spec.dtype, array.spec.shape,
+    return Borrowed{.tensor = Tensor(array.memory.data(), array.spec.dtype, array.spec.shape,
                                      array.strides, Device::cuda())};
   }
   return borrow_numpy(object);

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "shutdown.h"
+#include "tilewright/device.h"
 #include "tilewright/plan.h"
 #include "tilewright/tensor.h"
 
@@ -28,7 +29,7 @@ struct DeviceArray {
 
   Spec spec;
   Dims strides;
-  std::shared_ptr<std::byte> memory;
+  DeviceBuffer memory;
   /// The stream that calls on DeviceArrays use in this thread.
   static thread_local void* stream;
 };

@@ -2,6 +2,11 @@
 #pragma once
 
 #include <cfenv>
+#include <cstdint>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 namespace tilewright {
 
@@ -9,14 +14,35 @@ namespace tilewright {
 class DefaultFloatEnvironment {
  public:
   DefaultFloatEnvironment() {
+    if (is_default_) return;
     std::fegetenv(&saved_);
     std::fesetenv(FE_DFL_ENV);
   }
   DefaultFloatEnvironment(const DefaultFloatEnvironment&) = delete;
   DefaultFloatEnvironment& operator=(const DefaultFloatEnvironment&) = delete;
-  ~DefaultFloatEnvironment() { std::fesetenv(&saved_); }
+  ~DefaultFloatEnvironment() {
+    if (!is_default_) std::fesetenv(&saved_);
+#ifdef __x86_64__
+    if (_mm_getcsr() != mxcsr_) _mm_setcsr(mxcsr_);  // The caller doesn't see our flags.
+#endif
+  }
 
  private:
+#ifdef __x86_64__
+  // Saving and loading the whole x87 environment takes longer than a small operator.
+  [[nodiscard]] bool has_default_modes() const {
+    constexpr unsigned kDefaultMxcsr = 0x1F80;
+    constexpr unsigned kDefaultX87 = 0x37F;
+    std::uint16_t x87 = 0;  // NOLINT(misc-const-correctness): the instruction writes it.
+    asm volatile("fnstcw %0" : "=m"(x87));
+    return (mxcsr_ & ~unsigned{_MM_EXCEPT_MASK}) == kDefaultMxcsr && x87 == kDefaultX87;
+  }
+
+  unsigned mxcsr_ = _mm_getcsr();
+  bool is_default_ = has_default_modes();
+#else
+  bool is_default_ = false;
+#endif
   std::fenv_t saved_{};
 };
 

@@ -1,13 +1,9 @@
 // What the rest of the library sees of the CPU back end.
 #pragma once
 
-#include "core/problems/quant.h"
-#include "core/problems/reduce.h"
-#include "plan/elementwise/tiling.h"
-#include "plan/layout/tiling.h"
-#include "plan/matmul/tiling.h"
-#include "plan/quant/tiling.h"
-#include "plan/reduce/tiling.h"
+#include <cstddef>
+
+#include "plan/families.h"
 #include "tilewright/platform.h"
 
 namespace tilewright::cpu {
@@ -15,12 +11,19 @@ namespace tilewright::cpu {
 /// This machine, with the threads that a call may use now.
 Platform platform();
 
-/// The group sizes must have been checked.
-void run(const QuantProblem& problem, const RowTiling& tiling);
-void run(const MatmulProblem& problem, const MatmulTiling& tiling);
+/// The same with no system call, from an affinity mask that may be some milliseconds old.
+Platform recent_platform();
 
-void run(const ReduceProblem& problem, const ReduceTiling& tiling);
-void run(const CopyProblem& problem, const CopyTiling& tiling);
-void run(const ElementwiseProblem& problem, const ElementwiseTiling& tiling);
+/// Starts this many threads and gives them scratch, so that later runs needn't.
+void prepare_threads(int threads);
+
+// Each family's kernels. Group sizes must have been checked. The workspace has the size that the
+// tiling asks for, and is aligned to a cache line.
+
+void run(const QuantProblem& problem, const RowTiling& tiling, std::byte* workspace);
+void run(const ReduceProblem& problem, const ReduceTiling& tiling, std::byte* workspace);
+void run(const MatmulProblem& problem, const MatmulTiling& tiling, std::byte* workspace);
+void run(const CopyProblem& problem, const CopyTiling& tiling, std::byte* workspace);
+void run(const ElementwiseProblem& problem, const ElementwiseTiling& tiling, std::byte* workspace);
 
 }  // namespace tilewright::cpu

@@ -1,21 +1,13 @@
 // What the rest of the library sees of the CUDA back end. absent.cpp stands in without the toolkit.
 #pragma once
 
-#include "core/problems/quant.h"
-#include "plan/quant/tiling.h"
-#include "tilewright/platform.h"
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <vector>
 
-// Only named, so that a change to one family doesn't recompile the others' kernels.
-namespace tilewright {
-struct CopyProblem;
-struct CopyTiling;
-struct ElementwiseProblem;
-struct ElementwiseTiling;
-struct MatmulProblem;
-struct MatmulTiling;
-struct ReduceProblem;
-struct ReduceTiling;
-}  // namespace tilewright
+#include "plan/families.h"
+#include "tilewright/platform.h"
 
 namespace tilewright::cuda {
 
@@ -29,7 +21,21 @@ struct Queue {
   int device = 0;
   void* stream = nullptr;
   void* workspace = nullptr;
+  /// If there is one, launches are added to it and not enqueued. Each takes the stream to run on.
+  std::vector<std::function<void(void*)>>* recording = nullptr;
 };
+
+// What tilewright/device.h is made of.
+
+std::shared_ptr<std::byte> allocate(std::size_t bytes, int device);
+std::shared_ptr<void> create_stream(int device);
+void copy(void* target, const void* source, std::size_t bytes, const Queue& queue);
+void synchronize(const Queue& queue);
+/// Returns a cudaGraphExec_t of what `enqueue` puts on the queue's stream.
+std::shared_ptr<void> capture(const std::function<void()>& enqueue, const Queue& queue);
+void launch_graph(void* graph, const Queue& queue);
+
+// Each family's kernels.
 
 void run(const QuantProblem& problem, const RowTiling& tiling, const Queue& queue);
 void run(const ReduceProblem& problem, const ReduceTiling& tiling, const Queue& queue);

@@ -5,10 +5,6 @@ TW_LANES Float apply_scales(Float x, Float weight_scale, Float activation_scale,
   return mul_add(x * weight_scale, activation_scale, bias);
 }
 
-/// What a float product adds to its sum. It is never -0, so a result doesn't show the sign of a sum
-/// that underflowed, which depends on whether a kernel pads K with zeros.
-TW_LANES Float product_bias(Float bias) { return bias + splat(0.0F); }
-
 /// NaN passes through both.
 TW_LANES Float clamp_gate(Float gate, Float limit) { return at_most_or_nan(gate, limit); }
 TW_LANES Float clamp_linear(Float linear, Float limit) {

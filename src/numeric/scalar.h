@@ -99,5 +99,7 @@ TW_LANES Float reciprocal(Float x) { return 1.0F / x; }
 #include "numeric/formats-inl.h"
 #include "numeric/quant-inl.h"
 #include "numeric/reduction-inl.h"
+// It uses the above.
+#include "numeric/epilogue-inl.h"
 
 }  // namespace tilewright::scalar

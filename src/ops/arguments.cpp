@@ -112,18 +112,19 @@ void Arguments::check_memory(std::span<const std::string_view> names,
   }
 }
 
-void Arguments::check_group_sizes(const RowGroups& groups, std::int64_t rows) const {
+void check_group_sizes(std::string_view op, const RowGroups& groups, std::int64_t rows) {
   std::int64_t total = 0;
   for (std::int64_t group = 0; group < groups.count; ++group) {
     const std::int64_t size = group_size(groups, group);
     if (size < 0) {
-      fail("group_sizes", "hold counts that are not negative",
-           fmt::format("{} for group {}", size, group));
+      Arguments(op).fail("group_sizes", "hold counts that are not negative",
+                         fmt::format("{} for group {}", size, group));
     }
     if (size > rows - total) {
-      fail("group_sizes",
-           fmt::format("hold counts of rows, not cumulative offsets, that total at most {}", rows),
-           fmt::format("{} for group {} after {} rows", size, group, total));
+      Arguments(op).fail(
+          "group_sizes",
+          fmt::format("hold counts of rows, not cumulative offsets, that total at most {}", rows),
+          fmt::format("{} for group {} after {} rows", size, group, total));
     }
     total += size;
   }

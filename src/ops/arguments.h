@@ -24,6 +24,9 @@ inline std::byte* writable_data(const Tensor& tensor) {
   return const_cast<std::byte*>(tensor.data());  // NOLINT(*-const-cast)
 }
 
+/// Checks counts that are in host memory against the rows there are.
+void check_group_sizes(std::string_view op, const RowGroups& groups, std::int64_t rows);
+
 /// One call's tensors, under the names that the user knows them by.
 class Arguments {
  public:
@@ -61,9 +64,6 @@ class Arguments {
   /// Checks what only a run needs: one device, real memory, and outputs that overlap nothing.
   void check_memory(std::span<const std::string_view> names,
                     std::span<const MutableTensor> outputs) const;
-
-  /// Checks counts that are in host memory against the rows there are.
-  void check_group_sizes(const RowGroups& groups, std::int64_t rows) const;
 
  private:
   static constexpr int kTypicalInputs = 6;

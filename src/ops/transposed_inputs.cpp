@@ -80,15 +80,15 @@ Tensor TransposedInputs::arrange(const Tensor& x, const Dims& order, Reader read
   const auto same = std::ranges::find(copies_, source_of(problem), source_of);
   if (same != copies_.end() && x.data() != nullptr)
     return {same->target, x.dtype(), x.shape(), strides, x.device()};
-  if (workspace_ != nullptr) problem.target = workspace_ + bytes_;
+  const std::int64_t offset = arena_.take(count * bytes);
+  if (workspace_ != nullptr) problem.target = workspace_ + offset;
   copies_.push_back(problem);
-  bytes_ += round_up(count * bytes, kWorkspaceAlignment);
   return {problem.target, x.dtype(), x.shape(), strides, x.device()};
 }
 
 void TransposedInputs::add_to(Plan& plan) const {
   if (copies_.empty()) return;
-  plan.workspace += bytes_;
+  plan.workspace += bytes();
   plan.tiling.emplace_back("transposed_inputs", copies_.size());
 }
 

@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/arena.h"
 #include "core/problems/layout.h"
+#include "ops/dispatcher.h"
 #include "tilewright/plan.h"
 #include "tilewright/platform.h"
 
@@ -27,18 +29,37 @@ class TransposedInputs {
   Tensor arrange(const Tensor& x);
 
   [[nodiscard]] const std::vector<CopyProblem>& copies() const { return copies_; }
-  [[nodiscard]] std::int64_t bytes() const { return bytes_; }
+  [[nodiscard]] std::int64_t bytes() const { return arena_.bytes(); }
 
   void add_to(Plan& plan) const;
 
  private:
   const Platform& platform_;
   std::byte* workspace_;
-  std::int64_t bytes_ = 0;
+  Arena arena_;
   std::vector<CopyProblem> copies_;
 };
 
 /// The axes of `strides` from the largest magnitude to the smallest, after those that are zero.
 Dims memory_order(const Dims& strides);
+
+/// Dispatches one problem, after the copies of its inputs that it needs. `build(transposed_inputs)`
+/// gives the problem, and `plan(problem, platform)` its tiling.
+template <class Build, class Planner>
+void dispatch_transposing(Dispatcher& dispatcher, const Build& build, const Planner& plan) {
+  TransposedInputs needed(dispatcher.platform());
+  const auto problem = build(needed);
+  const auto tiling = plan(problem, dispatcher.platform());
+  if (tiling.cores == 0) return;
+  std::byte* workspace = dispatcher.workspace(needed.bytes() + tiling.workspace);
+  if (needed.bytes() == 0) {
+    dispatcher.run(problem, tiling, workspace);
+    return;
+  }
+  TransposedInputs placed(dispatcher.platform(), workspace);
+  const auto on_copies = build(placed);
+  for (const CopyProblem& copy : placed.copies()) dispatcher.copy(copy);
+  dispatcher.run(on_copies, tiling, workspace + placed.bytes());
+}
 
 }  // namespace tilewright

@@ -26,9 +26,6 @@ inline bool outgrows_caches(std::int64_t bytes, const Platform& platform) {
   return bytes > platform.cores * std::min(kLevel2Caches * platform.on_chip_bytes, kLargestShare);
 }
 
-/// Of each part of a workspace.
-inline constexpr std::int64_t kWorkspaceAlignment = 256;
-
 // CUDA's limits.
 inline constexpr int kPacketBytes = 16;  // A thread's widest load or store.
 inline constexpr int kSectorBytes = 32;  // To write part of one, memory must first read it.

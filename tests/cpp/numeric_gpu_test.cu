@@ -6,6 +6,7 @@
 
 #include "cuda/arch/convert.cuh"
 #include "cuda/arch/fast_math.cuh"
+#include "cuda/backend.h"
 #include "cuda/runtime/harness.h"
 #include "numeric/scalar.h"
 #include "tilewright/platform.h"
@@ -33,7 +34,7 @@ class GpuNumeric : public testing::Test {
   template <class Holds>
   static void expect_for_every_float() {
     std::uint64_t failure = 0;
-    const auto memory = allocate(sizeof failure);
+    const auto memory = allocate(sizeof failure, 0);
     transfer(memory.get(), &failure, sizeof failure);
     find_failure<Holds><<<4096, 256>>>(reinterpret_cast<std::uint64_t*>(memory.get()));
     ASSERT_EQ(cudaGetLastError(), cudaSuccess);

@@ -8,7 +8,7 @@
 #include <limits>
 #include <numbers>
 
-#include "numeric/statistics.h"
+#include "numeric/reduce/statistics.h"
 
 namespace tilewright::scalar {
 namespace {

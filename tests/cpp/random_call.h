@@ -31,11 +31,14 @@ class RandomCall {
   /// Runs on a copy of the memory at `base`, and returns the plan.
   Plan run(std::byte* base, Device device, const Context& context) {
     const auto call = prepare(base, device);
-    std::vector<MutableTensor> outputs;
-    outputs.reserve(outputs_.size());
-    for (const Place& output : outputs_) outputs.push_back(view(output));
-    call->run(outputs, context);
-    return call->plan(*context.platform, outputs);
+    call->run(outputs(), context);
+    return call->plan(*context.platform, outputs());
+  }
+
+  /// The same, for later launches.
+  std::pair<BoundCall, Plan> bind(std::byte* base, Device device, const Context& context) {
+    const auto call = prepare(base, device);
+    return {call->bind(outputs(), context), call->plan(*context.platform, outputs())};
   }
 
  protected:
@@ -205,6 +208,13 @@ class RandomCall {
   }
 
  private:
+  [[nodiscard]] std::vector<MutableTensor> outputs() const {
+    std::vector<MutableTensor> views;
+    views.reserve(outputs_.size());
+    for (const Place& output : outputs_) views.push_back(view(output));
+    return views;
+  }
+
   std::unique_ptr<Call> prepare(std::byte* base, Device device) {
     base_ = base;
     device_ = device;

@@ -15,6 +15,7 @@
 #include "matmul/random_product.h"
 #include "quant/random_quant.h"
 #include "reduce/random_reduction.h"
+#include "tilewright/device.h"
 
 namespace tilewright {
 namespace {
@@ -34,17 +35,17 @@ class SameBits : public testing::Test {
 
   Memory on_gpu(RandomCall& call, const Platform& platform) {
     Memory memory = call.memory();
-    const auto device_memory = cuda::allocate(memory.size());
-    cuda::transfer(device_memory.get(), memory.data(), memory.size());
-    std::shared_ptr<std::byte> workspace;
+    const DeviceBuffer device_memory(memory.size(), Device::cuda());
+    cuda::transfer(device_memory.data(), memory.data(), memory.size());
+    std::optional<DeviceBuffer> workspace;
     std::int64_t borrowed = 0;
     const auto lend = [&](std::size_t bytes) {
       borrowed = static_cast<std::int64_t>(bytes);
-      return (workspace = cuda::allocate(bytes)).get();
+      return workspace.emplace(bytes, Device::cuda()).data();
     };
     plan_ =
-        call.run(device_memory.get(), Device::cuda(), {.workspace = lend, .platform = &platform});
-    cuda::transfer(memory.data(), device_memory.get(), memory.size());
+        call.run(device_memory.data(), Device::cuda(), {.workspace = lend, .platform = &platform});
+    cuda::transfer(memory.data(), device_memory.data(), memory.size());
     EXPECT_EQ(borrowed, plan_.workspace);
     return memory;
   }

@@ -87,18 +87,18 @@ void Epilogue::finish_row(const Block& slab, std::int64_t row, std::byte* result
   const std::byte* accumulators =
       core_["total"].read_vector(row * 4 * tiles_.b.base, 4 * slab.columns);
   for (std::int64_t i = 0; i < slab.columns; ++i) {
-    const std::uint32_t sum =
-        read_element<std::uint32_t>(accumulators + 4 * i) + operand(kBias).word(i);
+    const auto sum = read_element<std::uint32_t>(accumulators + 4 * i);
+    const scalar::EpilogueColumn column{.integer_bias = operand(kBias).word(i),
+                                        .scale = operand(kColumnScale)[i],
+                                        .bias = operand(kBias)[i]};
     std::byte* result = results + i * size_of(dtype);
     if (dtype == DType::kInt32) {
-      write_element(result, sum);
+      write_element(result, scalar::integer_epilogue(sum, column));
       continue;
     }
-    float value =
-        problem_.is_integer()
-            ? scalar::apply_scales(scalar::to_float(sum), operand(kColumnScale)[i],
-                                   operand(kRowScale)[i], operand(kBias)[i])
-            : scalar::from_bits(sum) + scalar::product_bias(operand(kBias)[i]) + operand(kAdd)[i];
+    float value = problem_.is_integer()
+                      ? scalar::epilogue<true>(sum, column, operand(kRowScale)[i])
+                      : scalar::epilogue<false>(sum, column, 1) + operand(kAdd)[i];
     if (dtype == DType::kInt8)
       value = scalar::scale_statically(value, operand(kOutScale)[i], operand(kOutOffset)[i]);
     narrow(result, dtype, value);

@@ -207,7 +207,8 @@ class CubeKernel {
           write_element(result, sum + added);
         } else {
           narrow(result, c.dtype,
-                 scalar::from_bits(sum) + scalar::product_bias(scalar::from_bits(added)));
+                 scalar::epilogue<false>(
+                     sum, {.integer_bias = 0, .scale = 1, .bias = scalar::from_bits(added)}, 1));
         }
       }
     }

@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "ascend/replay/buffer.h"
-#include "numeric/fiber_results.h"
+#include "numeric/reduce/results.h"
 #include "plan/ascend/fibers.h"
 
 namespace tilewright::ascend {

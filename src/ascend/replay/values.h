@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "ascend/replay/core.h"
-#include "numeric/fiber_results.h"
+#include "numeric/elements.h"
 
 namespace tilewright::ascend {
 

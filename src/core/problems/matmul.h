@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/problems/quant.h"
+#include "core/gate.h"
 #include "core/rows.h"
 
 namespace tilewright {
@@ -73,6 +73,28 @@ struct MatmulProblem {
 
   [[nodiscard]] constexpr DType dtype() const { return (*this)[GemmOperand::kA].dtype; }
   [[nodiscard]] constexpr bool is_integer() const { return dtype() == DType::kInt8; }
+
+  [[nodiscard]] constexpr DType accumulator_dtype() const {
+    return is_integer() ? DType::kInt32 : DType::kFloat32;
+  }
+
+  /// Matrices of `rows` contiguous rows, one after another. Those that `like` repeats are stored
+  /// once.
+  [[nodiscard]] Matrix dense(const Matrix& like, std::byte* data, DType element, std::int64_t rows,
+                             std::int64_t row_bytes) const {
+    Matrix matrix{.data = data,
+                  .row_stride = row_bytes,
+                  .column_stride = size_of(element),
+                  .dtype = element,
+                  .present = true};
+    std::int64_t stride = rows * row_bytes;
+    for (int axis = batch_rank - 1; axis >= 0; --axis) {
+      if (like.batch_strides.at(axis) == 0) continue;
+      matrix.batch_strides.at(axis) = stride;
+      stride *= batch_sizes.at(axis);
+    }
+    return matrix;
+  }
 
   /// Bytes from an operand's first matrix to that of `batch`.
   [[nodiscard]] constexpr std::int64_t offset(const Matrix& matrix, std::int64_t batch) const {

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "core/gate.h"
 #include "core/rows.h"
-#include "tilewright/quant.h"
 
 namespace tilewright {
 
@@ -34,16 +34,6 @@ enum class Sink : std::uint8_t {
   kStatic,   // Quantized as v / scale + offset.
   kRescale,  // Stored as the float (v - offset) * scale.
   kFloat,    // Stored as a float.
-};
-
-struct GateFormula {
-  Activation activation = Activation::kSilu;
-  bool clamps = false;
-  /// Hardware approximations may stand in for the strict functions.
-  bool fast = false;
-  float clamp = 0;
-  float alpha = 1;
-  float linear_bias = 0;
 };
 
 /// `columns` counts y's columns.

@@ -15,7 +15,7 @@ namespace tilewright {
 /// depend on it.
 inline constexpr int kChunkLength = 256;
 
-/// What is found for each fiber. numeric/statistics.h has the arithmetic.
+/// What is found for each fiber. numeric/reduce/statistics.h has the arithmetic.
 enum class Statistic : std::uint8_t {
   kSum,
   kIntegerSum,

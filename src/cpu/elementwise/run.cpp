@@ -12,6 +12,7 @@
 #include "cpu/elementwise/kernels.h"
 #include "cpu/runtime/staging.h"
 #include "cpu/runtime/thread_pool.h"
+#include "plan/elementwise/tiling.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -237,7 +238,8 @@ class Worker {
 
 }  // namespace
 
-void run(const ElementwiseProblem& problem, const ElementwiseTiling& tiling) {
+void run(const ElementwiseProblem& problem, const ElementwiseTiling& tiling,
+         std::byte* /*workspace*/) {
   const Recipe recipe = recipe_for(problem, tiling);
   run_tiles(tiling.tiles, tiling.cores, [&](TileQueue& queue) {
     Worker worker(problem, tiling, recipe);

@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
-#include <vector>
 
 #include "core/bytes.h"
 #include "cpu/backend.h"
 #include "cpu/layout/kernels.h"
 #include "cpu/runtime/staging.h"
 #include "cpu/runtime/thread_pool.h"
+#include "plan/layout/tiling.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -20,7 +20,7 @@ namespace {
 // Of a row. The hardware finds the rest of a longer one.
 constexpr std::int64_t kPrefetchedBytes = 1024;
 
-using Offsets = std::vector<std::int64_t>;
+using Offsets = ScratchVector<std::int64_t>;
 
 // The offsets of one kind of tile. Its axes are split into a Shuffle's rows and columns, and the
 // rest, which number the Shuffles.
@@ -219,7 +219,7 @@ void move_units(const std::byte* source, std::byte* target, const CopyTiling& ti
 
 }  // namespace
 
-void run(const CopyProblem& problem, const CopyTiling& tiling) {
+void run(const CopyProblem& problem, const CopyTiling& tiling, std::byte* /*workspace*/) {
   const std::byte* source = problem.clears ? nullptr : problem.source + tiling.source_origin;
   std::byte* target = problem.target + tiling.target_origin;
   run_tiles(tiling.tiles, tiling.cores, [&](TileQueue& queue) {

@@ -16,7 +16,7 @@
 
 #include "core/bytes.h"
 #include "cpu/matmul/kernels.h"
-#include "numeric/fiber_results.h"
+#include "numeric/elements.h"
 #include "plan/matmul/tiling.h"
 
 HWY_BEFORE_NAMESPACE();

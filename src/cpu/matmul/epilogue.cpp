@@ -1,21 +1,13 @@
 #include "cpu/matmul/epilogue.h"
 
-#include "numeric/fiber_results.h"
+#include "numeric/elements.h"
 
 namespace tilewright::cpu {
-namespace {
-
-QuantKernels sinks_for(DType dtype) {
-  QuantProblem problem;
-  problem.operands[kY].dtype = dtype;
-  problem.sink = dtype == DType::kInt8 ? Sink::kStatic : Sink::kFloat;
-  return quant_kernels(problem);
-}
-
-}  // namespace
 
 Epilogue::Epilogue(const MatmulProblem& problem, const MatmulKernels& kernels)
-    : problem_(problem), kernels_(kernels), sinks_(sinks_for(problem[GemmOperand::kC].dtype)) {}
+    : problem_(problem),
+      kernels_(kernels),
+      sinks_(row_kernels(DType::kFloat32, problem[GemmOperand::kC].dtype)) {}
 
 std::byte* Epilogue::corner(GemmOperand operand, const MatmulTile& tile) const {
   const Matrix& matrix = problem_[operand];

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "cpu/matmul/kernels.h"
-#include "cpu/quant/kernels.h"
 #include "cpu/runtime/staging.h"
+#include "cpu/simd/row_kernels.h"
 #include "plan/matmul/tiling.h"
 
 namespace tilewright::cpu {
@@ -24,8 +24,7 @@ class Epilogue {
 
   const MatmulProblem& problem_;
   const MatmulKernels& kernels_;
-  /// Their sinks store floats, and quantize statically.
-  QuantKernels sinks_;
+  RowKernels sinks_;
   std::array<HoistedParameter, kGemmOperands> hoisted_;
   Buffer staged_;
 };

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "numeric/fiber_results.h"
+#include "numeric/elements.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/matmul/kernels.cpp"
@@ -34,19 +34,17 @@ void apply(const EpilogueRow& epilogue_row, std::int64_t columns, std::byte* acc
     const auto run_or = [&](const std::byte* run, float absent) HWY_ATTR {
       return run != nullptr ? load_lanes(kFloats, run + 4 * column, count) : splat(absent);
     };
-    Bits sum = load_lanes(kWords, accumulators + 4 * column, Whole{});
+    const Bits sum = load_lanes(kWords, accumulators + 4 * column, Whole{});
+    const bool integer_bias = kInteger && operands.integer_bias;
     const Float bias = run_or(operands.biases, -0.0F);
-    if constexpr (kInteger) {
-      if (operands.integer_bias) sum = sum + bits_of(bias);
-      if (!operands.keeps_integers) {
-        sum = bits_of(
-            apply_scales(to_float(sum), run_or(operands.column_scales, operands.column_scale),
-                         splat(operands.row_scale), operands.integer_bias ? splat(-0.0F) : bias));
-      }
-    } else {
-      sum = bits_of(from_bits(sum) + product_bias(bias) + run_or(operands.added, -0.0F));
-    }
-    store_lanes(sum, accumulators + 4 * column, Whole{});
+    const EpilogueColumn terms{
+        .integer_bias = integer_bias ? bits_of(bias) : splat_bits(0),
+        .scale = run_or(kInteger ? operands.column_scales : nullptr, operands.column_scale),
+        .bias = integer_bias ? splat(-0.0F) : bias};
+    Float value = epilogue<kInteger>(sum, terms, splat(operands.row_scale));
+    if constexpr (!kInteger) value = value + run_or(operands.added, -0.0F);
+    store_lanes(kInteger && operands.keeps_integers ? integer_epilogue(sum, terms) : bits_of(value),
+                accumulators + 4 * column, Whole{});
   });
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <vector>
 
 #include "core/groups.h"
 #include "cpu/backend.h"
@@ -19,6 +18,9 @@ class TileList {
   TileList(const MatmulProblem& problem, const MatmulTiling& tiling)
       : problem_(problem), tiling_(tiling) {
     if (!problem.groups.present) return;
+    ranges_.reserve(problem.batches + 1);
+    first_tiles_.reserve(problem.batches + 2);
+    first_tiles_.push_back(0);
     std::int64_t row = 0;
     for (std::int64_t group = 0; group <= problem.batches; ++group) {
       const std::int64_t rows =
@@ -42,8 +44,8 @@ class TileList {
  private:
   const MatmulProblem& problem_;
   const MatmulTiling& tiling_;
-  std::vector<RowRange> ranges_;
-  std::vector<std::int64_t> first_tiles_{0};
+  ScratchVector<RowRange> ranges_;
+  ScratchVector<std::int64_t> first_tiles_;
 };
 
 class Worker {
@@ -151,14 +153,12 @@ class Worker {
 
 }  // namespace
 
-void run(const MatmulProblem& problem, const MatmulTiling& tiling) {
-  Buffer shared_accumulators;
-  if (tiling.shares_slices()) shared_accumulators.reserve(tiling.workspace / 4);
+void run(const MatmulProblem& problem, const MatmulTiling& tiling, std::byte* workspace) {
   const auto for_each_tile = [&](const MatmulTiling& cut, void (Worker::*work)(const MatmulTile&)) {
     const TileList tiles(problem, cut);
     const auto threads = static_cast<int>(std::min<std::int64_t>(tiling.cores, tiles.size()));
     run_tiles(tiles.size(), threads, [&](TileQueue& queue) {
-      Worker worker(problem, tiling, shared_accumulators.bytes());
+      Worker worker(problem, tiling, workspace);
       queue.drain([&](std::int64_t index) { (worker.*work)(tiles[index]); });
     });
   };

@@ -1,4 +1,4 @@
-// The vector loops of the quantization family. Each works on one contiguous segment of one row.
+// The vector loop that dequantizes and gates one contiguous segment of one row.
 #pragma once
 
 #include <cstddef>
@@ -24,30 +24,11 @@ struct SegmentInputs {
   bool integer_bias = false;
 };
 
-/// A static scale or offset: a float32 for each column, or else one number.
-struct ColumnsOrNumber {
-  const std::byte* columns = nullptr;
-  float number = 0;
-};
+/// As RowKernels::load, for values that are dequantized and gated first.
+using GatedLoop = std::uint32_t (*)(const SegmentInputs& inputs, const GateFormula& formula,
+                                    std::int64_t columns, float* values);
 
-/// The loops for one problem, on the best instruction set. Arrays of floats are aligned and padded
-/// to kCpuStep.
-struct QuantKernels {
-  /// Computes the values that go to the sink. Returns the bits of their largest magnitude, which
-  /// order as magnitudes do, with NaN on top.
-  std::uint32_t (*compute)(const SegmentInputs& inputs, const GateFormula& formula,
-                           std::int64_t columns, float* values);
-  /// Turns each amax into its scale, in place, and gives what values are multiplied by.
-  void (*find_scales)(float* amaxes, float* inverses, std::int64_t count, DType dtype);
-  /// The dynamic sink, for an inverse that isn't zero.
-  void (*encode)(const float* values, float inverse, std::int64_t columns, std::byte* y);
-  /// The other sinks.
-  void (*store)(const float* values, ColumnsOrNumber scale, ColumnsOrNumber offset,
-                std::int64_t columns, std::byte* y);
-  /// Converts contiguous float16 or bfloat16.
-  void (*widen)(const std::byte* source, DType dtype, std::int64_t count, float* target);
-};
-
-QuantKernels quant_kernels(const QuantProblem& problem);
+/// For a problem that has a gate, on the best instruction set.
+GatedLoop gated_loop(const QuantProblem& problem);
 
 }  // namespace tilewright::cpu

@@ -1,9 +1,7 @@
 // The row strategies, for the quantization family.
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
-#include <vector>
 
 #include "core/integer.h"
 #include "cpu/backend.h"
@@ -17,7 +15,10 @@ namespace {
 class QuantRun {
  public:
   QuantRun(const QuantProblem& problem, const RowTiling& tiling)
-      : problem_(problem), tiling_(tiling), kernels_(quant_kernels(problem)) {}
+      : problem_(problem),
+        tiling_(tiling),
+        kernels_(row_kernels(problem.operands[kX].dtype, problem.operands[kY].dtype,
+                             problem.sink == Sink::kRescale)) {}
 
   void stream() const {
     for_each_segment([](QuantWorker& worker, const Segment& segment, std::int64_t, float* values) {
@@ -63,15 +64,16 @@ class QuantRun {
   }
 
   // Two rounds, which meet in each span's amax. Values are kept between them, or computed again.
-  void share_rows(bool keeps_values) const {
-    std::vector<std::atomic<std::uint32_t>> amaxes(problem_.rows * problem_.spans);
+  void share_rows(bool keeps_values, std::byte* workspace) const {
+    auto* kept = reinterpret_cast<float*>(workspace);
+    auto* amaxes = reinterpret_cast<std::uint32_t*>(
+        kept + (keeps_values ? tiling_.cpu.tiles * tiling_.cpu.pitch : 0));
+    std::fill_n(amaxes, problem_.rows * problem_.spans, 0);
     const auto amax_of = [&](const Segment& segment) -> auto& {
       return amaxes[segment.row * problem_.spans + segment.span];
     };
-    Buffer kept;
-    if (keeps_values) kept.reserve(tiling_.cpu.tiles * tiling_.cpu.pitch);
     const auto values_of = [&](std::int64_t tile, float* own) {
-      return keeps_values ? kept.floats() + tile * tiling_.cpu.pitch : own;
+      return keeps_values ? kept + tile * tiling_.cpu.pitch : own;
     };
     for_each_segment(
         [&](QuantWorker& worker, const Segment& segment, std::int64_t tile, float* own) {
@@ -109,12 +111,12 @@ class QuantRun {
 
   const QuantProblem& problem_;
   const RowTiling& tiling_;
-  QuantKernels kernels_;
+  RowKernels kernels_;
 };
 
 }  // namespace
 
-void run(const QuantProblem& problem, const RowTiling& tiling) {
+void run(const QuantProblem& problem, const RowTiling& tiling, std::byte* workspace) {
   const QuantRun quant(problem, tiling);
   switch (tiling.strategy) {
     case RowStrategy::kStream:
@@ -128,7 +130,7 @@ void run(const QuantProblem& problem, const RowTiling& tiling) {
       break;
     case RowStrategy::kSplitRow:
     case RowStrategy::kTwoPass:
-      quant.share_rows(tiling.strategy == RowStrategy::kSplitRow);
+      quant.share_rows(tiling.strategy == RowStrategy::kSplitRow, workspace);
       break;
   }
 }

@@ -9,14 +9,17 @@
 #include "cpu/quant/kernels.h"
 #include "cpu/quant/row_tiles.h"
 #include "cpu/runtime/staging.h"
-#include "numeric/fiber_results.h"
+#include "cpu/simd/row_kernels.h"
+#include "numeric/elements.h"
 
 namespace tilewright::cpu {
 
 class QuantWorker {
  public:
-  QuantWorker(const QuantProblem& problem, const QuantKernels& kernels)
-      : problem_(problem), kernels_(kernels) {}
+  QuantWorker(const QuantProblem& problem, const RowKernels& kernels)
+      : problem_(problem),
+        kernels_(kernels),
+        gated_(problem.pairing == Pairing::kNone ? nullptr : gated_loop(problem)) {}
 
   /// Returns the bits of the values' largest magnitude.
   std::uint32_t compute(const Segment& segment, float* values) {
@@ -27,11 +30,13 @@ class QuantWorker {
       inputs.linear = input_stream(segment, problem_.linear_column, halves_[1]);
     }
     inputs.smooth_scale = hoist(kSmoothScale, segment, 0, 1, smooth_scale_);
+    if (gated_ == nullptr)
+      return kernels_.load(inputs.gate.x, inputs.smooth_scale, segment.columns, values);
     inputs.integer_bias = operand(kBias).dtype == DType::kInt32;
     if (operand(kActivationScale).present) {
       inputs.activation_scale = number(kActivationScale, segment);
     }
-    return kernels_.compute(inputs, problem_.gate, segment.columns, values);
+    return gated_(inputs, problem_.gate, segment.columns, values);
   }
 
   /// The dynamic sink.
@@ -127,7 +132,8 @@ class QuantWorker {
   }
 
   const QuantProblem& problem_;
-  QuantKernels kernels_;
+  RowKernels kernels_;
+  GatedLoop gated_;
   std::array<Half, 2> halves_;
   HoistedParameter smooth_scale_;
   HoistedParameter static_scale_;

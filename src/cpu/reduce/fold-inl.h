@@ -29,8 +29,13 @@ HWY_INLINE float fold_lanes(Vector sums) {
   }
 }
 
-/// The sum of `term` over at most a chunk of contiguous elements. If the memory is `may_overread`,
-/// the last vector is read whole, which is faster.
+/// The sum of `term` over at most a chunk of contiguous elements, folded by halves:
+///
+///   a b c d | e f g h   ->   a+e b+f | c+g d+h   ->   (a+e)+(c+g) | (b+f)+(d+h)   ->   the sum
+///
+/// The first halvings add whole vectors, and the last ones the halves of one vector, so the order
+/// is the same for any vector width. With `may_overread`, the tensor goes on past this row, so its
+/// last vector is read whole and then masked, which is faster than a partial load.
 template <DType kDType, class Term>
 HWY_INLINE float fold_row(const std::byte* x, std::int64_t length, bool may_overread,
                           const Term& term) {
@@ -91,7 +96,8 @@ void fold_lines(const TileView& x, const Term& term, float* sums, std::int64_t p
   }
   const std::byte* start = x.line(first);
   const std::int64_t stride = step * x.pitch;
-  // Short lines are no streams to the hardware. If they are dense, the next chunk is asked for.
+  // The hardware's prefetcher doesn't follow lines this short. If they lie one after another, each
+  // step asks for its share of the next chunk.
   const bool prefetches = x.pitch == x.width * size_of(kDType) && x.pitch < kPrefetchDistance;
   const std::byte* next = x.line(x.lines + first * kFoldedLines);
   const auto fold = [&, width = x.width](auto lines) HWY_ATTR {

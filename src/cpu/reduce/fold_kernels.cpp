@@ -8,7 +8,7 @@
 
 #include "cpu/reduce/join.h"
 #include "cpu/reduce/kernels.h"
-#include "numeric/fiber_results.h"
+#include "numeric/reduce/results.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/reduce/fold_kernels.cpp"

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "numeric/statistics.h"
+#include "numeric/reduce/statistics.h"
 
 namespace tilewright::cpu {
 

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "cpu/reduce/tile_view.h"
-#include "numeric/statistics.h"
+#include "numeric/reduce/statistics.h"
 
 namespace tilewright::cpu {
 

@@ -3,14 +3,12 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <type_traits>
-#include <vector>
 
-#include "cpu/quant/kernels.h"
 #include "cpu/reduce/summarizer.h"
-#include "numeric/fiber_results.h"
+#include "cpu/simd/row_kernels.h"
+#include "numeric/reduce/results.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -44,13 +42,6 @@ class RowParameter {
   std::int64_t length_ = -1;
 };
 
-// dynamic_quant's loops, from float32.
-QuantKernels quantizer_for(const ReduceProblem& problem) {
-  QuantProblem quant;
-  quant.operands[kY].dtype = problem.dtype(Role::kY);
-  return quant_kernels(quant);
-}
-
 // One thread's steps on a tile: `summarize` or `recall`, then `prepare`, then `write` or the two
 // steps of quantizing.
 template <class Summary>
@@ -64,7 +55,7 @@ class Normalizer {
         kernels_(affine_kernels(
             problem.dtype(Role::kX), from_held_ ? DType::kFloat32 : problem.dtype(Role::kX),
             problem.has(Role::kScale) ? DType::kFloat32 : problem.dtype(Role::kX), tiling.layout)),
-        quantizer_(quantizer_for(problem)),
+        quantizer_(row_kernels(DType::kFloat32, problem.dtype(Role::kY))),
         x_(problem, tiling.layout, Role::kX),
         residual_(problem, tiling.layout, Role::kResidual),
         y_(problem, tiling.layout, Role::kY),
@@ -146,13 +137,11 @@ class Normalizer {
   void find_amaxes(const Window& tile, const Found& found) {
     const TileView held = summarizer_.held().view(tile, tile);
     apply(tile, tile, held);
-    SegmentInputs inputs;
-    inputs.smooth_scale =
+    const auto* smooth_scale =
         reinterpret_cast<const std::byte*>(smooth_scale_.get(tile, quantizer_.widen));
     for (std::int64_t row = 0; row < tile.fibers; ++row) {
-      inputs.gate.x = held.line(row);
-      found(tile.first_fiber + row,
-            quantizer_.compute(inputs, {}, tile.length, reinterpret_cast<float*>(held.line(row))));
+      found(tile.first_fiber + row, quantizer_.load(held.line(row), smooth_scale, tile.length,
+                                                    reinterpret_cast<float*>(held.line(row))));
     }
   }
 
@@ -200,14 +189,14 @@ class Normalizer {
   bool from_held_;
   Summarizer<Summary> summarizer_;
   AffineKernels kernels_;
-  QuantKernels quantizer_;
+  RowKernels quantizer_;
   TileAccess x_;
   TileAccess residual_;
   TileAccess y_;
   RowParameter weight_;
   RowParameter bias_;
   RowParameter smooth_scale_;
-  std::vector<Summary> chunks_;
+  ScratchVector<Summary> chunks_;
   Buffer coefficient_room_;
   Coefficients coefficients_{};
 };
@@ -222,7 +211,7 @@ void read_once(const ReduceProblem& problem, const ReduceTiling& tiling) {
       worker.write(tile);
       return;
     }
-    std::vector<std::uint32_t> amaxes(tile.fibers);
+    ScratchVector<std::uint32_t> amaxes(tile.fibers);
     worker.find_amaxes(tile, [&](std::int64_t fiber, std::uint32_t amax) {
       amaxes[fiber - tile.first_fiber] = amax;
     });
@@ -231,10 +220,12 @@ void read_once(const ReduceProblem& problem, const ReduceTiling& tiling) {
 }
 
 template <class Summary>
-void read_again(const ReduceProblem& problem, const ReduceTiling& tiling) {
+void read_again(const ReduceProblem& problem, const ReduceTiling& tiling, std::byte* workspace) {
   using Worker = Normalizer<Summary>;
-  const std::vector<Summary> wholes = reduce_in_groups<Worker, Summary>(
-      problem, tiling, [](Worker& worker, const Window& tile) { return worker.summarize(tile); },
+  auto* wholes = reinterpret_cast<Summary*>(workspace);
+  reduce_in_groups<Worker>(
+      problem, tiling, wholes,
+      [](Worker& worker, const Window& tile) { return worker.summarize(tile); },
       [](std::int64_t, std::int64_t, const Summary*) {});
   const auto read = [&](const auto& finish) {
     for_each_tile<Worker>(problem, tiling, [&](Worker& worker, const Window& tile) {
@@ -247,32 +238,36 @@ void read_again(const ReduceProblem& problem, const ReduceTiling& tiling) {
     read([](Worker& worker, const Window& tile) { worker.write(tile); });
     return;
   }
-  std::vector<std::atomic<std::uint32_t>> amaxes(problem.kept.size);
+  auto* amaxes = reinterpret_cast<std::uint32_t*>(wholes + tiling.segments * problem.kept.size);
+  std::fill_n(amaxes, problem.kept.size, 0);
   read([&](Worker& worker, const Window& tile) {
     worker.find_amaxes(
         tile, [&](std::int64_t fiber, std::uint32_t amax) { raise_to(amaxes[fiber], amax); });
   });
   read([&](Worker& worker, const Window& tile) {
     worker.find_amaxes(tile, [](std::int64_t, std::uint32_t) {});
-    worker.encode(tile, [&](std::int64_t fiber) { return amaxes[fiber].load(); });
+    worker.encode(tile, [&](std::int64_t fiber) { return amaxes[fiber]; });
   });
 }
 
 template <class Summary>
-void run_strategy(const ReduceProblem& problem, const ReduceTiling& tiling) {
-  (tiling.strategy == ReduceStrategy::kTwoPass ? read_again<Summary> : read_once<Summary>)(problem,
-                                                                                           tiling);
+void run_strategy(const ReduceProblem& problem, const ReduceTiling& tiling, std::byte* workspace) {
+  if (tiling.strategy == ReduceStrategy::kTwoPass) {
+    read_again<Summary>(problem, tiling, workspace);
+  } else {
+    read_once<Summary>(problem, tiling);
+  }
 }
 
 }  // namespace
 
-void normalize(const ReduceProblem& problem, const ReduceTiling& tiling) {
+void normalize(const ReduceProblem& problem, const ReduceTiling& tiling, std::byte* workspace) {
   if (problem.statistic == Statistic::kExponentials) {
-    run_strategy<scalar::Exponentials>(problem, tiling);
+    run_strategy<scalar::Exponentials>(problem, tiling, workspace);
   } else if (problem.statistic == Statistic::kMoments) {
-    run_strategy<scalar::Moments>(problem, tiling);
+    run_strategy<scalar::Moments>(problem, tiling, workspace);
   } else {
-    run_strategy<scalar::Sum>(problem, tiling);
+    run_strategy<scalar::Sum>(problem, tiling, workspace);
   }
 }
 

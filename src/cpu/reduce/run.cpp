@@ -4,7 +4,7 @@
 
 #include "cpu/backend.h"
 #include "cpu/reduce/summarizer.h"
-#include "numeric/fiber_results.h"
+#include "numeric/reduce/results.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -30,7 +30,7 @@ void write_results(const ReduceProblem& shared, std::int64_t first, std::int64_t
 }
 
 template <class Summary>
-void reduce(const ReduceProblem& problem, const ReduceTiling& tiling) {
+void reduce(const ReduceProblem& problem, const ReduceTiling& tiling, std::byte* workspace) {
   using Worker = Summarizer<Summary>;
   const auto summarize = [](Worker& worker, const Window& tile) {
     worker.summarize(tile);
@@ -42,22 +42,22 @@ void reduce(const ReduceProblem& problem, const ReduceTiling& tiling) {
     });
     return;
   }
-  reduce_in_groups<Worker, Summary>(
-      problem, tiling, summarize,
-      [&](std::int64_t first, std::int64_t count, const Summary* wholes) {
-        write_results(problem, first, count, wholes);
-      });
+  reduce_in_groups<Worker>(problem, tiling, reinterpret_cast<Summary*>(workspace), summarize,
+                           [&](std::int64_t first, std::int64_t count, const Summary* wholes) {
+                             write_results(problem, first, count, wholes);
+                           });
 }
 
 }  // namespace
 
-void run(const ReduceProblem& problem, const ReduceTiling& tiling) {
+void run(const ReduceProblem& problem, const ReduceTiling& tiling, std::byte* workspace) {
   if (problem.normalizes) {
-    normalize(problem, tiling);
+    normalize(problem, tiling, workspace);
     return;
   }
   scalar::with_summary_type(problem.statistic, [&]<class Summary>(Summary /*empty*/) {
-    if constexpr (!std::is_same_v<Summary, scalar::Exponentials>) reduce<Summary>(problem, tiling);
+    if constexpr (!std::is_same_v<Summary, scalar::Exponentials>)
+      reduce<Summary>(problem, tiling, workspace);
   });
 }
 

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <vector>
 
 #include "cpu/reduce/kernels.h"
 #include "cpu/reduce/tile_view.h"
@@ -75,7 +74,7 @@ class Summarizer {
   TileAccess input_;
   HeldValues held_;
   Buffer scratch_;
-  std::vector<Summary> summaries_;
+  ScratchVector<Summary> summaries_;
   std::int64_t chunks_ = 0;
 };
 
@@ -88,13 +87,13 @@ void for_each_tile(const ReduceProblem& problem, const ReduceTiling& tiling, con
   });
 }
 
-/// The group reduce. `summarize(worker, window)` gives a tile's summary of each of its fibers. The
-/// whole fibers' go to `finish(first_fiber, count, summaries)`, and the result starts with them.
+/// The group reduce. `summarize(worker, window)` gives a tile's summary of each of its fibers, and
+/// these meet in `summaries`, as [segment][fiber]. The whole fibers' summaries end up at its start,
+/// and go to `finish(first_fiber, count, summaries)`.
 template <class Worker, class Summary, class Summarize, class Finish>
-std::vector<Summary> reduce_in_groups(const ReduceProblem& problem, const ReduceTiling& tiling,
-                                      const Summarize& summarize, const Finish& finish) {
+void reduce_in_groups(const ReduceProblem& problem, const ReduceTiling& tiling, Summary* summaries,
+                      const Summarize& summarize, const Finish& finish) {
   const std::int64_t fibers = problem.kept.size;
-  std::vector<Summary> summaries(tiling.segments * fibers);
   for_each_tile<Worker>(problem, tiling, [&](Worker& worker, const Window& tile) {
     std::copy_n(summarize(worker, tile), tile.fibers,
                 &summaries[tile.first / tiling.segment * fibers + tile.first_fiber]);
@@ -112,10 +111,9 @@ std::vector<Summary> reduce_in_groups(const ReduceProblem& problem, const Reduce
                 finish(first, count, &summaries[first]);
               });
             });
-  return summaries;
 }
 
 /// Runs a problem that has a result for each element.
-void normalize(const ReduceProblem& problem, const ReduceTiling& tiling);
+void normalize(const ReduceProblem& problem, const ReduceTiling& tiling, std::byte* workspace);
 
 }  // namespace tilewright::cpu

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <ctime>
 #include <thread>
 
 #include "cpu/backend.h"
@@ -43,6 +44,17 @@ std::int64_t cache_bytes(int name, std::int64_t typical) {
   return reported > 0 ? reported : typical;
 }
 
+Platform with_threads(int threads) {
+  static const std::int64_t level1 = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10);
+  static const std::int64_t level2 = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10);
+  static const std::int64_t level3 = cache_bytes(_SC_LEVEL3_CACHE_SIZE, 16 << 20);
+  return {.name = "cpu",
+          .cores = threads,
+          .near_bytes = level1,
+          .on_chip_bytes = level2,
+          .shared_cache_bytes = level3};
+}
+
 }  // namespace
 
 void set_num_threads(int count) {
@@ -58,15 +70,20 @@ int get_num_threads() {
   return chosen > 0 ? chosen : default_threads();
 }
 
-Platform cpu::platform() {
-  static const std::int64_t level1 = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10);
-  static const std::int64_t level2 = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10);
-  static const std::int64_t level3 = cache_bytes(_SC_LEVEL3_CACHE_SIZE, 16 << 20);
-  return {.name = "cpu",
-          .cores = get_num_threads(),
-          .near_bytes = level1,
-          .on_chip_bytes = level2,
-          .shared_cache_bytes = level3};
+Platform cpu::platform() { return with_threads(get_num_threads()); }
+
+Platform cpu::recent_platform() {
+  if (const int chosen = chosen_threads; chosen > 0) return with_threads(chosen);
+  // The coarse clock ticks every few milliseconds, and is read without a system call.
+  thread_local timespec read_at{};
+  thread_local int threads = 0;
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  if (threads == 0 || now.tv_nsec != read_at.tv_nsec || now.tv_sec != read_at.tv_sec) {
+    threads = default_threads();
+    read_at = now;
+  }
+  return with_threads(threads);
 }
 
 }  // namespace tilewright

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <new>
 #include <utility>
 
 #include "core/bytes.h"
@@ -20,15 +19,6 @@ static_assert(kPieceBytes == kShortestVectorRow);
 constexpr std::int64_t kMaxInlineBytes = 256;
 
 }  // namespace
-
-float* Buffer::reserve(std::int64_t count) {
-  if (count > capacity_ || !floats_) {
-    capacity_ = round_up(count + 1, kCpuStep);
-    floats_ = hwy::AllocateAligned<float>(capacity_);  // NOLINT(*-avoid-c-arrays)
-    if (!floats_) throw std::bad_alloc();
-  }
-  return floats();
-}
 
 void copy_strided(std::byte* target, std::int64_t target_stride, const std::byte* source,
                   std::int64_t source_stride, int element_bytes, std::int64_t count) {

@@ -1,28 +1,14 @@
 // Gives the vector loops contiguous data, whatever an operand's strides.
 #pragma once
 
-#include <hwy/aligned_allocator.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
 #include "core/rows.h"
+#include "cpu/runtime/scratch.h"
 
 namespace tilewright::cpu {
-
-/// Floats that are aligned and padded to kCpuStep, and not initialized.
-class Buffer {
- public:
-  /// Grows to `count` floats if it is smaller, losing its contents. Throws std::bad_alloc.
-  float* reserve(std::int64_t count);
-  [[nodiscard]] float* floats() const { return floats_.get(); }
-  [[nodiscard]] std::byte* bytes() const { return reinterpret_cast<std::byte*>(floats()); }
-
- private:
-  hwy::AlignedFreeUniquePtr<float[]> floats_;  // NOLINT(*-avoid-c-arrays)
-  std::int64_t capacity_ = 0;
-};
 
 /// Copies `count` elements of 1, 2, 4, 8 or 16 bytes. Strides are in bytes.
 void copy_strided(std::byte* target, std::int64_t target_stride, const std::byte* source,

@@ -13,7 +13,9 @@
 #include <vector>
 
 #include "core/float_mode.h"
+#include "cpu/backend.h"
 #include "cpu/runtime/openmp.h"
+#include "cpu/runtime/scratch.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -112,6 +114,7 @@ class Pool {
       const std::scoped_lock grown(mutex_);
       [[maybe_unused]] const volatile int allocates_thread_data = std::uncaught_exceptions();
     }
+    prepare_scratch();
     while (true) {
       spin_until([&] { return has_jobs_.load(); });
       std::unique_lock lock(mutex_);
@@ -150,18 +153,25 @@ Pool& pool() {
 
 }  // namespace
 
-void run_tiles(std::int64_t tiles, int threads, const std::function<void(TileQueue&)>& worker) {
+void prepare_threads(int threads) {
+  prepare_scratch();
+  run_tiles(0, threads, [](TileQueue& /*queue*/) {});
+}
+
+void run_workers(std::int64_t tiles, int threads, const std::function<void(TileQueue&)>& worker) {
+  if (threads <= 1) {
+    const DefaultFloatEnvironment environment;
+    TileQueue queue(tiles, 1);
+    worker(queue);
+    return;
+  }
   Job job{.worker = worker, .queue = TileQueue(tiles, threads), .vacancies = threads - 1};
   std::once_flag failure;
   const auto work = [&] {
     if (const std::exception_ptr error = job.work())
       std::call_once(failure, [&] { job.error = error; });
   };
-  if (threads <= 1) {
-    work();
-  } else if (!run_on_openmp(threads, work)) {
-    pool().run(job);
-  }
+  if (!run_on_openmp(threads, std::cref(work))) pool().run(job);
   if (job.error) std::rethrow_exception(job.error);
 }
 

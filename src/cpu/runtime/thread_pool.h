@@ -45,15 +45,21 @@ class TileQueue {
 };
 
 /// Threads' maximum of one word.
-inline void raise_to(std::atomic<std::uint32_t>& maximum, std::uint32_t value) {
+inline void raise_to(std::uint32_t& shared, std::uint32_t value) {
+  const std::atomic_ref maximum(shared);
   std::uint32_t seen = maximum.load(std::memory_order_relaxed);
   while (seen < value && !maximum.compare_exchange_weak(seen, value, std::memory_order_relaxed)) {
   }
 }
 
+void run_workers(std::int64_t tiles, int threads, const std::function<void(TileQueue&)>& worker);
+
 /// Runs `worker` on the calling thread and on up to `threads - 1` others, each of which drains one
 /// queue of `tiles`. Workers run in the default floating-point environment, whatever the caller's.
 /// It may be called from many threads at once, and after `fork`. A worker's exception is rethrown.
-void run_tiles(std::int64_t tiles, int threads, const std::function<void(TileQueue&)>& worker);
+template <class Worker>
+void run_tiles(std::int64_t tiles, int threads, const Worker& worker) {
+  run_workers(tiles, threads, std::cref(worker));  // A reference needs no allocation.
+}
 
 }  // namespace tilewright::cpu

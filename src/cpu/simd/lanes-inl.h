@@ -94,6 +94,8 @@ TW_LANES Float at_most_or_nan(Float x, Float bound) { return select(less(bound, 
 #include "numeric/formats-inl.h"
 #include "numeric/quant-inl.h"
 #include "numeric/reduction-inl.h"
+// It uses the above.
+#include "numeric/epilogue-inl.h"
 
 }  // namespace tilewright::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,29 +1,76 @@
-// Barriers in shared memory, and words sent to another block of a cluster. Unlike a cluster
-// barrier, these don't wait for a thread's earlier stores to reach memory. Clusters exist from
-// Hopper on.
+// Barriers in shared memory (mbarrier), and words sent to another block of a cluster. Unlike a
+// cluster barrier, these don't wait for a thread's earlier stores to reach memory. Clusters exist
+// from Hopper on, and their functions do nothing in code for earlier GPUs.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
+#include <cuda/ptx>
+
+#include "cuda/arch/shared.cuh"
 
 namespace tilewright::cuda {
 
-__device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
-  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-/// The inverse of `shared_address`.
-__device__ __forceinline__ std::byte* in_shared(std::uint32_t address) {
-  return static_cast<std::byte*>(__cvta_shared_to_generic(address));
-}
+namespace ptx = ::cuda::ptx;
 
 __device__ __forceinline__ void mbarrier_init(std::uint32_t barrier, unsigned arrivals) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
+  ptx::mbarrier_init(in_shared<std::uint64_t>(barrier), arrivals);
 }
 
 __device__ __forceinline__ void mbarrier_arrive(std::uint32_t barrier) {
-  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
+  ptx::mbarrier_arrive(in_shared<std::uint64_t>(barrier));
 }
+
+/// Whether the phase that has this parity has ended.
+__device__ __forceinline__ bool mbarrier_test(std::uint32_t barrier, unsigned parity) {
+  return ptx::mbarrier_test_wait_parity(in_shared<std::uint64_t>(barrier), parity);
+}
+
+__device__ __forceinline__ void mbarrier_wait(std::uint32_t barrier, unsigned parity) {
+#if __CUDA_ARCH__ >= 900
+  while (!ptx::mbarrier_try_wait_parity(in_shared<std::uint64_t>(barrier), parity)) {
+  }
+#else
+  while (!mbarrier_test(barrier, parity)) {
+  }
+#endif
+}
+
+/// Arrives, and keeps the phase open until this many bytes have been sent.
+__device__ __forceinline__ void mbarrier_arrive_expect_tx([[maybe_unused]] std::uint32_t barrier,
+                                                          [[maybe_unused]] unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+  ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared,
+                                 in_shared<std::uint64_t>(barrier), bytes);
+#endif
+}
+
+/// A block may send only to barriers that are ready. Every thread of a cluster calls this once its
+/// block's are, and `cluster_wait` before its first `st_async`.
+__device__ __forceinline__ void cluster_arrive() {
+#if __CUDA_ARCH__ >= 900
+  ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
+  __syncwarp();
+  ptx::barrier_cluster_arrive(ptx::sem_relaxed);
+#endif
+}
+
+__device__ __forceinline__ void cluster_wait() {
+#if __CUDA_ARCH__ >= 900
+  __syncwarp();
+  ptx::barrier_cluster_wait();
+#endif
+}
+
+__device__ __forceinline__ unsigned block_in_cluster() {
+#if __CUDA_ARCH__ >= 900
+  return ptx::get_sreg_cluster_ctarank();
+#else
+  return 0;
+#endif
+}
+
+// The next two are PTX because cuda::ptx has no `mapa`, and its remote arrival releases at the
+// cluster's scope, which is a fence on all of the thread's stores.
 
 /// Arrives at the same barrier in another block of the cluster, or in this one.
 __device__ __forceinline__ void mbarrier_arrive_remote([[maybe_unused]] unsigned block,
@@ -36,47 +83,6 @@ __device__ __forceinline__ void mbarrier_arrive_remote([[maybe_unused]] unsigned
       :
       : "r"(barrier), "r"(block)
       : "memory");
-#endif
-}
-
-/// Waits for the end of the phase that has this parity.
-__device__ __forceinline__ void mbarrier_wait(std::uint32_t barrier, unsigned parity) {
-  asm volatile(
-      "{ .reg .pred done;\n"
-#if __CUDA_ARCH__ >= 900
-      "waiting: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
-#else
-      "waiting: mbarrier.test_wait.parity.shared.b64 done, [%0], %1;\n"
-#endif
-      "@!done bra waiting; }"
-      :
-      : "r"(barrier), "r"(parity)
-      : "memory");
-}
-
-/// A block may send only to barriers that are ready. Every thread of a cluster calls this once its
-/// block's are, and `cluster_wait` before its first `st_async`.
-__device__ __forceinline__ void cluster_arrive() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("fence.mbarrier_init.release.cluster;");
-  __syncwarp();
-  asm volatile("barrier.cluster.arrive.relaxed.aligned;");
-#endif
-}
-
-__device__ __forceinline__ void cluster_wait() {
-#if __CUDA_ARCH__ >= 900
-  __syncwarp();
-  asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
-#endif
-}
-
-/// Arrives, and keeps the phase open until this many bytes have been sent.
-__device__ __forceinline__ void mbarrier_arrive_expect_tx([[maybe_unused]] std::uint32_t barrier,
-                                                          [[maybe_unused]] unsigned bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
-               : "memory");
 #endif
 }
 

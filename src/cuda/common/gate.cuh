@@ -1,7 +1,7 @@
 // SwiGLU on a thread's values. Options are branches around all of them, which costs little.
 #pragma once
 
-#include "core/problems/quant.h"
+#include "core/gate.h"
 #include "cuda/arch/fast_math.cuh"
 #include "numeric/scalar.h"
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cuda/arch/cp_async.cuh"
 #include "cuda/arch/threads.cuh"
 
 namespace tilewright::cuda {
@@ -61,43 +62,5 @@ class Slots {
  private:
   std::uint32_t address_;
 };
-
-/// The condition is a predicate, because the assembler pads a copy that follows a branch. Only with
-/// kShared, for what other threads will copy too, does a whole packet stay in the L1 cache.
-template <int kBytes, bool kShared = false>
-__device__ __forceinline__ void cp_async(std::uint32_t target, const std::byte* source,
-                                         bool wanted = true) {
-  const int condition = wanted ? 1 : 0;
-  if constexpr (kBytes == 16 && !kShared) {
-    asm volatile(
-        "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }"
-        :
-        : "r"(target), "l"(source), "r"(condition));
-  } else {
-    asm volatile(
-        "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], %3; }"
-        :
-        : "r"(target), "l"(source), "r"(condition), "n"(kBytes));
-  }
-}
-
-/// Copies the first `bytes` of a packet, and fills the rest with zeros.
-__device__ __forceinline__ void cp_async_zfill(std::uint32_t target, const std::byte* source,
-                                               int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
-               "r"(bytes));
-}
-
-/// Closes a batch of copies.
-__device__ __forceinline__ void cp_async_commit() { asm volatile("cp.async.commit_group;"); }
-
-__device__ __forceinline__ void cp_async_wait_all() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
-}
-
-/// Waits for all batches but the newest.
-__device__ __forceinline__ void cp_async_wait_older() {
-  asm volatile("cp.async.wait_group 1;" ::: "memory");
-}
 
 }  // namespace tilewright::cuda

@@ -1,4 +1,18 @@
-// Gathers a tile's runs from the staging tile, and writes them in whole sectors.
+// The second half of a transpose: gathers from the staging tile, and writes whole sectors.
+//
+// A *run* is a piece of the tile that is contiguous in the target. For a matrix, it is one column
+// of the staging tile. Take a run of 600 bytes that starts 8 bytes into a 32-byte sector:
+//
+//   | head, 24 | segment, 256 | segment, 256 | segment, 64 |
+//
+// The *head*, and any *tail* after the last whole sector, are *edges*. They are written unit by
+// unit, unless a neighbouring tile has read them as its halo. The rest is cut into *segments*. A
+// warp writes a segment in *stores* of at least 4 bytes a lane.
+//
+// All divisions are done first, once for the block:
+// - The *table* says where in the staging tile each unit of a run is. All runs share it.
+// - A *record* for each segment and edge has its target, and its place in the table.
+// So the main loop only reads a record, looks up the table, gathers and stores.
 #pragma once
 
 #include <bit>

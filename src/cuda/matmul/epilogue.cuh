@@ -25,31 +25,17 @@ __device__ __forceinline__ float value_of(const Matrix& matrix, std::uint32_t bi
   return matrix.present ? widen(bits, matrix.dtype) : matrix.fill;
 }
 
-/// What a column brings to its results.
-struct EpilogueColumn {
-  std::uint32_t integer_bias;
-  float scale;
-  float bias;
+using scalar::EpilogueColumn;
 
-  static __device__ __forceinline__ EpilogueColumn from(const MatmulProblem& problem,
-                                                        std::uint32_t scale, std::uint32_t bias) {
-    const Matrix& biases = problem[GemmOperand::kBias];
-    const bool is_integer = biases.dtype == DType::kInt32;
-    const float added = is_integer ? biases.fill : value_of(biases, bias);
-    return {.integer_bias = is_integer ? bias : 0,
-            .scale = value_of(problem[GemmOperand::kColumnScale], scale),
-            .bias = problem.is_integer() ? added : scalar::product_bias(added)};
-  }
-
-  template <bool kInteger>
-  [[nodiscard]] __device__ __forceinline__ float apply(std::uint32_t sum, float row_scale) const {
-    if constexpr (kInteger) {
-      return scalar::apply_scales(scalar::to_float(sum + integer_bias), scale, row_scale, bias);
-    } else {
-      return __uint_as_float(sum) + bias;
-    }
-  }
-};
+/// `scale` and `bias` are as `load_element` gave them.
+__device__ __forceinline__ EpilogueColumn epilogue_column(const MatmulProblem& problem,
+                                                          std::uint32_t scale, std::uint32_t bias) {
+  const Matrix& biases = problem[GemmOperand::kBias];
+  const bool is_integer = biases.dtype == DType::kInt32;
+  return {.integer_bias = is_integer ? bias : 0,
+          .scale = value_of(problem[GemmOperand::kColumnScale], scale),
+          .bias = is_integer ? biases.fill : value_of(biases, bias)};
+}
 
 /// A thread's results: kRows rows, at `Rows::offset(i)` from `row`, in each of kColumns columns
 /// that are 8 apart. Options are branches around all of them, and loads come before stores.
@@ -75,14 +61,15 @@ class Patch {
                                         const float (&row_scales)[kRows], bool atomic) const {
     const DType dtype = problem_[GemmOperand::kC].dtype;
     if (kInteger && dtype == DType::kInt32) {
-      store([&](int i) { return accumulators[i] + operands[i % kColumns].integer_bias; });
+      store(
+          [&](int i) { return scalar::integer_epilogue(accumulators[i], operands[i % kColumns]); });
       return;
     }
     float values[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      values[i] = operands[i % kColumns].template apply<kInteger>(accumulators[i],
-                                                                  row_scales[i / kColumns]);
+      values[i] = scalar::epilogue<kInteger>(accumulators[i], operands[i % kColumns],
+                                             row_scales[i / kColumns]);
     }
     if (!kInteger && problem_[GemmOperand::kAdd].present) {
       float added[kCount];
@@ -191,7 +178,7 @@ class ColumnPatch {
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
       row_scales[i] = value_of(problem_[GemmOperand::kRowScale], row_scales_[i]);
-    patch_.write(accumulators, {EpilogueColumn::from(problem_, column_scale_, bias_)}, row_scales,
+    patch_.write(accumulators, {epilogue_column(problem_, column_scale_, bias_)}, row_scales,
                  atomic);
   }
 

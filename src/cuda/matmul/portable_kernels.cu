@@ -1,7 +1,7 @@
 // Matrix products that need nothing of Hopper: full float32 on any GPU, and tensor cores from
 // sm_80.
 
-#include "cuda/arch/mbarrier.cuh"
+#include "cuda/arch/cp_async.cuh"
 #include "cuda/matmul/epilogue.cuh"
 #include "cuda/runtime/launch.cuh"
 #include "plan/matmul/blocks.h"
@@ -144,11 +144,8 @@ __device__ __forceinline__ void fetch_lines(std::byte* stage, const std::byte* f
     const int line = base + static_cast<int>(threadIdx.x) / kLinePackets;
     if (line >= kLines) break;
     const int size = line < lines ? bytes : 0;
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :
-                 : "r"(shared_address(stage + line * kLineBytes + inside)),
-                   "l"(size > 0 ? first + line * stride + byte + inside : first), "r"(size)
-                 : "memory");
+    cp_async_zfill(shared_address(stage + line * kLineBytes + inside),
+                   size > 0 ? first + line * stride + byte + inside : first, size);
   }
 }
 
@@ -176,13 +173,13 @@ __device__ __forceinline__ void multiply_slice(const MatmulLaunch& launch, const
       fetch_lines<kShape.columns>(stage_of(step) + kShape.rows * kLineBytes, b, b_stride,
                                   problem.n - tile.first_column, byte, problem.k * kBytes);
     }
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    cp_async_commit();
   };
   const bool has_rows = __any_sync(kAllLanes, Mainloop::place(0).x < tile.rows);
   for (int step = 0; step < kShape.stages - 1; ++step) fetch(step);
 #pragma unroll 1
   for (std::int64_t step = 0; step < steps.count; ++step) {
-    asm volatile("cp.async.wait_group %0;" ::"n"(kShape.stages - 2) : "memory");
+    cp_async_wait<kShape.stages - 2>();
     __syncthreads();
     fetch(step + kShape.stages - 1);
     if (has_rows) Mainloop::step(stage_of(step), accumulators);

@@ -3,7 +3,9 @@
 
 #include <cstdint>
 
+#include "core/problems/quant.h"
 #include "cuda/backend.h"
+#include "plan/quant/tiling.h"
 
 namespace tilewright::cuda {
 

@@ -3,8 +3,7 @@
 
 #include <cstdint>
 
-#include "cuda/arch/mbarrier.cuh"
-#include "cuda/arch/threads.cuh"
+#include "cuda/common/team_reduce.cuh"
 #include "plan/quant/tiling.h"
 
 namespace tilewright::cuda {
@@ -45,25 +44,20 @@ class TeamMax {
   }
 
   __device__ __forceinline__ void post(std::uint32_t word) {
-    if (!kWholeWarps && warps_ == 0) {
-      for (unsigned distance = 1; distance < blockDim.x; distance *= 2) {
-        word = max(word, __shfl_xor_sync(kAllLanes, word, static_cast<int>(distance)));
-      }
-      word_ = word;
-      return;
-    }
-    word_ = __reduce_max_sync(kAllLanes, word);
+    const bool is_part_of_warp = !kWholeWarps && warps_ == 0;
+    const int lanes = is_part_of_warp ? static_cast<int>(blockDim.x) : kWarpThreads;
+    own_ = join_lanes(Largest<std::uint32_t>{word}, 1, lanes);
     if (cluster_ > 1) {
       __syncwarp();  // A few lanes' posts speak for all the lanes' reads of the last round.
       send_to_cluster();
     } else if (warps_ > 1) {
-      if (lane() == 0) store_word(words() + 4 * (threadIdx.x / kWarpThreads), word_);
+      if (lane() == 0) store_word(words() + 4 * (threadIdx.x / kWarpThreads), own_.bits);
       mbarrier_arrive(barrier());
     }
   }
 
   __device__ __forceinline__ std::uint32_t collect() {
-    if (warps_ <= 1) return word_;
+    if (warps_ <= 1) return own_.bits;
     mbarrier_wait(barrier(), round_ / 2 % 2);
     static_assert(kMaxTeamWarps <= 4 * kWarpThreads);
     uint4 four;
@@ -96,13 +90,9 @@ class TeamMax {
 
   // Lane n sends the warp's word to block n.
   __device__ __forceinline__ void send_to_cluster() const {
-#if __CUDA_ARCH__ >= 900
     if (threadIdx.x == 0) mbarrier_arrive_expect_tx(barrier(), 4 * warps_);
-    unsigned rank = 0;
-    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
-    const unsigned warp = (rank * blockDim.x + threadIdx.x) / kWarpThreads;
-    if (lane() < cluster_) st_async(lane(), words() + 4 * warp, barrier(), word_);
-#endif
+    const unsigned warp = (block_in_cluster() * blockDim.x + threadIdx.x) / kWarpThreads;
+    if (lane() < cluster_) send_summary(lane(), words() + 4 * warp, barrier(), own_);
   }
 
   std::uint32_t mailbox_;
@@ -110,7 +100,7 @@ class TeamMax {
   // In the whole team: 0 if it is part of a warp.
   unsigned warps_;
   unsigned round_ = 0;
-  std::uint32_t word_ = 0;
+  Largest<std::uint32_t> own_;
 };
 
 }  // namespace tilewright::cuda

@@ -18,8 +18,15 @@
 
 namespace tilewright::cuda {
 
-/// Byte offsets of the hoisted parameters in a thread's slots, then of x's stages and y's staging
-/// tile.
+/// Byte offsets in a thread's own shared memory. A thread has the same columns in every row, so it
+/// fetches their parameters once, as float32. Those that the call doesn't have take no room.
+///
+///   | weight_scale | bias | smooth_scale | static_scale | static_offset | x | x | y_staging |
+///   '------------------ kept from row to row ---------------------------'   |        |
+///                          `stages`: one row is read while the next arrives-'        |
+///                          only if rows aren't aligned: y on its way out ------------'
+///
+/// These are offsets as a thread sees them. In memory, Slots interleaves a warp's lanes.
 struct QuantSlots {
   int weight_scale = 0;
   int bias = 0;
@@ -151,7 +158,7 @@ class QuantThread {
 
   /// Waits for the older of the two rows that are under way.
   __device__ __forceinline__ void await_row() const {
-    cp_async_wait_older();
+    cp_async_wait<1>();
     if (!kPlain && at_.realigns_x) __syncwarp();
   }
 

@@ -1,65 +1,13 @@
 // Merges summaries along the canonical tree: neighbours first, in a warp, a block or a cluster.
 #pragma once
 
-#include <array>
-#include <bit>
 #include <cstdint>
 
-#include "cuda/arch/mbarrier.cuh"
-#include "cuda/arch/threads.cuh"
+#include "cuda/common/team_reduce.cuh"
 #include "cuda/reduce/fiber_tile.cuh"
-#include "numeric/statistics.h"
+#include "numeric/reduce/statistics.h"
 
 namespace tilewright::cuda {
-
-using scalar::merge;
-
-/// A summary that is just the largest word.
-template <class Word>
-struct Largest {
-  Word word = 0;
-};
-
-template <class Word>
-__device__ __forceinline__ Largest<Word> merge(Largest<Word> a, Largest<Word> b) {
-  return {max(a.word, b.word)};
-}
-
-template <class Summary>
-using WordsOf = std::array<std::uint32_t, sizeof(Summary) / 4>;
-
-/// Merges the summaries of each `end` lanes, in which runs of `first` lanes have the same one.
-template <class Summary>
-__device__ __forceinline__ Summary join_by_shuffles(Summary summary, int first, int end) {
-#pragma unroll
-  for (int distance = 1; distance < kWarpThreads; distance *= 2) {
-    if (distance < first) continue;
-    if (distance >= end) break;
-    auto other = std::bit_cast<WordsOf<Summary>>(summary);
-#pragma unroll
-    for (std::uint32_t& word : other) word = __shfl_xor_sync(kAllLanes, word, distance);
-    summary = merge(summary, std::bit_cast<Summary>(other));
-  }
-  return summary;
-}
-
-template <class Summary>
-__device__ __forceinline__ Summary join_lanes(Summary summary, int first, int end) {
-  return join_by_shuffles(summary, first, end);
-}
-
-/// A whole warp has an instruction for this.
-template <class Word>
-__device__ __forceinline__ Largest<Word> join_lanes(Largest<Word> largest, int first, int end) {
-  if (end < kWarpThreads) return join_by_shuffles(largest, first, end);
-  if constexpr (sizeof(Word) == 4) {
-    return {__reduce_max_sync(kAllLanes, largest.word)};
-  } else {
-    const unsigned high = __reduce_max_sync(kAllLanes, static_cast<unsigned>(largest.word >> 32));
-    const unsigned low = largest.word >> 32 == high ? static_cast<unsigned>(largest.word) : 0;
-    return {Word{high} << 32 | __reduce_max_sync(kAllLanes, low)};
-  }
-}
 
 /// Which of a fiber's threads need the result of a join.
 enum class Audience : std::uint8_t { kLeader, kAll };
@@ -98,13 +46,9 @@ __device__ __forceinline__ void deliver(Summary summary, const Post& post, Summa
     const std::uint32_t barrier = shared_address(mailbox) - kBarrierBytes;
     if (threadIdx.x == 0 && threadIdx.y == 0)
       mbarrier_arrive_expect_tx(barrier, post.fibers * post.slots * sizeof summary);
-    const auto sent = std::bit_cast<WordsOf<Summary>>(summary);
 #pragma unroll 1
-    for (int block = post.copy; block < post.cluster; block += post.copies) {
-#pragma unroll
-      for (unsigned i = 0; i < sent.size(); ++i)
-        st_async(block, shared_address(own) + 4 * i, barrier, sent[i]);
-    }
+    for (int block = post.copy; block < post.cluster; block += post.copies)
+      send_summary(block, shared_address(own), barrier, summary);
     mbarrier_wait(barrier, 0);
     return;
   }

@@ -4,7 +4,7 @@
 
 #include "cuda/reduce/fiber_tile.cuh"
 #include "cuda/reduce/join.cuh"
-#include "numeric/fiber_results.h"
+#include "numeric/reduce/results.h"
 
 namespace tilewright::cuda {
 namespace {

@@ -56,18 +56,18 @@ __device__ __forceinline__ void quantize(const ReduceProblem& problem, const Fib
   // Magnitudes order as their bits do, with NaN on top.
   Largest<std::uint32_t> amax;
   if (launch.phase == Phase::kResults) {
-    if (team.exists()) amax.word = launch.amaxes[team.fiber()];
+    if (team.exists()) amax.bits = launch.amaxes[team.fiber()];
   } else {
     pad(team, values, 0.0F);
-    amax.word = team.has(0) ? __float_as_uint(largest_magnitude(values, 0.0F)) : 0;
+    amax.bits = team.has(0) ? __float_as_uint(largest_magnitude(values, 0.0F)) : 0;
     amax = team.template join<Audience::kAll, true>(amax, launch.teams.amax_mailbox);
   }
   if (launch.phase == Phase::kAmaxes) {
-    if (team.leads()) atomicMax(launch.amaxes + team.fiber(), amax.word);
+    if (team.leads()) atomicMax(launch.amaxes + team.fiber(), amax.bits);
     return;
   }
   const DType codes = problem.dtype(Role::kY);
-  const scalar::DynamicScale found = scalar::dynamic_scale(__uint_as_float(amax.word), codes);
+  const scalar::DynamicScale found = scalar::dynamic_scale(__uint_as_float(amax.bits), codes);
   if (team.leads() && team.segment() == 0) {
     write_element(team.address(Role::kScale), found.scale);
   }

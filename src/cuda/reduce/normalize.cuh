@@ -5,7 +5,7 @@
 
 #include "cuda/reduce/summaries.cuh"
 #include "cuda/reduce/teams.cuh"
-#include "numeric/fiber_results.h"
+#include "numeric/reduce/results.h"
 
 namespace tilewright::cuda {
 

@@ -6,7 +6,7 @@
 #include "cuda/reduce/summaries.cuh"
 #include "cuda/reduce/teams.cuh"
 #include "numeric/cast.h"
-#include "numeric/fiber_results.h"
+#include "numeric/reduce/results.h"
 
 namespace tilewright::cuda {
 namespace {
@@ -51,7 +51,7 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess, Load::kNothing, Team
     } else {
       const std::int64_t origin = teams.cluster > 1 ? 0 : team.segment_start();
       const auto own = extreme_of(team, values, problem.smallest, team.segment_start() - origin);
-      const auto word = team.template join<Audience::kLeader, true>(own, teams.mailbox).word;
+      const auto word = team.template join<Audience::kLeader, true>(own, teams.mailbox).bits;
       finish(problem, launch, team, which,
              scalar::Candidate{.key = static_cast<std::int64_t>(word >> 32),
                                .index = origin + static_cast<std::uint32_t>(~word)});

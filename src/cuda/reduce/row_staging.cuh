@@ -8,7 +8,7 @@
 
 #include "core/bytes.h"
 #include "core/problems/reduce.h"
-#include "cuda/arch/mbarrier.cuh"
+#include "cuda/arch/cp_async.cuh"
 #include "cuda/common/realign.cuh"
 #include "cuda/common/slots.cuh"
 #include "cuda/reduce/packets.cuh"

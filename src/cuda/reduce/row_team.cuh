@@ -172,7 +172,18 @@ class RowTeam {
     return value;
   }
 
-  /// Merges the summaries of the cluster's chunks or, with kOfThreads, those of its threads.
+  /// Merges the summaries of the cluster's chunks or, with kOfThreads, those of its threads. For a
+  /// row of 8 chunks that two warps hold:
+  ///
+  ///   chunks   c0  c1  c2  c3      c4  c5  c6  c7     8 lanes each
+  ///             '---'   '---'       '---'   '---'     1. Shuffles merge neighbours in a warp.
+  ///               '---+---'           '---+---'
+  ///   mailbox      slot 0              slot 1         2. Each warp delivers to its slot, in every
+  ///                   '---------+---------'              block of the cluster.
+  ///                            row                    3. Lanes read the slots and shuffle again.
+  ///
+  /// Where a row doesn't fill whole warps, `teams_.joined` is one chunk, and each has its own slot.
+  /// The tree is the same either way, and so are the bits.
   template <Audience kAudience, bool kOfThreads = false, class Summary>
   __device__ __forceinline__ Summary join(Summary summary, int mailbox) const {
     const int joined = teams_.joined;

@@ -7,7 +7,7 @@
 #include "cuda/arch/fast_math.cuh"
 #include "cuda/reduce/fiber_tile.cuh"
 #include "cuda/reduce/join.cuh"
-#include "numeric/statistics.h"
+#include "numeric/reduce/statistics.h"
 
 namespace tilewright::cuda {
 

@@ -21,7 +21,12 @@ void run(const ReduceProblem&, const ReduceTiling&, const Queue&) { refuse(); }
 void run(const MatmulProblem&, const MatmulTiling&, const Queue&) { refuse(); }
 void run(const CopyProblem&, const CopyTiling&, const Queue&) { refuse(); }
 void run(const ElementwiseProblem&, const ElementwiseTiling&, const Queue&) { refuse(); }
-std::shared_ptr<std::byte> allocate(std::size_t) { refuse(); }
+std::shared_ptr<std::byte> allocate(std::size_t, int) { refuse(); }
+std::shared_ptr<void> create_stream(int) { refuse(); }
+void copy(void*, const void*, std::size_t, const Queue&) { refuse(); }
+void synchronize(const Queue&) { refuse(); }
+std::shared_ptr<void> capture(const std::function<void()>&, const Queue&) { refuse(); }
+void launch_graph(void*, const Queue&) { refuse(); }
 void transfer(void*, const void*, std::size_t) { refuse(); }
 void stream_copy(void*, const void*, std::size_t, void*) { refuse(); }
 std::vector<double> time_graph(const std::function<void(void*)>&, int) { refuse(); }

@@ -1,7 +1,7 @@
+#include "cuda/backend.h"
 #include "cuda/runtime/harness.h"
 
-#include <algorithm>
-#include <type_traits>
+#include <memory>
 
 #include "core/integer.h"
 #include "cuda/runtime/context.h"
@@ -18,37 +18,13 @@ __global__ void copy_kernel(uint4* target, const uint4* source, std::size_t coun
   if (index < count) target[index] = source[index];
 }
 
-// Owns a handle that `create` writes.
-template <class Handle, class Create>
-auto own(cudaError_t (*destroy)(Handle), const Create& create) {
-  Handle handle = nullptr;
-  check(create(&handle), "setting up a timing");
-  return std::unique_ptr<std::remove_pointer_t<Handle>, decltype(destroy)>(handle, destroy);
-}
-
-auto capture(cudaStream_t stream, const std::function<void(void*)>& enqueue) {
-  const auto end = [&] {
-    return own(cudaGraphDestroy,
-               [&](cudaGraph_t* out) { return cudaStreamEndCapture(stream, out); });
-  };
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "starting a capture");
-  try {
-    enqueue(stream);
-  } catch (...) {
-    end();
-    throw;
-  }
-  return end();
+auto create_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "creating an event");
+  return std::shared_ptr<CUevent_st>(event, cudaEventDestroy);
 }
 
 }  // namespace
-
-std::shared_ptr<std::byte> allocate(std::size_t bytes) {
-  const DeviceScope scope(kDevice);
-  void* memory = nullptr;
-  check(cudaMalloc(&memory, std::max<std::size_t>(bytes, 1)), "allocating memory");
-  return {static_cast<std::byte*>(memory), cudaFree};
-}
 
 void transfer(void* target, const void* source, std::size_t bytes) {
   const DeviceScope scope(kDevice);
@@ -69,25 +45,21 @@ void stream_copy(void* target, const void* source, std::size_t bytes, void* stre
 
 std::vector<double> time_graph(const std::function<void(void*)>& enqueue, int replays) {
   const DeviceScope scope(kDevice);
-  const auto stream = own(cudaStreamDestroy, [](cudaStream_t* out) {
-    return cudaStreamCreateWithFlags(out, cudaStreamNonBlocking);
-  });
-  const auto graph = capture(stream.get(), enqueue);
-  const auto replay = own(cudaGraphExecDestroy, [&](cudaGraphExec_t* out) {
-    return cudaGraphInstantiate(out, graph.get());
-  });
-  const auto event = [](cudaEvent_t* out) { return cudaEventCreate(out); };
-  const auto start = own(cudaEventDestroy, event);
-  const auto stop = own(cudaEventDestroy, event);
+  const auto owned = create_stream(kDevice);
+  auto* const stream = static_cast<cudaStream_t>(owned.get());
+  const Queue queue{.device = kDevice, .stream = stream};
+  const auto graph = capture([&] { enqueue(stream); }, queue);
+  const auto start = create_event();
+  const auto stop = create_event();
 
   check(cudaDeviceSynchronize(), "finishing earlier work");
   std::vector<double> seconds;
   for (int i = 0; i < replays; ++i) {
     // The GPU is kept busy while the host submits the timed replay, so it never waits for that.
-    check(cudaGraphLaunch(replay.get(), stream.get()), "replaying a graph");
-    check(cudaEventRecord(start.get(), stream.get()), "timing a graph");
-    check(cudaGraphLaunch(replay.get(), stream.get()), "replaying a graph");
-    check(cudaEventRecord(stop.get(), stream.get()), "timing a graph");
+    launch_graph(graph.get(), queue);
+    check(cudaEventRecord(start.get(), stream), "timing a graph");
+    launch_graph(graph.get(), queue);
+    check(cudaEventRecord(stop.get(), stream), "timing a graph");
     check(cudaEventSynchronize(stop.get()), "running a graph");
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "timing a graph");

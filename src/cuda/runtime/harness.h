@@ -1,16 +1,11 @@
-// Device memory, timing and a copy kernel: enough to run and measure operators with no framework.
-// The operators themselves use none of this.
+// What the benchmark needs of the first GPU. The operators use none of this.
 #pragma once
 
 #include <cstddef>
 #include <functional>
-#include <memory>
 #include <vector>
 
 namespace tilewright::cuda {
-
-/// Memory on the first GPU, where all of these work. Throws DeviceError.
-std::shared_ptr<std::byte> allocate(std::size_t bytes);
 
 /// Copies in any direction, after all earlier work, and waits for the copy.
 void transfer(void* target, const void* source, std::size_t bytes);

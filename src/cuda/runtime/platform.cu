@@ -8,6 +8,7 @@
 
 #include "cuda/backend.h"
 #include "cuda/runtime/context.h"
+#include "plan/hardware.h"
 #include "tilewright/error.h"
 
 namespace tilewright::cuda {

@@ -6,13 +6,14 @@
 #include <fmt/ranges.h>
 
 #include <optional>
-#include <vector>
 
 #include "core/axes.h"
 #include "core/bytes.h"
-#include "ops/dispatch.h"
 #include "ops/elementwise/numbers.h"
+#include "ops/operator_call.h"
+#include "ops/transposed_inputs.h"
 #include "plan/ascend/fields.h"
+#include "plan/elementwise/tiling.h"
 
 namespace tilewright {
 namespace {
@@ -29,20 +30,19 @@ constexpr std::array kRealDTypes = {
     DType::kInt8,    DType::kInt16,   DType::kInt32,   DType::kInt64,    DType::kUInt8,
     DType::kUInt16,  DType::kUInt32,  DType::kUInt64,  DType::kBool};
 
-class ElementwiseCall final : public Call {
+class ElementwiseCall final : public OperatorCall {
  public:
-  explicit ElementwiseCall(std::string_view op) : arguments_(op) { problem_.inputs = 0; }
+  explicit ElementwiseCall(std::string_view op) : OperatorCall(op) { problem_.inputs = 0; }
 
-  [[nodiscard]] Arguments& arguments() { return arguments_; }
   [[nodiscard]] ElementwiseProblem& problem() { return problem_; }
 
   void add_tensor(std::string_view name, const Tensor& tensor, std::span<const DType> allowed) {
-    arguments_.add(name, tensor, allowed);
-    arguments_.allow_in_place();
+    arguments().add(name, tensor, allowed);
+    arguments().allow_in_place();
     const std::optional<Dims> shape = broadcast_shapes(result_.shape, tensor.shape());
     if (!shape) {
-      arguments_.fail(name, fmt::format("broadcast with shape {}", to_string(result_.shape)),
-                      "shape " + to_string(tensor.shape()));
+      arguments().fail(name, fmt::format("broadcast with shape {}", to_string(result_.shape)),
+                       "shape " + to_string(tensor.shape()));
     }
     result_.shape = *shape;
     tensors_.at(problem_.inputs++) = tensor;
@@ -59,11 +59,11 @@ class ElementwiseCall final : public Call {
     problem_.lanes = lanes;
     problem_.shape = result_.shape;
     result_.dtype = dtype;
-    arguments_.check_size(kNames[0], result_);
+    arguments().check_size("out", result_);
     for (const std::optional<Tensor>& tensor : tensors_) {
       if (tensor && size_of(tensor->dtype()) > size_of(dtype)) {
-        arguments_.check_size("each broadcast operand",
-                              {.shape = result_.shape, .dtype = tensor->dtype()});
+        arguments().check_size("each broadcast operand",
+                               {.shape = result_.shape, .dtype = tensor->dtype()});
       }
     }
   }
@@ -71,8 +71,6 @@ class ElementwiseCall final : public Call {
   [[nodiscard]] std::span<const Spec> results() const override { return {&result_, 1}; }
 
  private:
-  static constexpr std::array<std::string_view, 1> kNames = {"out"};
-
   [[nodiscard]] ElementwiseProblem problem_for(const Tensor& y,
                                                TransposedInputs& transposed) const {
     const auto operand_of = [](const Tensor& tensor) -> ElementwiseProblem::Operand {
@@ -103,30 +101,23 @@ class ElementwiseCall final : public Call {
     return problem;
   }
 
-  [[nodiscard]] Plan do_plan(const Platform& platform,
-                             std::span<const MutableTensor> outputs) const override {
+  [[nodiscard]] Plan make_plan(Outputs outputs, const Platform& platform) const override {
     if (platform.is_ascend())
-      ascend::refuse(arguments_.op(), platform, "elementwise functions have none yet");
-    const std::vector<MutableTensor> planned = outputs_to_plan(results(), outputs);
-    arguments_.check_results(kNames, results(), planned);
+      ascend::refuse(arguments().op(), platform, "elementwise functions have none yet");
     TransposedInputs transposed(platform);
-    const ElementwiseProblem problem = problem_for(planned[0], transposed);
+    const ElementwiseProblem problem = problem_for(outputs[0], transposed);
     Plan plan = describe(problem, plan_elementwise(problem, platform), platform);
-    plan.op = arguments_.op();
     transposed.add_to(plan);
     return plan;
   }
 
-  void do_run(std::span<const MutableTensor> outputs, const Context& context) const override {
-    arguments_.check_results(kNames, results(), outputs);
-    arguments_.check_memory(kNames, outputs);
-    transpose_and_run(
-        arguments_, context,
+  void dispatch(Outputs outputs, Dispatcher& dispatcher) const override {
+    dispatch_transposing(
+        dispatcher,
         [&](TransposedInputs& transposed) { return problem_for(outputs[0], transposed); },
         plan_elementwise);
   }
 
-  Arguments arguments_;
   ElementwiseProblem problem_;
   std::array<std::optional<Tensor>, kMaxInputs> tensors_;
   Spec result_;

@@ -5,13 +5,11 @@
 #include <utility>
 
 #include "ascend/replay/machine.h"
-#include "ops/dispatch.h"
 #include "plan/ascend/copies.h"
+#include "plan/layout/tiling.h"
 
 namespace tilewright {
 namespace {
-
-constexpr std::array<std::string_view, 1> kNames = {"out"};
 
 // The one that a plan describes.
 const CopyProblem& largest_of(const std::vector<CopyProblem>& copies) {
@@ -21,18 +19,17 @@ const CopyProblem& largest_of(const std::vector<CopyProblem>& copies) {
 
 }  // namespace
 
-LayoutCall::LayoutCall(std::string_view op, const Tensor& x) : arguments_(op), x_(x) {
-  arguments_.add("x", x, std::array{x.dtype()});
+LayoutCall::LayoutCall(std::string_view op, const Tensor& x) : OperatorCall(op), x_(x) {
+  arguments().add("x", x, std::array{x.dtype()});
 }
 
 void LayoutCall::set_result(const Dims& shape, Parts parts) {
   result_ = {.shape = shape, .dtype = x_.dtype()};
-  arguments_.check_size(kNames[0], result_);
+  arguments().check_size("out", result_);
   parts_ = std::move(parts);
 }
 
-std::vector<CopyProblem> LayoutCall::copies_for(std::span<const MutableTensor> outputs) const {
-  arguments_.check_results(kNames, results(), outputs);
+std::vector<CopyProblem> LayoutCall::copies_for(Outputs outputs) const {
   const auto at = [](const Tensor& tensor, const View& view) {
     return tensor.data() == nullptr ? nullptr : writable_data(tensor) + view.offset;
   };
@@ -52,35 +49,28 @@ std::vector<CopyProblem> LayoutCall::copies_for(std::span<const MutableTensor> o
   return copies;
 }
 
-Plan LayoutCall::do_plan(const Platform& platform, std::span<const MutableTensor> outputs) const {
-  const std::vector<CopyProblem> copies = copies_for(outputs_to_plan(results(), outputs));
+Plan LayoutCall::make_plan(Outputs outputs, const Platform& platform) const {
+  const std::vector<CopyProblem> copies = copies_for(outputs);
   const CopyProblem& largest = largest_of(copies);
-  Plan plan = platform.is_ascend() ? ascend::plan_for(arguments_.op(), largest, platform)
+  Plan plan = platform.is_ascend() ? ascend::plan_for(arguments().op(), largest, platform)
                                    : describe(plan_copy(largest, platform), platform);
-  plan.op = arguments_.op();
   plan.tiling.emplace_back("parts", copies.size());
   return plan;
 }
 
-void LayoutCall::do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const {
+void LayoutCall::dispatch(Outputs outputs, Dispatcher& dispatcher) const {
+  for (const CopyProblem& copy : copies_for(outputs)) dispatcher.copy(copy);
+}
+
+void LayoutCall::replay(Outputs outputs, ascend::Machine& machine) const {
   const std::vector<CopyProblem> copies = copies_for(outputs);
-  check_replay(arguments_);
-  arguments_.check_memory(kNames, outputs);
   for (const CopyProblem& copy : copies) {
     ascend::run(copy,
                 &copy == &largest_of(copies)
                     ? machine.plan()
-                    : ascend::plan_for(arguments_.op(), copy, machine.platform()),
+                    : ascend::plan_for(arguments().op(), copy, machine.platform()),
                 machine);
   }
-}
-
-void LayoutCall::do_run(std::span<const MutableTensor> outputs, const Context& context) const {
-  const std::vector<CopyProblem> copies = copies_for(outputs);
-  arguments_.check_memory(kNames, outputs);
-  const CallPlatform platform(arguments_, context);
-  for (const CopyProblem& copy : copies)
-    run_planned(arguments_, copy, plan_copy(copy, platform.get()), context);
 }
 
 }  // namespace tilewright

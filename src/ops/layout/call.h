@@ -8,12 +8,11 @@
 #include <vector>
 
 #include "core/problems/layout.h"
-#include "ops/arguments.h"
-#include "tilewright/call.h"
+#include "ops/operator_call.h"
 
 namespace tilewright {
 
-class LayoutCall final : public Call {
+class LayoutCall final : public OperatorCall {
  public:
   /// Part of a tensor's memory. Strides and the offset are in bytes.
   struct View {
@@ -65,22 +64,18 @@ class LayoutCall final : public Call {
 
   LayoutCall(std::string_view op, const Tensor& x);
 
-  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
-
   void set_result(const Dims& shape, Parts parts);
 
   [[nodiscard]] std::span<const Spec> results() const override { return {&result_, 1}; }
 
  private:
   /// There is at least one.
-  [[nodiscard]] std::vector<CopyProblem> copies_for(std::span<const MutableTensor> outputs) const;
+  [[nodiscard]] std::vector<CopyProblem> copies_for(Outputs outputs) const;
 
-  [[nodiscard]] Plan do_plan(const Platform& platform,
-                             std::span<const MutableTensor> outputs) const override;
-  void do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const override;
-  void do_run(std::span<const MutableTensor> outputs, const Context& context) const override;
+  [[nodiscard]] Plan make_plan(Outputs outputs, const Platform& platform) const override;
+  void dispatch(Outputs outputs, Dispatcher& dispatcher) const override;
+  void replay(Outputs outputs, ascend::Machine& machine) const override;
 
-  Arguments arguments_;
   Tensor x_;
   Spec result_;
   Parts parts_;

@@ -9,14 +9,12 @@
 #include <limits>
 #include <vector>
 
+#include "core/fractal.h"
 #include "core/integer.h"
 #include "ops/layout/call.h"
 
 namespace tilewright {
 namespace {
-
-constexpr std::int64_t kFractalRows = 16;
-constexpr std::int64_t kFractalRowBytes = 32;
 
 using View = LayoutCall::View;
 using Part = LayoutCall::Part;

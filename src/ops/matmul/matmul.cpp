@@ -5,72 +5,61 @@
 #include <fmt/format.h>
 
 #include "ascend/replay/machine.h"
-#include "ops/dispatch.h"
 #include "ops/matmul/product.h"
+#include "ops/matmul/repack.h"
+#include "ops/operator_call.h"
 #include "plan/ascend/cube.h"
 #include "plan/matmul/tiling.h"
 
 namespace tilewright {
 namespace {
 
-constexpr std::array<std::string_view, 1> kOutputNames = {"out"};
 constexpr std::array kInt8Only = {DType::kInt8};
 constexpr std::array kQuantResultDTypes = {DType::kBFloat16, DType::kFloat16, DType::kFloat32,
                                            DType::kInt8, DType::kInt32};
 
-class MatmulCall final : public Call {
+class MatmulCall final : public OperatorCall {
  public:
   MatmulCall(std::string_view op, const Tensor& a, const Tensor& b, std::span<const DType> allowed,
              const Tensor* group_sizes = nullptr)
-      : arguments(op),
-        product(arguments, {.name = "a", .value = a}, {.name = "b", .value = b},
+      : OperatorCall(op),
+        product(arguments(), {.name = "a", .value = a}, {.name = "b", .value = b},
                 add_factors(a, b, allowed, group_sizes)) {}
 
   [[nodiscard]] std::span<const Spec> results() const override { return {&product.result(), 1}; }
 
-  Arguments arguments;
   Product product;
 
  private:
   RowGroups add_factors(const Tensor& a, const Tensor& b, std::span<const DType> allowed,
                         const Tensor* group_sizes) {
-    arguments.add("a", a, allowed);
+    arguments().add("a", a, allowed);
     if (b.dtype() != a.dtype()) {
-      arguments.fail("b", fmt::format("have the dtype of a, {}", name_of(a.dtype())),
-                     name_of(b.dtype()));
+      arguments().fail("b", fmt::format("have the dtype of a, {}", name_of(a.dtype())),
+                       name_of(b.dtype()));
     }
-    arguments.add("b", b, allowed);
-    return group_sizes != nullptr ? arguments.add_groups(*group_sizes) : RowGroups{};
+    arguments().add("b", b, allowed);
+    return group_sizes != nullptr ? arguments().add_groups(*group_sizes) : RowGroups{};
   }
 
-  [[nodiscard]] Plan do_plan(const Platform& platform,
-                             std::span<const MutableTensor> outputs) const override {
-    const std::vector<MutableTensor> planned = outputs_to_plan(results(), outputs);
-    arguments.check_results(kOutputNames, results(), planned);
-    const MatmulProblem problem = product.problem_for(planned[0], platform.is_ascend());
-    Plan plan = platform.is_ascend() ? ascend::plan_for(arguments.op(), problem, platform)
-                                     : describe(problem, plan_matmul(problem, platform), platform);
-    plan.op = arguments.op();
-    return plan;
+  [[nodiscard]] Plan make_plan(Outputs outputs, const Platform& platform) const override {
+    const MatmulProblem problem = product.problem_for(outputs[0], platform.is_ascend());
+    return platform.is_ascend() ? ascend::plan_for(arguments().op(), problem, platform)
+                                : describe(problem, plan_matmul(problem, platform), platform);
   }
 
-  void do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const override {
-    check_replay(arguments);
-    arguments.check_memory(kOutputNames, outputs);
-    const MatmulProblem problem = product.problem_for(outputs[0], /*keeps_rows=*/true);
-    arguments.check_group_sizes(problem.groups, problem.m);
-    ascend::run(problem, machine.plan(), machine);
-  }
-
-  void do_run(std::span<const MutableTensor> outputs, const Context& context) const override {
-    arguments.check_results(kOutputNames, results(), outputs);
-    arguments.check_memory(kOutputNames, outputs);
+  void dispatch(Outputs outputs, Dispatcher& dispatcher) const override {
     const MatmulProblem problem = product.problem_for(outputs[0]);
-    if (arguments.device().kind == Device::Kind::kCpu) {
-      arguments.check_group_sizes(problem.groups, problem.m);
-    }
-    run_planned(arguments, problem, plan_matmul(problem, CallPlatform(arguments, context).get()),
-                context);
+    dispatcher.check_groups(problem.groups, problem.m);
+    const MatmulTiling tiling = plan_matmul(problem, dispatcher.platform());
+    if (tiling.cores == 0) return;
+    dispatch_product(problem, tiling, dispatcher.workspace(tiling.workspace), dispatcher);
+  }
+
+  void replay(Outputs outputs, ascend::Machine& machine) const override {
+    const MatmulProblem problem = product.problem_for(outputs[0], /*keeps_rows=*/true);
+    check_group_sizes(arguments().op(), problem.groups, problem.m);
+    ascend::run(problem, machine.plan(), machine);
   }
 };
 
@@ -101,10 +90,10 @@ std::unique_ptr<Call> prepare_quant_matmul(const Tensor& a, const Tensor& b,
   product.set_bias("bias", options.bias);
   if (options.out_dtype == DType::kInt8) {
     if (!options.out_scale)
-      call->arguments.fail("out_scale", "be given when out_dtype is int8", "none");
+      call->arguments().fail("out_scale", "be given when out_dtype is int8", "none");
   } else if (options.out_scale || options.out_offset) {
-    call->arguments.fail("out_dtype", "be int8 when out_scale or out_offset is given",
-                         name_of(options.out_dtype));
+    call->arguments().fail("out_dtype", "be int8 when out_scale or out_offset is given",
+                           name_of(options.out_dtype));
   }
   product.set_elementwise(GemmOperand::kOutScale, "out_scale", options.out_scale);
   product.set_elementwise(GemmOperand::kOutOffset, "out_offset", options.out_offset);
@@ -119,7 +108,7 @@ std::unique_ptr<Call> prepare_grouped_matmul(const Tensor& a, const Tensor& b,
   if (a.dtype() == DType::kInt8) {
     product.set_out_dtype(options.out_dtype.value_or(DType::kBFloat16), kAccumulatorDTypes);
   } else if (options.a_scale || options.b_scale) {
-    call->arguments.fail("a", "be int8 when a_scale or b_scale is given", name_of(a.dtype()));
+    call->arguments().fail("a", "be int8 when a_scale or b_scale is given", name_of(a.dtype()));
   } else {
     product.set_out_dtype(options.out_dtype.value_or(a.dtype()), kFloatDTypes);
   }

@@ -7,7 +7,6 @@
 
 #include "ascend/replay/machine.h"
 #include "core/integer.h"
-#include "ops/dispatch.h"
 #include "plan/ascend/rows.h"
 #include "plan/quant/work.h"
 
@@ -71,11 +70,11 @@ GateFormula gate_formula(const Arguments& arguments, const SwigluOptions& option
 
 QuantCall::QuantCall(std::string_view op, std::string_view input_name, const Tensor& x,
                      std::span<const DType> allowed)
-    : arguments_(op),
+    : OperatorCall(op),
       input_name_(input_name),
       input_(x),
       leading_shape_(x.shape().slice(0, std::max(x.rank() - 1, 0))) {
-  arguments_.add(input_name, x, allowed);
+  arguments().add(input_name, x, allowed);
   row_strides_.fill(Dims::zeros(leading_shape_.rank()));
   place(x, x.strides(), problem_.operands[kX], row_strides_[kX]);
   problem_.columns = problem_.span = x.rank() > 0 ? x.shape().back() : 1;
@@ -83,16 +82,16 @@ QuantCall::QuantCall(std::string_view op, std::string_view input_name, const Ten
 }
 
 void QuantCall::need_last_axis() const {
-  if (input_.rank() == 0) arguments_.fail(input_name_, "have at least one axis", "shape []");
+  if (input_.rank() == 0) arguments().fail(input_name_, "have at least one axis", "shape []");
 }
 
 void QuantCall::set_gate(const SwigluOptions& options, Precision precision) {
   need_last_axis();
   if (problem_.columns % 2 != 0) {
-    arguments_.fail(input_name_, "have an even last axis, to split into gate and linear columns",
-                    "shape " + to_string(input_.shape()));
+    arguments().fail(input_name_, "have an even last axis, to split into gate and linear columns",
+                     "shape " + to_string(input_.shape()));
   }
-  problem_.gate = gate_formula(arguments_, options, precision);
+  problem_.gate = gate_formula(arguments(), options, precision);
   problem_.columns = problem_.span = problem_.columns / 2;
   results_[0].shape = leading_shape_.append(problem_.columns);
   problem_.pairing = options.gate == Gate::kEven ? Pairing::kInterleaved : Pairing::kHalves;
@@ -101,13 +100,13 @@ void QuantCall::set_gate(const SwigluOptions& options, Precision precision) {
 }
 
 void QuantCall::set_groups(const std::optional<Tensor>& group_sizes) {
-  if (group_sizes) problem_.groups = arguments_.add_groups(*group_sizes);
+  if (group_sizes) problem_.groups = arguments().add_groups(*group_sizes);
 }
 
 void QuantCall::set_block(std::optional<std::int64_t> block) {
   if (!block) return;
   need_last_axis();
-  if (*block < 1) arguments_.fail("block", "be positive", std::to_string(*block));
+  if (*block < 1) arguments().fail("block", "be positive", std::to_string(*block));
   blocked_ = true;
   problem_.span = std::min(*block, problem_.columns);
   problem_.spans = problem_.columns == 0 ? 0 : ceil_div(problem_.columns, problem_.span);
@@ -124,7 +123,7 @@ void QuantCall::set_dequantization(const DequantSwigluQuantOptions& options) {
   if (options.bias) {
     const DType input = problem_.operands[kX].dtype;
     if (options.bias->dtype() == DType::kInt32 && input != DType::kInt32) {
-      arguments_.fail("bias", fmt::format("be a float when x is {}", name_of(input)), "int32");
+      arguments().fail("bias", fmt::format("be a float when x is {}", name_of(input)), "int32");
     }
     add_per_column(kBias, "bias", *options.bias, kAccumulatorDTypes, width);
   }
@@ -136,17 +135,17 @@ void QuantCall::set_smoothing(const std::optional<Tensor>& smooth_scale) {
 }
 
 void QuantCall::set_sink(Sink sink, DType dtype, std::span<const DType> allowed) {
-  arguments_.check_dtype("dtype", dtype, allowed);
+  arguments().check_dtype("dtype", dtype, allowed);
   problem_.sink = sink;
   results_[0].dtype = dtype;
-  arguments_.check_size(kOutputNames[0], results_[0]);
+  arguments().check_size(kOutputNames[0], results_[0]);
 }
 
 void QuantCall::quantize_dynamically(DType dtype) {
   need_last_axis();
   set_sink(Sink::kDynamic, dtype, kCodeDTypes);
   results_[1] = {.shape = leading_shape_.append(problem_.spans), .dtype = DType::kFloat32};
-  arguments_.check_size(kOutputNames[1], results_[1]);
+  arguments().check_size(kOutputNames[1], results_[1]);
 }
 
 void QuantCall::quantize_statically(const NumberOrTensor& scale,
@@ -169,15 +168,15 @@ void QuantCall::store_floats() {
 
 void QuantCall::add_per_column(QuantOperand index, std::string_view name, const Tensor& tensor,
                                std::span<const DType> allowed, std::int64_t columns) {
-  arguments_.add(name, tensor, allowed);
+  arguments().add(name, tensor, allowed);
   const RowGroups& groups = problem_.groups;
   const bool shared = tensor.shape() == Dims{columns} || tensor.shape() == Dims{1, columns};
   if (!shared && !(groups.present && tensor.shape() == Dims{groups.count, columns})) {
-    arguments_.fail(name,
-                    groups.present
-                        ? fmt::format("have shape [{0}, {1}] or [{1}]", groups.count, columns)
-                        : fmt::format("have shape [{}]", columns),
-                    to_string(tensor.shape()));
+    arguments().fail(name,
+                     groups.present
+                         ? fmt::format("have shape [{0}, {1}] or [{1}]", groups.count, columns)
+                         : fmt::format("have shape [{}]", columns),
+                     to_string(tensor.shape()));
   }
   RowOperand& operand = problem_.operands[index];
   place(tensor, Dims::zeros(leading_shape_.rank()).append(tensor.strides().back()), operand,
@@ -186,7 +185,7 @@ void QuantCall::add_per_column(QuantOperand index, std::string_view name, const 
 }
 
 void QuantCall::add_per_row(QuantOperand index, std::string_view name, const Tensor& tensor) {
-  arguments_.add(name, tensor, kFloatDTypes);
+  arguments().add(name, tensor, kFloatDTypes);
   const Dims& shape = tensor.shape();
   const std::int64_t rows = leading_shape_.product();
   const int rank = leading_shape_.rank();
@@ -198,8 +197,8 @@ void QuantCall::add_per_row(QuantOperand index, std::string_view name, const Ten
       strides[axis] = tensor.strides()[0] * leading_shape_.slice(axis + 1, rank).product();
     }
   } else {
-    arguments_.fail(name, fmt::format("have one value for each row, as [{0}] or [{0}, 1]", rows),
-                    to_string(shape));
+    arguments().fail(name, fmt::format("have one value for each row, as [{0}] or [{0}, 1]", rows),
+                     to_string(shape));
   }
   place(tensor, strides, problem_.operands[index], row_strides_[index]);
 }
@@ -212,7 +211,7 @@ void QuantCall::add_broadcast(QuantOperand index, std::string_view name,
     operand.fill = std::get<float>(value);
     return;
   }
-  arguments_.add(name, *tensor, kFloatDTypes);
+  arguments().add(name, *tensor, kFloatDTypes);
   const RowGroups& groups = problem_.groups;
   const Dims& shape = tensor->shape();
   const int first = groups.present && shape.rank() > 0 ? 1 : 0;
@@ -222,8 +221,8 @@ void QuantCall::add_broadcast(QuantOperand index, std::string_view name,
   if (!strides || (first == 1 && shape[0] != groups.count && shape[0] != 1)) {
     const std::string after =
         first == 1 ? fmt::format(" after a first axis of {} groups", groups.count) : "";
-    arguments_.fail(name, fmt::format("broadcast to {}{}", to_string(target), after),
-                    "shape " + to_string(shape));
+    arguments().fail(name, fmt::format("broadcast to {}{}", to_string(target), after),
+                     "shape " + to_string(shape));
   }
   place(*tensor, *strides, operand, row_strides_[index]);
   if (first == 1 && shape[0] != 1) {
@@ -232,8 +231,7 @@ void QuantCall::add_broadcast(QuantOperand index, std::string_view name,
   if (blocked_) step_by_span(operand);
 }
 
-QuantProblem QuantCall::problem_for(std::span<const MutableTensor> outputs,
-                                    TransposedInputs& transposed) const {
+QuantProblem QuantCall::problem_for(Outputs outputs, TransposedInputs& transposed) const {
   QuantProblem problem = problem_;
   RowStrides strides = row_strides_;
   const Tensor x = transposed.arrange(input_);
@@ -256,40 +254,32 @@ QuantProblem QuantCall::problem_for(std::span<const MutableTensor> outputs,
   return problem;
 }
 
-Plan QuantCall::do_plan(const Platform& platform, std::span<const MutableTensor> outputs) const {
-  const std::vector<MutableTensor> planned = outputs_to_plan(results(), outputs);
-  arguments_.check_results(kOutputNames, results(), planned);
+std::span<const std::string_view> QuantCall::output_names() const { return kOutputNames; }
+
+Plan QuantCall::make_plan(Outputs outputs, const Platform& platform) const {
   TransposedInputs transposed(platform);
-  const QuantProblem problem = problem_for(planned, transposed);
+  const QuantProblem problem = problem_for(outputs, transposed);
   const RowWork work = quant_work(problem);
-  Plan plan = platform.is_ascend() ? ascend::plan_for(arguments_.op(), problem, platform)
+  Plan plan = platform.is_ascend() ? ascend::plan_for(arguments().op(), problem, platform)
                                    : describe(work, plan_rows(work, platform), platform);
-  plan.op = arguments_.op();
   plan.tier = quant_tier(problem, platform);
   transposed.add_to(plan);
   return plan;
 }
 
-void QuantCall::do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const {
-  check_replay(arguments_);
-  arguments_.check_memory(kOutputNames, outputs);
-  arguments_.check_group_sizes(problem_.groups, leading_shape_.product());
-  TransposedInputs none(machine.platform());
-  ascend::run(problem_for(outputs, none), machine.plan(), machine);
-}
-
-void QuantCall::do_run(std::span<const MutableTensor> outputs, const Context& context) const {
-  arguments_.check_results(kOutputNames, results(), outputs);
-  arguments_.check_memory(kOutputNames, outputs);
-  if (arguments_.device().kind == Device::Kind::kCpu) {
-    arguments_.check_group_sizes(problem_.groups, leading_shape_.product());
-  }
-  transpose_and_run(
-      arguments_, context,
-      [&](TransposedInputs& transposed) { return problem_for(outputs, transposed); },
+void QuantCall::dispatch(Outputs outputs, Dispatcher& dispatcher) const {
+  dispatcher.check_groups(problem_.groups, leading_shape_.product());
+  dispatch_transposing(
+      dispatcher, [&](TransposedInputs& transposed) { return problem_for(outputs, transposed); },
       [](const QuantProblem& problem, const Platform& platform) {
         return plan_rows(quant_work(problem), platform);
       });
+}
+
+void QuantCall::replay(Outputs outputs, ascend::Machine& machine) const {
+  check_group_sizes(arguments().op(), problem_.groups, leading_shape_.product());
+  TransposedInputs none(machine.platform());
+  ascend::run(problem_for(outputs, none), machine.plan(), machine);
 }
 
 }  // namespace tilewright

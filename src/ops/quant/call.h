@@ -6,9 +6,8 @@
 #include <string_view>
 
 #include "core/problems/quant.h"
-#include "ops/arguments.h"
+#include "ops/operator_call.h"
 #include "ops/transposed_inputs.h"
-#include "tilewright/call.h"
 
 namespace tilewright {
 
@@ -17,7 +16,7 @@ GateFormula gate_formula(const Arguments& arguments, const SwigluOptions& option
                          Precision precision);
 
 /// An operator calls the setters in the order they stand here, and ends with one sink.
-class QuantCall final : public Call {
+class QuantCall final : public OperatorCall {
  public:
   QuantCall(std::string_view op, std::string_view input_name, const Tensor& x,
             std::span<const DType> allowed);
@@ -35,18 +34,20 @@ class QuantCall final : public Call {
                DType dtype);
   void store_floats();
 
-  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
   [[nodiscard]] std::span<const Spec> results() const override {
     return std::span(results_).first(problem_.sink == Sink::kDynamic ? 2 : 1);
   }
 
+  /// For an operator that has this one as a step.
+  [[nodiscard]] QuantProblem problem_for(Outputs outputs, TransposedInputs& transposed) const;
+
  private:
   using RowStrides = std::array<Dims, kQuantOperands>;
 
-  [[nodiscard]] Plan do_plan(const Platform& platform,
-                             std::span<const MutableTensor> outputs) const override;
-  void do_run(std::span<const MutableTensor> outputs, const Context& context) const override;
-  void do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const override;
+  [[nodiscard]] std::span<const std::string_view> output_names() const override;
+  [[nodiscard]] Plan make_plan(Outputs outputs, const Platform& platform) const override;
+  void dispatch(Outputs outputs, Dispatcher& dispatcher) const override;
+  void replay(Outputs outputs, ascend::Machine& machine) const override;
 
   void need_last_axis() const;
   void set_sink(Sink sink, DType dtype, std::span<const DType> allowed);
@@ -54,10 +55,7 @@ class QuantCall final : public Call {
                       std::span<const DType> allowed, std::int64_t columns);
   void add_per_row(QuantOperand index, std::string_view name, const Tensor& tensor);
   void add_broadcast(QuantOperand index, std::string_view name, const NumberOrTensor& value);
-  [[nodiscard]] QuantProblem problem_for(std::span<const MutableTensor> outputs,
-                                         TransposedInputs& transposed) const;
 
-  Arguments arguments_;
   std::string_view input_name_;
   Tensor input_;
   Dims leading_shape_;

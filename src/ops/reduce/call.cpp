@@ -8,7 +8,6 @@
 #include "ascend/replay/machine.h"
 #include "core/axes.h"
 #include "core/float_mode.h"
-#include "ops/dispatch.h"
 #include "plan/ascend/fibers.h"
 #include "plan/reduce/tiling.h"
 
@@ -46,13 +45,13 @@ void fill_group(const Dims& order, const Dims& shape, const ByRole<Dims>& stride
 }  // namespace
 
 ReduceCall::ReduceCall(std::string_view op, const Tensor& x, std::span<const DType> allowed)
-    : arguments_(op), x_(x), shape_(x.shape()), dtype_(x.dtype()) {
-  arguments_.add("x", x, allowed);
+    : OperatorCall(op), x_(x), shape_(x.shape()), dtype_(x.dtype()) {
+  arguments().add("x", x, allowed);
   strides_.values.fill(Dims::zeros(x.rank()));
 }
 
 void ReduceCall::need_an_axis() const {
-  if (shape_.rank() == 0) arguments_.fail("x", "have at least one axis", "shape []");
+  if (shape_.rank() == 0) arguments().fail("x", "have at least one axis", "shape []");
 }
 
 void ReduceCall::reduce(Statistic statistic, const std::optional<Dims>& axes) {
@@ -64,16 +63,16 @@ void ReduceCall::reduce(Statistic statistic, const std::optional<Dims>& axes) {
   const int rank = shape_.rank();
   for (const std::int64_t axis : *axes) {
     if (axis < -rank || axis >= rank) {
-      arguments_.fail("axis",
-                      rank == 0 ? "be absent, as x has no axes"
-                                : fmt::format("be from {} to {} for x of shape {}", -rank, rank - 1,
-                                              to_string(shape_)),
-                      std::to_string(axis));
+      arguments().fail("axis",
+                       rank == 0 ? "be absent, as x has no axes"
+                                 : fmt::format("be from {} to {} for x of shape {}", -rank,
+                                               rank - 1, to_string(shape_)),
+                       std::to_string(axis));
     }
     const std::int64_t counted = axis < 0 ? axis + rank : axis;
     if (reduced_[counted]) {
-      arguments_.fail("axis", "name each axis once",
-                      fmt::format("axis {} twice in {}", counted, to_string(*axes)));
+      arguments().fail("axis", "name each axis once",
+                       fmt::format("axis {} twice in {}", counted, to_string(*axes)));
     }
     reduced_[counted] = true;
   }
@@ -88,8 +87,8 @@ void ReduceCall::reduce_last(Statistic statistic, int axes) {
 
 void ReduceCall::reduce_all_but_channels(Statistic statistic) {
   if (shape_.rank() < 2) {
-    arguments_.fail("x", "have at least two axes, with the channels on axis 1",
-                    "shape " + to_string(shape_));
+    arguments().fail("x", "have at least two axes, with the channels on axis 1",
+                     "shape " + to_string(shape_));
   }
   problem_.statistic = statistic;
   problem_.parameters_by_fiber = true;
@@ -100,8 +99,8 @@ void ReduceCall::find(Extreme extreme, const std::optional<Dims>& axes) {
   reduce(Statistic::kExtreme, axes);
   problem_.smallest = extreme == Extreme::kSmallest;
   if (sizes_of(reduced_).product() == 0) {
-    arguments_.fail("x", "not be empty along the axes that are reduced",
-                    "shape " + to_string(shape_));
+    arguments().fail("x", "not be empty along the axes that are reduced",
+                     "shape " + to_string(shape_));
   }
 }
 
@@ -111,12 +110,12 @@ void ReduceCall::exponentiate(std::int64_t axis, bool logarithm, Precision preci
   problem_.logarithm = logarithm;
   problem_.fast = precision == Precision::kFast;
   problem_.normalizes = true;
-  arguments_.allow_in_place();
+  arguments().allow_in_place();
 }
 
 void ReduceCall::divide_by_count(double correction) {
   if (!std::isfinite(correction)) {
-    arguments_.fail("correction", "be finite", fmt::format("{}", correction));
+    arguments().fail("correction", "be finite", fmt::format("{}", correction));
   }
   const auto count = static_cast<double>(sizes_of(reduced_).product());
   problem_.divisor = nearest_float(std::max(count - correction, 0.0));
@@ -124,20 +123,20 @@ void ReduceCall::divide_by_count(double correction) {
 
 void ReduceCall::normalize(float epsilon) {
   if (!std::isfinite(epsilon) || epsilon < 0) {
-    arguments_.fail("eps", "be finite and not negative", fmt::format("{}", epsilon));
+    arguments().fail("eps", "be finite and not negative", fmt::format("{}", epsilon));
   }
   divide_by_count();
   problem_.epsilon = epsilon;
   problem_.normalizes = true;
-  arguments_.allow_in_place();
+  arguments().allow_in_place();
 }
 
 void ReduceCall::add_residual(const Tensor& residual) {
-  arguments_.add("residual", residual, {&dtype_, 1});
-  arguments_.allow_in_place();
+  arguments().add("residual", residual, {&dtype_, 1});
+  arguments().allow_in_place();
   if (residual.shape() != shape_) {
-    arguments_.fail("residual", "have the shape of x, " + to_string(shape_),
-                    to_string(residual.shape()));
+    arguments().fail("residual", "have the shape of x, " + to_string(shape_),
+                     to_string(residual.shape()));
   }
   residual_ = residual;
 }
@@ -145,13 +144,13 @@ void ReduceCall::add_residual(const Tensor& residual) {
 void ReduceCall::add_parameter(Role role, std::string_view name,
                                const std::optional<Tensor>& tensor) {
   if (!tensor) return;
-  arguments_.add(name, *tensor, kFloatDTypes);
+  arguments().add(name, *tensor, kFloatDTypes);
   const Axes axes = problem_.parameters_by_fiber ? ~reduced_ : reduced_;
   if (tensor->shape() != sizes_of(axes)) {
-    arguments_.fail(name,
-                    fmt::format("have shape {} for x of shape {}", to_string(sizes_of(axes)),
-                                to_string(shape_)),
-                    to_string(tensor->shape()));
+    arguments().fail(name,
+                     fmt::format("have shape {} for x of shape {}", to_string(sizes_of(axes)),
+                                 to_string(shape_)),
+                     to_string(tensor->shape()));
   }
   problem_.operands[role] = operand_of(*tensor);
   strides_[role] = byte_strides(*tensor, axes);
@@ -163,7 +162,7 @@ void ReduceCall::add_fiber_result(Role role, std::string_view name, DType dtype,
     if (reduced_[axis]) with_ones[axis] = 1;
   }
   // For fibers of one element it has x's shape, but is written while x is still needed.
-  arguments_.keep_apart(result_count_);
+  arguments().keep_apart(result_count_);
   add_result(role, name, {.shape = keepdims ? with_ones : sizes_of(~reduced_), .dtype = dtype});
 }
 
@@ -172,7 +171,7 @@ void ReduceCall::add_element_result(Role role, std::string_view name, DType dtyp
 }
 
 void ReduceCall::add_result(Role role, std::string_view name, const Spec& spec) {
-  arguments_.check_size(name, spec);
+  arguments().check_size(name, spec);
   result_roles_[result_count_] = role;
   result_names_[result_count_] = name;
   results_[result_count_++] = spec;
@@ -213,8 +212,7 @@ Dims ReduceCall::reading_order(const Tensor& x) const {
   return order;
 }
 
-ReduceProblem ReduceCall::problem_for(std::span<const MutableTensor> outputs,
-                                      TransposedInputs& transposed) const {
+ReduceProblem ReduceCall::problem_for(Outputs outputs, TransposedInputs& transposed) const {
   ReduceProblem problem = problem_;
   ByRole<Dims> strides = strides_;
   const Dims order = reading_order(x_);
@@ -244,32 +242,24 @@ ReduceProblem ReduceCall::problem_for(std::span<const MutableTensor> outputs,
   return problem;
 }
 
-Plan ReduceCall::do_plan(const Platform& platform, std::span<const MutableTensor> outputs) const {
-  const std::vector<MutableTensor> planned = outputs_to_plan(results(), outputs);
-  arguments_.check_results(result_names_, results(), planned);
+Plan ReduceCall::make_plan(Outputs outputs, const Platform& platform) const {
   TransposedInputs transposed(platform);
-  const ReduceProblem problem = problem_for(planned, transposed);
-  Plan plan = platform.is_ascend() ? ascend::plan_for(arguments_.op(), problem, platform)
+  const ReduceProblem problem = problem_for(outputs, transposed);
+  Plan plan = platform.is_ascend() ? ascend::plan_for(arguments().op(), problem, platform)
                                    : describe(problem, plan_reduction(problem, platform), platform);
-  plan.op = arguments_.op();
   transposed.add_to(plan);
   return plan;
 }
 
-void ReduceCall::do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const {
-  check_replay(arguments_);
-  arguments_.check_memory(result_names_, outputs);
-  TransposedInputs none(machine.platform());
-  ascend::run(problem_for(outputs, none), machine.plan(), machine);
+void ReduceCall::dispatch(Outputs outputs, Dispatcher& dispatcher) const {
+  dispatch_transposing(
+      dispatcher, [&](TransposedInputs& transposed) { return problem_for(outputs, transposed); },
+      plan_reduction);
 }
 
-void ReduceCall::do_run(std::span<const MutableTensor> outputs, const Context& context) const {
-  arguments_.check_results(result_names_, results(), outputs);
-  arguments_.check_memory(result_names_, outputs);
-  transpose_and_run(
-      arguments_, context,
-      [&](TransposedInputs& transposed) { return problem_for(outputs, transposed); },
-      plan_reduction);
+void ReduceCall::replay(Outputs outputs, ascend::Machine& machine) const {
+  TransposedInputs none(machine.platform());
+  ascend::run(problem_for(outputs, none), machine.plan(), machine);
 }
 
 }  // namespace tilewright

@@ -7,16 +7,15 @@
 #include <string_view>
 
 #include "core/problems/reduce.h"
-#include "ops/arguments.h"
+#include "ops/operator_call.h"
 #include "ops/transposed_inputs.h"
-#include "tilewright/call.h"
 
 namespace tilewright {
 
 enum class Extreme : std::uint8_t { kLargest, kSmallest };
 
 /// An operator chooses its statistic and axes first, and adds its results last, in their order.
-class ReduceCall final : public Call {
+class ReduceCall final : public OperatorCall {
  public:
   ReduceCall(std::string_view op, const Tensor& x, std::span<const DType> allowed);
 
@@ -36,7 +35,6 @@ class ReduceCall final : public Call {
   void add_fiber_result(Role role, std::string_view name, DType dtype, bool keepdims);
   void add_element_result(Role role, std::string_view name, DType dtype);
 
-  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
   [[nodiscard]] std::span<const Spec> results() const override {
     return std::span(results_).first(result_count_);
   }
@@ -46,20 +44,20 @@ class ReduceCall final : public Call {
   /// Some of x's axes.
   using Axes = std::bitset<kMaxRank>;
 
-  [[nodiscard]] Plan do_plan(const Platform& platform,
-                             std::span<const MutableTensor> outputs) const override;
-  void do_run(std::span<const MutableTensor> outputs, const Context& context) const override;
-  void do_replay(std::span<const MutableTensor> outputs, ascend::Machine& machine) const override;
+  [[nodiscard]] std::span<const std::string_view> output_names() const override {
+    return result_names_;
+  }
+  [[nodiscard]] Plan make_plan(Outputs outputs, const Platform& platform) const override;
+  void dispatch(Outputs outputs, Dispatcher& dispatcher) const override;
+  void replay(Outputs outputs, ascend::Machine& machine) const override;
 
   void need_an_axis() const;
   void add_result(Role role, std::string_view name, const Spec& spec);
   [[nodiscard]] Dims sizes_of(Axes axes) const;
   [[nodiscard]] Dims byte_strides(const Tensor& tensor, Axes axes) const;
   [[nodiscard]] Dims reading_order(const Tensor& x) const;
-  [[nodiscard]] ReduceProblem problem_for(std::span<const MutableTensor> outputs,
-                                          TransposedInputs& transposed) const;
+  [[nodiscard]] ReduceProblem problem_for(Outputs outputs, TransposedInputs& transposed) const;
 
-  Arguments arguments_;
   Tensor x_;
   std::optional<Tensor> residual_;
   Dims shape_;

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/fractal.h"
 #include "core/integer.h"
 #include "tilewright/platform.h"
 
@@ -33,8 +34,6 @@ inline constexpr std::int64_t kMaxLoops = (1 << 21) - 1;
 inline constexpr int kMaxNddmaAxes = 5;
 inline constexpr std::int64_t kMaxNddmaSize = (1 << 20) - 1;
 
-/// A fractal has this many rows of one block.
-inline constexpr std::int64_t kFractalRows = 16;
 inline constexpr std::int64_t kMaxMmadSize = 4095;
 inline constexpr std::int64_t kAtomicAdd = 1;
 

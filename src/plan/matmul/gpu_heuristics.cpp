@@ -9,6 +9,7 @@
 #include <span>
 #include <utility>
 
+#include "core/arena.h"
 #include "plan/clusters.h"
 #include "plan/hardware.h"
 #include "plan/matmul/blocks.h"
@@ -41,10 +42,6 @@ constexpr std::int64_t kMaxWorkspace = std::int64_t{1} << 60;
 // Bulk copies take 32-bit coordinates and 40-bit strides.
 constexpr std::int64_t kLongestAxis = std::numeric_limits<std::int32_t>::max() - 1024;
 constexpr std::int64_t kLongestStride = (std::int64_t{1} << 40) - 1;
-
-bool is_hopper(const Platform& platform) {
-  return platform.kind == Device::Kind::kCuda && platform.max_cluster > 1;
-}
 
 // Whether 16-byte copies can walk a matrix whose contiguous lines are `stride` apart.
 bool has_aligned_lines(const MatmulProblem& problem, const Matrix& matrix, std::int64_t lines,
@@ -81,7 +78,7 @@ bool can_store_in_bulk(const MatmulProblem& problem) {
 }
 
 bool suits_wgmma(const MatmulProblem& problem, const Platform& platform) {
-  return is_hopper(platform) && problem.k > 0 && problem.batches > 0 &&
+  return platform.has_wgmma() && problem.k > 0 && problem.batches > 0 &&
          (problem.dtype() != DType::kFloat32 || problem.fast) &&
          std::max({problem.m, problem.n, problem.k, problem.batches}) <= kLongestAxis;
 }
@@ -324,9 +321,7 @@ void lay_out_workspace(const MatmulProblem& problem, bool by_wgmma, MatmulTiling
   const std::int64_t row_bytes = round_up(problem.k * size_of(problem.dtype()), kCopyAlignment);
   // Only bulk copies stop inside a packet. The others could reach past the end of a tensor.
   const bool can_read_ends = by_wgmma || row_bytes == problem.k * size_of(problem.dtype());
-  const auto take = [&](std::int64_t bytes) {
-    return std::exchange(tiling.workspace, tiling.workspace + round_up(bytes, kWorkspaceAlignment));
-  };
+  Arena arena;
   const auto repack = [&](GemmOperand operand, std::int64_t rows) -> Repack {
     if (problem.k == 0 || problem.batches == 0) return {};
     if (can_read_ends && has_aligned_rows(problem, operand, rows)) return {};
@@ -337,21 +332,23 @@ void lay_out_workspace(const MatmulProblem& problem, bool by_wgmma, MatmulTiling
                       "for alignment",
                       operand == GemmOperand::kA ? "first" : "second", lines, row_bytes));
     }
-    return {.needed = true, .offset = take(lines * row_bytes), .row_bytes = row_bytes};
+    return {.needed = true, .offset = arena.take(lines * row_bytes), .row_bytes = row_bytes};
   };
-  if (tiling.gpu.schedules_dynamically) take(sizeof(unsigned));
+  if (tiling.gpu.schedules_dynamically) arena.take(sizeof(unsigned));
   tiling.gpu.a = repack(GemmOperand::kA, problem.m);
   if (!by_wgmma || !can_read_b_transposed(problem))
     tiling.gpu.b = repack(GemmOperand::kB, problem.n);
-  tiling.gpu.accumulators_offset =
-      take(tiling.split == SplitK::kInOrder ? tiling.cores * running_accumulators_bytes(tiling)
-                                            : shared_accumulators_bytes(problem, tiling));
+  tiling.gpu.accumulators_offset = arena.take(
+      tiling.split == SplitK::kInOrder ? tiling.cores * running_accumulators_bytes(tiling)
+                                       : shared_accumulators_bytes(problem, tiling));
+  tiling.workspace = arena.bytes();
 }
 
 }  // namespace
 
 bool can_gate(const MatmulProblem& problem, const Platform& platform) {
-  return suits_wgmma(problem, platform) && platform.techniques.fuse_gate && problem.n % 16 == 0;
+  return problem.dtype() == DType::kInt8 && suits_wgmma(problem, platform) &&
+         platform.techniques.fuse_gate && problem.n % 16 == 0;
 }
 
 MatmulTiling fit_matmul_to_gpu(const MatmulProblem& problem, const Platform& platform) {

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/arena.h"
 #include "core/bytes.h"
 #include "plan/reduce/heuristics.h"
 
@@ -234,11 +235,9 @@ void lay_out_shared_memory(const ReduceProblem& problem, ReduceTiling& tiling) {
 
 void plan_merges(const ReduceProblem& problem, ReduceTiling& tiling) {
   const std::int64_t fibers = problem.kept.size;
-  const auto reserve = [&](std::int64_t bytes) {
-    return std::exchange(tiling.workspace, tiling.workspace + round_up(bytes, 16));
-  };
+  Arena arena(kPacketBytes);
   const std::int64_t line = fibers * summary_bytes(problem.statistic);
-  MergeRound round{.merged = tiling.segments, .target = reserve(tiling.segments * line)};
+  MergeRound round{.merged = tiling.segments, .target = arena.take(tiling.segments * line)};
   while (round.merged > 1) {
     round.summaries = round.merged;
     round.source = round.target;
@@ -248,10 +247,11 @@ void plan_merges(const ReduceProblem& problem, ReduceTiling& tiling) {
         power_of_two_from(ceil_div(round.summaries, kThreadSummaries)), kMaxBlockThreads / across));
     round.fibers = std::max(across, kSmallBlock / round.threads);
     round.merged = ceil_div(round.summaries, std::int64_t{round.threads} * kThreadSummaries);
-    if (round.merged > 1 || problem.normalizes) round.target = reserve(round.merged * line);
+    if (round.merged > 1 || problem.normalizes) round.target = arena.take(round.merged * line);
     tiling.rounds.at(tiling.round_count++) = round;
   }
-  if (problem.has(Role::kScale)) tiling.amaxes = reserve(4 * fibers);
+  if (problem.has(Role::kScale)) tiling.amaxes = arena.take(4 * fibers);
+  tiling.workspace = arena.bytes();
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "numeric/statistics.h"
+#include "numeric/reduce/statistics.h"
 #include "plan/reduce/heuristics.h"
 #include "plan/schedule.h"
 

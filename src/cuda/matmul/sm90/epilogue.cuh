@@ -1,15 +1,21 @@
-// A consumer warpgroup's epilogue, from the sums as wgmma.cuh says that threads hold them.
+// A consumer warpgroup's epilogue, from the accumulators as wgmma.cuh says that threads hold them.
 #pragma once
 
+#include <bit>
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/arch/tma.cuh"
 #include "cuda/arch/wgmma.cuh"
 #include "cuda/common/gate.cuh"
+#include "cuda/common/transfer.cuh"
 #include "cuda/matmul/epilogue.cuh"
 #include "cuda/matmul/sm90/pipeline.cuh"
 
 namespace tilewright::cuda {
+
+template <bool kInteger>
+using AccumulatorOf = std::conditional_t<kInteger, std::uint32_t, float>;
 
 /// The rows of a chunk that a thread holds.
 struct FragmentRows {
@@ -22,6 +28,8 @@ struct FragmentRows {
 template <bool kInteger, int kAccumulators>
 class Epilogue {
  public:
+  using Accumulator = AccumulatorOf<kInteger>;
+
   __device__ __forceinline__ Epilogue(const MappedLaunch& launch, const Block& block, int consumer)
       : launch_(launch), problem_(launch.problem), block_(block), consumer_(consumer) {}
 
@@ -41,10 +49,9 @@ class Epilogue {
   }
 
   __device__ __forceinline__ void write(const Job& job,
-                                        const std::uint32_t (&accumulators)[kAccumulators]) {
-    const EpilogueColumn operands[2] = {
-        EpilogueColumn::from(problem_, column_scales_[0], biases_[0]),
-        EpilogueColumn::from(problem_, column_scales_[1], biases_[1])};
+                                        const Accumulator (&accumulators)[kAccumulators]) {
+    const EpilogueColumn operands[2] = {epilogue_column(problem_, column_scales_[0], biases_[0]),
+                                        epilogue_column(problem_, column_scales_[1], biases_[1])};
     if constexpr (kInteger) {
       synchronize();
 #pragma unroll
@@ -76,7 +83,7 @@ class Epilogue {
 
   /// Shared memory must outlive the stores that read it.
   __device__ __forceinline__ void finish() const {
-    if (thread() == 0) tma_store_wait<0>();
+    if (thread() == 0) cute::tma_store_wait<0>();
   }
 
  private:
@@ -113,7 +120,7 @@ class Epilogue {
     return first_column(job) / 2 + 8 * warp() + lane() / 4;
   }
 
-  // The column of B behind one of the thread's two columns of sums.
+  // The column of B behind one of the thread's two columns of accumulators.
   [[nodiscard]] __device__ __forceinline__ std::int64_t source_column(const Job& job,
                                                                       int half) const {
     if (!kInteger || !problem_.gated)
@@ -132,9 +139,8 @@ class Epilogue {
     for (int i = thread(); i < 2 * job.rows; i += kThreads) {
       const std::int64_t column = first_column(job) + i % 2 * (kColumns / 2);
       if (column >= problem_.n) continue;
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(job.origins[GemmOperand::kAdd] +
-                                                    (job.first_row + i / 2) * add.row_stride +
-                                                    column * add.column_stride));
+      prefetch_line(job.origins[GemmOperand::kAdd] + (job.first_row + i / 2) * add.row_stride +
+                    column * add.column_stride);
     }
   }
 
@@ -147,7 +153,7 @@ class Epilogue {
 
   // Waits until a slot is free and, if there is a tensor to add, holds its box.
   __device__ __forceinline__ void claim(std::uint32_t slot, const Job& job, int row) {
-    if (thread() == 0) tma_store_wait<wgmma::kResultSlots - 1>();
+    if (thread() == 0) cute::tma_store_wait<wgmma::kResultSlots - 1>();
     if (!has_add()) {
       synchronize();
       return;
@@ -162,7 +168,7 @@ class Epilogue {
     mbarrier_wait(barrier, boxes_ % 2);
   }
 
-  // A bulk copy can't stop at a group's last row, so the threads store a box that isn't whole.
+  // The TMA can't stop at a group's last row, so the threads store a box that isn't whole.
   __device__ __forceinline__ void store_rows(std::uint32_t slot, const Job& job, int first) const {
     constexpr int kPackets = kGpuStepBytes / kCopyAlignment;
     const int packet = thread() % kPackets;
@@ -181,7 +187,7 @@ class Epilogue {
   }
 
   __device__ __forceinline__ void write_boxes(const Job& job,
-                                              const std::uint32_t (&accumulators)[kAccumulators],
+                                              const Accumulator (&accumulators)[kAccumulators],
                                               const EpilogueColumn (&operands)[2]) {
     constexpr int kWords = kBoxAccumulators / 2;
     const DType dtype = problem_[GemmOperand::kC].dtype;
@@ -198,8 +204,9 @@ class Epilogue {
 #pragma unroll
       for (int i = 0; i < kBoxAccumulators; ++i) {
         const float2 scales = row_scales(row + i / 4 * 8);
-        values[i] = operands[i / 2 % 2].apply<kInteger>(accumulators[row / 2 + i],
-                                                        i % 2 == 0 ? scales.x : scales.y);
+        values[i] =
+            scalar::epilogue<kInteger>(std::bit_cast<std::uint32_t>(accumulators[row / 2 + i]),
+                                       operands[i / 2 % 2], i % 2 == 0 ? scales.x : scales.y);
       }
       claim(slot, job, row);
       std::uint32_t words[kWords];
@@ -224,7 +231,7 @@ class Epilogue {
         tma_store(slot, launch_.maps[static_cast<int>(GemmOperand::kC)],
                   {first_column(job), job.first_row + row, job.layer(GemmOperand::kC)});
       }
-      if (thread() == 0) tma_store_commit();
+      if (thread() == 0) cute::tma_store_arrive();
     }
   }
 
@@ -232,7 +239,7 @@ class Epilogue {
   // a long epilogue serve all of a tile's rows.
   template <int kFirst = 0>
   static __device__ __forceinline__ void take_chunk(
-      const std::uint32_t (&accumulators)[kAccumulators], int row,
+      const Accumulator (&accumulators)[kAccumulators], int row,
       std::uint32_t (&chunk)[kChunkAccumulators]) {
     if constexpr (kFirst + kChunkAccumulators < kAccumulators) {
       if (row > 2 * kFirst) {
@@ -245,7 +252,9 @@ class Epilogue {
       // The comment keeps the compiler from merging the branches into an indexed load.
       asm volatile("mov.b32 %0, %1; // %2"
                    : "=r"(chunk[i])
-                   : "r"(accumulators[kFirst + i / 4 * 4 + i % 2 * 2 + i / 2 % 2]), "n"(kFirst));
+                   : "r"(std::bit_cast<std::uint32_t>(
+                         accumulators[kFirst + i / 4 * 4 + i % 2 * 2 + i / 2 % 2])),
+                     "n"(kFirst));
     }
   }
 
@@ -292,8 +301,8 @@ class Epilogue {
     float linear[kRows];
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const float low = operands[0].apply<true>(chunk[2 * i], scales[i]);
-      const float high = operands[1].apply<true>(chunk[2 * i + 1], scales[i]);
+      const float low = scalar::epilogue<true>(chunk[2 * i], operands[0], scales[i]);
+      const float high = scalar::epilogue<true>(chunk[2 * i + 1], operands[1], scales[i]);
       values[i] = second ? high : low;
       linear[i] = second ? low : high;
     }

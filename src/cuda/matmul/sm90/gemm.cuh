@@ -1,8 +1,21 @@
-// Hopper's matrix product: a persistent block with a scheduling warp, two producing warps that
-// start bulk loads, and two consumer warpgroups that multiply 64 columns each.
+// Hopper's GEMM: a persistent, warp-specialized kernel. Each block works through tiles of
+// C = A B, and its warps have one role each:
+//
+//   scheduler warp --jobs--> producer of A --TMA--+                  +--> consumer 0 --> epilogue
+//                     |                           +--> stages, in ---+
+//                     +----> producer of B --TMA--+   shared memory  +--> consumer 1 --> epilogue
+//
+// A consumer is a warpgroup. It takes 64 of the tile's columns, and all of its rows.
+//
+// The kernel computes the transpose, C' = B' A'. wgmma's first operand always has 64 lines, and its
+// second has from 8 to 256. A weight has columns to spare, but a batch may have only a few rows. So
+// our B is wgmma's first operand and our A its second, and few rows take a narrow instruction.
 #pragma once
 
+#include <cutlass/arch/reg_reconfig.h>
+
 #include <cstdint>
+#include <stdexcept>
 
 #include "cuda/arch/wgmma.cuh"
 #include "cuda/matmul/sm90/epilogue.cuh"
@@ -21,7 +34,7 @@ class Consumer {
 
   __device__ __forceinline__ void run() {
     Epilogue<kDType == DType::kInt8, kAccumulators> epilogue(launch_, block_, index_);
-    std::uint32_t accumulators[kAccumulators]{};
+    Accumulator accumulators[kAccumulators]{};
     pdl_wait();
     // A kernel that starts while the wide form fills most multiprocessors has all its blocks
     // crowded into the few others, so that form admits it only near its end.
@@ -45,6 +58,7 @@ class Consumer {
   }
 
  private:
+  using Accumulator = AccumulatorOf<kDType == DType::kInt8>;
   static constexpr int kOwnBytes = wgmma::kWarpgroupColumns * kGpuStepBytes;
   static constexpr int kAccumulators = kMaxRows / 2;
   static constexpr int kNarrowest =
@@ -64,7 +78,7 @@ class Consumer {
   // Uses the narrowest instruction that covers `rows`.
   template <int kWidth>
   __device__ __forceinline__ void mainloop(int rows, int steps,
-                                           std::uint32_t (&accumulators)[kAccumulators]) {
+                                           Accumulator (&accumulators)[kAccumulators]) {
     if constexpr (kWidth > kNarrowest) {
       constexpr int kNext = std::max(kWidth - wgmma::kRowGranule, kNarrowest);
       if (rows <= kNext) {
@@ -72,35 +86,36 @@ class Consumer {
         return;
       }
     }
+    // A stage has B's lines and then A's. Addresses are in kAddressUnit.
     // An instruction takes 32 bytes of each line, or 16 lines of a transposed B.
-    constexpr int kRowsAdvance = 32 / kAddressUnit;
-    constexpr int kColumnsAdvance = kTransposed ? 16 * kGpuStepBytes / kAddressUnit : kRowsAdvance;
-    const unsigned to_rows =
+    constexpr int kStepOfA = 32 / kAddressUnit;
+    constexpr int kStepOfB = kTransposed ? 16 * kGpuStepBytes / kAddressUnit : kStepOfA;
+    const unsigned b_to_a =
         static_cast<unsigned>(uniform(block_.b_bytes() - index_ * kOwnBytes)) / kAddressUnit;
     std::uint32_t previous = 0;
     bool is_full = false;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
-      const std::uint32_t columns = stages_.slot();
+      const std::uint32_t b = stages_.slot();
       const auto start = [&](int i) {
-        wgmma_async<kDType, kTransposed, kWidth>(
-            accumulators, smem_descriptor(columns + i * kColumnsAdvance),
-            smem_descriptor(columns + to_rows + i * kRowsAdvance), i > 0 || step > 0);
+        wgmma_async<kDType, kTransposed, kWidth>(accumulators, smem_descriptor(b + i * kStepOfB),
+                                                 smem_descriptor(b + b_to_a + i * kStepOfA),
+                                                 i > 0 || step > 0);
       };
       // Starting an instruction waits for the one before, so the bookkeeping is spread among them.
       if (!is_full) stages_.wait_full();
-      wgmma_fence();
+      cute::warpgroup_arrive();
       start(0);
       start(1);
-      wgmma_commit();
-      wgmma_wait_older();
+      cute::warpgroup_commit_batch();
+      cute::warpgroup_wait<1>();
       if (step > 0) release(previous);
       previous = stages_.empty();
       stages_.advance();
       start(2);
       is_full = stages_.is_full();
       start(3);
-      wgmma_commit();
+      cute::warpgroup_commit_batch();
     }
     wgmma_wait_all(accumulators);
     release(previous);
@@ -125,8 +140,7 @@ struct HopperForm {
 
 template <DType kDType, bool kTransposed, int kMaxRows>
 __global__ __maxnreg__(HopperForm<kMaxRows>::kRegisters) void gemm_sm90(
-    [[maybe_unused]] const __grid_constant__ MappedLaunch launch) {
-#if __CUDA_ARCH__ == 900
+    const __grid_constant__ MappedLaunch launch) {
   using Form = HopperForm<kMaxRows>;
   constexpr int kStepElements = kGpuStepBytes / size_of(kDType);
   constexpr int kGroupWarps = wgmma::kWarpgroupThreads / kWarpThreads;
@@ -157,7 +171,7 @@ __global__ __maxnreg__(HopperForm<kMaxRows>::kRegisters) void gemm_sm90(
   const int warp = __shfl_sync(kAllLanes, thread / kWarpThreads, 0);
   if (warp >= wgmma::kConsumers * kGroupWarps) {
     if constexpr (Form::kIsWide) {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Form::kProducerRegisters));
+      cutlass::arch::warpgroup_reg_dealloc<Form::kProducerRegisters>();
     }
     const int role = warp % kGroupWarps;
     if (role == 0) {
@@ -172,14 +186,13 @@ __global__ __maxnreg__(HopperForm<kMaxRows>::kRegisters) void gemm_sm90(
     }
   } else {
     if constexpr (Form::kIsWide) {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Form::kConsumerRegisters));
+      cutlass::arch::warpgroup_reg_alloc<Form::kConsumerRegisters>();
     }
     cluster_wait();
     if (warp < consumer_warps) {
       Consumer<kDType, kTransposed, kMaxRows>(launch, block, warp / kGroupWarps).run();
     }
   }
-#endif
 }
 
 template <int kMaxRows, DType kDType, bool kTransposed = false>
@@ -204,8 +217,10 @@ auto hopper_launcher_for(const MatmulProblem& problem) {
     case DType::kBFloat16:
       return transposed ? launch_hopper_with<kMaxRows, DType::kBFloat16, true>
                         : launch_hopper_with<kMaxRows, DType::kBFloat16>;
-    default:
+    case DType::kFloat32:
       return launch_hopper_with<kMaxRows, DType::kFloat32>;
+    default:
+      throw std::logic_error("there is no wgmma kernel for this dtype");
   }
 }
 

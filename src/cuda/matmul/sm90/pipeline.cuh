@@ -75,14 +75,7 @@ class PipelineState {
   }
 
   [[nodiscard]] __device__ __forceinline__ bool is_full() const {
-    std::uint32_t done = 0;
-    asm volatile(
-        "{ .reg .pred done; mbarrier.test_wait.parity.shared.b64 done, [%1], %2;\n"
-        "selp.b32 %0, 1, 0, done; }"
-        : "=r"(done)
-        : "r"(full_), "r"(parity_)
-        : "memory");
-    return done != 0;
+    return mbarrier_test(full_, parity_);
   }
   __device__ __forceinline__ void wait_full() const { mbarrier_wait(full(), parity_); }
   /// Returns at once in the first round.

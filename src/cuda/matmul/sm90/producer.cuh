@@ -162,7 +162,7 @@ __device__ __forceinline__ void produce_a(const MappedLaunch& launch, const Bloc
   const int own_row = static_cast<int>(blockIdx.x & (cluster - 1)) * copy_rows;
   const std::uint64_t policy = cache_policy(launch.tiling.gpu.streams_a);
   PipelineState stages = block.stages(block.b_bytes());
-  prefetch_tensor_map(map);
+  cute::prefetch_tma_descriptor(&map);
   follow_jobs(block, [&](const Job& job) {
     int rows = copy_rows;
     while (rows < job.rows) rows += copy_rows;
@@ -208,7 +208,7 @@ __device__ __forceinline__ void produce_b(const MappedLaunch& launch, const Bloc
   };
 
   // The first weights needn't wait for the kernel before this one, which as a rule only writes A.
-  prefetch_tensor_map(map);
+  cute::prefetch_tma_descriptor(&map);
   block.jobs().wait_full();
   const Job& first = block.control().jobs[0];
   const int ahead = first.rows == 0 ? 0 : min(first.steps, launch.tiling.stages);

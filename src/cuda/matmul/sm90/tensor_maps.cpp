@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <initializer_list>
+#include <stdexcept>
 
 #include "cuda/runtime/context.h"
 #include "plan/matmul/blocks.h"
@@ -24,8 +25,17 @@ struct Axis {
 };
 
 CUtensorMapDataType element_type(DType dtype) {
-  if (dtype == DType::kFloat32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;  // Rounds as it loads.
-  return dtype == DType::kInt8 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  switch (dtype) {
+    case DType::kFloat32:
+      return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;  // Rounds as it loads.
+    case DType::kFloat16:
+    case DType::kBFloat16:
+      return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    case DType::kInt8:
+      return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+    default:
+      throw std::logic_error(fmt::format("there is no tensor map for {}", name_of(dtype)));
+  }
 }
 
 CUtensorMap encode(const Matrix& matrix, std::initializer_list<Axis> axes) {

@@ -1,0 +1,18 @@
+// Names each family's problem and tiling. The back ends' interfaces need no more, so a change to
+// one family doesn't recompile the others.
+#pragma once
+
+namespace tilewright {
+
+struct CopyProblem;
+struct CopyTiling;
+struct ElementwiseProblem;
+struct ElementwiseTiling;
+struct MatmulProblem;
+struct MatmulTiling;
+struct QuantProblem;
+struct RowTiling;
+struct ReduceProblem;
+struct ReduceTiling;
+
+}  // namespace tilewright
