@@ -12,6 +12,7 @@
 #include "tilewright/layout.h"       // IWYU pragma: export
 #include "tilewright/matmul.h"       // IWYU pragma: export
 #include "tilewright/norm.h"         // IWYU pragma: export
+#include "tilewright/operand.h"      // IWYU pragma: export
 #include "tilewright/plan.h"         // IWYU pragma: export
 #include "tilewright/platform.h"     // IWYU pragma: export
 #include "tilewright/quant.h"        // IWYU pragma: export

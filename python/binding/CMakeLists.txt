@@ -1,16 +1,17 @@
+# The operators' functions are generated from their declarations.
+file(GLOB declarations CONFIGURE_DEPENDS ../tilewright/_ops/*.py ../tilewright/_arrays.py ../codegen/*.py)
+add_custom_command(OUTPUT operators.cpp DEPENDS ${declarations}
+  COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/../codegen/binding.py operators.cpp)
+
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ascend.cpp
-  elementwise.cpp
   harness.cpp
   invocation.cpp
-  layout.cpp
-  matmul.cpp
   module.cpp
-  norm.cpp
-  quant.cpp
-  reduce.cpp
   shutdown.cpp
-  tensors.cpp)
+  tensors.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/operators.cpp)
+target_include_directories(_core PRIVATE .)
 target_link_libraries(_core PRIVATE tilewright_objects)
 target_include_directories(_core SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_compile_definitions(_core PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")

@@ -3,7 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include <functional>
+#include <array>
 #include <utility>
 
 #include "shutdown.h"
@@ -11,26 +11,26 @@
 namespace tilewright::python {
 
 /// Binds a function of positional objects, any of which may be None.
-template <class Result, class... Handles>
-void define(nanobind::module_& module, const char* name,
-            std::function<Result(Handles...)> function) {
-  const auto guarded = [function = std::move(function)](Handles... arguments) {
-    return park_if_ended([&] { return function(arguments...); });
-  };
-  module.def(name, guarded, (static_cast<void>(Handles()), nanobind::arg().none())...);
+template <class Function, std::size_t... kIndex>
+void define(nanobind::module_& module, const char* name, Function function,
+            std::index_sequence<kIndex...> /*arguments*/) {
+  const auto guarded =
+      [function](std::conditional_t<true, nanobind::handle, decltype(kIndex)>... given) {
+        return park_if_ended([&] { return function(given...); });
+      };
+  module.def(name, guarded, (static_cast<void>(kIndex), nanobind::arg().none())...);
 }
 
-template <class Result, class... Handles>
-void define(nanobind::module_& module, const char* name, Result (*function)(Handles...)) {
-  define(module, name, std::function(function));
+/// kCall takes an array of kCount arguments.
+template <auto kCall, std::size_t kCount>
+void define_operator(nanobind::module_& module, const char* name) {
+  define(
+      module, name, [](auto... given) { return kCall(std::array{given.ptr()...}.data()); },
+      std::make_index_sequence<kCount>());
 }
 
-void bind_quant(nanobind::module_& module);
-void bind_reduce(nanobind::module_& module);
-void bind_norm(nanobind::module_& module);
-void bind_matmul(nanobind::module_& module);
-void bind_layout(nanobind::module_& module);
-void bind_elementwise(nanobind::module_& module);
+/// It is generated, by python/codegen/binding.py.
+void bind_operators(nanobind::module_& module);
 void bind_ascend(nanobind::module_& module);
 void bind_harness(nanobind::module_& module);
 

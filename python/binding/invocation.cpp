@@ -160,12 +160,22 @@ Dims Invocation::integers(std::string_view name, nb::handle object,
   return values;
 }
 
-std::optional<Dims> Invocation::axes(nb::handle object) const {
+std::optional<Dims> Invocation::optional_integers(std::string_view name, nb::handle object) const {
+  if (object.is_none()) return std::nullopt;
+  return integers(name, object);
+}
+
+BlockShape Invocation::block_shape(std::string_view name, nb::handle object) const {
+  const Dims sides = integers(name, object, 2);
+  return {.height = sides[0], .width = sides[1]};
+}
+
+std::optional<Dims> Invocation::axes(std::string_view name, nb::handle object) const {
   if (object.is_none()) return std::nullopt;
   if (!nb::isinstance<nb::tuple>(object) && !nb::isinstance<nb::list>(object)) {
     if (PyIndex_Check(object.ptr()) == 0)
-      wrong_type("axis", "None, an integer or a tuple of them", object);
-    return Dims{integer("axis", object)};
+      wrong_type(name, "None, an integer or a tuple of them", object);
+    return Dims{integer(name, object)};
   }
   if (nb::len(object) > kMaxRank) {
     fail(fmt::format("axis must name each of at most {} axes once, got {}", kMaxRank,
@@ -176,11 +186,7 @@ std::optional<Dims> Invocation::axes(nb::handle object) const {
   return axes;
 }
 
-Precision Invocation::precision(nb::handle object) const {
-  return choice<Precision>("precision", object, std::array<std::string_view, 2>{"strict", "fast"});
-}
-
-DType Invocation::dtype(nb::handle object, std::string_view name) const {
+DType Invocation::dtype(std::string_view name, nb::handle object) const {
   try {
     return to_dtype(object);
   } catch (const ArgumentError& error) {
@@ -188,18 +194,8 @@ DType Invocation::dtype(nb::handle object, std::string_view name) const {
   }
 }
 
-std::optional<DType> Invocation::optional_dtype(nb::handle object) const {
-  return object.is_none() ? std::nullopt : std::optional(dtype(object, "out_dtype"));
-}
-
-Gate Invocation::gate(nb::handle object) const {
-  static constexpr std::array<std::string_view, 3> kNames = {"first", "second", "even"};
-  return choice<Gate>("gate", object, kNames);
-}
-
-Activation Invocation::activation(nb::handle object) const {
-  static constexpr std::array<std::string_view, 3> kNames = {"silu", "gelu", "gelu_tanh"};
-  return choice<Activation>("activation", object, kNames);
+std::optional<DType> Invocation::optional_dtype(std::string_view name, nb::handle object) const {
+  return object.is_none() ? std::nullopt : std::optional(dtype(name, object));
 }
 
 int Invocation::index_among(std::string_view name, nb::handle object,

@@ -12,6 +12,7 @@
 #include "tilewright/ascend.h"
 #include "tilewright/call.h"
 #include "tilewright/elementwise.h"
+#include "tilewright/layout.h"
 #include "tilewright/quant.h"
 
 namespace tilewright::python {
@@ -58,13 +59,13 @@ class Invocation {
   /// A sequence of `count` integers or, by default, of one for each axis of some tensor.
   [[nodiscard]] Dims integers(std::string_view name, nb::handle object,
                               std::optional<std::size_t> count = {}) const;
+  [[nodiscard]] std::optional<Dims> optional_integers(std::string_view name,
+                                                      nb::handle object) const;
+  [[nodiscard]] BlockShape block_shape(std::string_view name, nb::handle object) const;
   /// None, an integer, or a tuple or list of them.
-  [[nodiscard]] std::optional<Dims> axes(nb::handle object) const;
-  [[nodiscard]] DType dtype(nb::handle object, std::string_view name = "dtype") const;
-  [[nodiscard]] std::optional<DType> optional_dtype(nb::handle object) const;
-  [[nodiscard]] Precision precision(nb::handle object) const;
-  [[nodiscard]] Gate gate(nb::handle object) const;
-  [[nodiscard]] Activation activation(nb::handle object) const;
+  [[nodiscard]] std::optional<Dims> axes(std::string_view name, nb::handle object) const;
+  [[nodiscard]] DType dtype(std::string_view name, nb::handle object) const;
+  [[nodiscard]] std::optional<DType> optional_dtype(std::string_view name, nb::handle object) const;
 
   /// `names` are in the enumeration's order.
   template <class Enum>

@@ -10,6 +10,7 @@
 #include <array>
 
 #include "bindings.h"
+#include "core/fractal.h"
 #include "invocation.h"
 #include "plan/ascend/chip.h"
 #include "shutdown.h"
@@ -135,7 +136,7 @@ void bind_compare(nb::module_& module) {
       .def_ro("criterion", &Comparison::criterion, "The rule that was applied, in words.")
       .def("__bool__", [](const Comparison& self) { return self.passed; })
       .def("__repr__", [](const Comparison& self) { return to_string(self); });
-  define(module, "compare", compare);
+  define(module, "compare", compare, std::make_index_sequence<5>());
 }
 
 void bind_all(nb::module_& module) {
@@ -153,15 +154,12 @@ void bind_all(nb::module_& module) {
              "The value last set, or else OMP_NUM_THREADS, or else the CPUs that may be used.");
   module.def("cuda_device_count", cuda_device_count,
              "The number of usable GPUs: 0 without a driver, or in a build without CUDA.");
+  module.attr("FRACTAL_ROWS") = kFractalRows;
+  module.attr("FRACTAL_ROW_BYTES") = kFractalRowBytes;
   bind_spec(module);
   bind_plan(module);
   bind_compare(module);
-  bind_quant(module);
-  bind_reduce(module);
-  bind_norm(module);
-  bind_matmul(module);
-  bind_layout(module);
-  bind_elementwise(module);
+  bind_operators(module);
   bind_ascend(module);
   bind_harness(module);
 }

@@ -4,210 +4,34 @@ Arguments are NumPy arrays or PyTorch tensors. Results are of the first argument
 device, and every operator takes ``out=``.
 """
 
-from tilewright._ascend import ReplayReport, Violation, check_plan, replay
-from tilewright._compare import compare
-from tilewright._core import (
-    ArgumentError,
-    Comparison,
-    DeviceError,
-    Plan,
-    ReplayError,
-    Spec,
-    __version__,
-    cuda_device_count,
-    get_num_threads,
-    set_num_threads,
-)
-from tilewright._elementwise import (
-    abs,
-    add,
-    cast,
-    ceil,
-    clip,
-    copysign,
-    divide,
-    floor,
-    ilogb,
-    isinf,
-    isnan,
-    ldexp,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    nextafter,
-    reciprocal,
-    relu,
-    round,
-    round_away,
-    signbit,
-    sqrt,
-    subtract,
-    take,
-    trunc,
-)
-from tilewright._layout import batch_to_space, from_nz, space_to_batch, to_nz, transpose
-from tilewright._math import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    cos,
-    cosh,
-    erf,
-    erfinv,
-    exp,
-    expm1,
-    gamma,
-    gelu,
-    hypot,
-    i0,
-    lgamma,
-    log,
-    log1p,
-    log10,
-    pow,
-    rsqrt,
-    sigmoid,
-    silu,
-    sin,
-    sinh,
-    tan,
-    tanh,
-)
-from tilewright._matmul import grouped_matmul, matmul, quant_matmul, quant_mlp
-from tilewright._norm import (
-    add_rms_norm,
-    add_rms_norm_quant,
-    add_rms_norm_with_rstd,
-    batch_norm,
-    layer_norm,
-    log_softmax,
-    rms_norm,
-    rms_norm_with_rstd,
-    softmax,
-)
-from tilewright._plan import plan
-from tilewright._quant import dequant_swiglu_quant, dequantize, dynamic_quant, quantize, swiglu
-from tilewright._reduce import (
-    argmax,
-    argmin,
-    max,
-    max_with_index,
-    mean,
-    min,
-    min_with_index,
-    sum,
-    var,
-    var_mean,
-)
+import typing as _typing
 
-__all__ = [
-    "ArgumentError",
-    "Comparison",
-    "DeviceError",
-    "Plan",
-    "ReplayError",
-    "ReplayReport",
-    "Spec",
-    "Violation",
-    "__version__",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "add_rms_norm",
-    "add_rms_norm_quant",
-    "add_rms_norm_with_rstd",
-    "argmax",
-    "argmin",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "batch_norm",
-    "batch_to_space",
-    "cast",
-    "ceil",
-    "check_plan",
-    "clip",
-    "compare",
-    "copysign",
-    "cos",
-    "cosh",
-    "cuda_device_count",
-    "dequant_swiglu_quant",
-    "dequantize",
-    "divide",
-    "dynamic_quant",
-    "erf",
-    "erfinv",
-    "exp",
-    "expm1",
-    "floor",
-    "from_nz",
-    "gamma",
-    "gelu",
-    "get_num_threads",
-    "grouped_matmul",
-    "hypot",
-    "i0",
-    "ilogb",
-    "isinf",
-    "isnan",
-    "layer_norm",
-    "ldexp",
-    "lgamma",
-    "log",
-    "log1p",
-    "log10",
-    "log_softmax",
-    "matmul",
-    "max",
-    "max_with_index",
-    "maximum",
-    "mean",
-    "min",
-    "min_with_index",
-    "minimum",
-    "multiply",
-    "negative",
-    "nextafter",
-    "plan",
-    "pow",
-    "quant_matmul",
-    "quant_mlp",
-    "quantize",
-    "reciprocal",
-    "relu",
-    "replay",
-    "rms_norm",
-    "rms_norm_with_rstd",
-    "round",
-    "round_away",
-    "rsqrt",
-    "set_num_threads",
-    "sigmoid",
-    "signbit",
-    "silu",
-    "sin",
-    "sinh",
-    "softmax",
-    "space_to_batch",
-    "sqrt",
-    "subtract",
-    "sum",
-    "swiglu",
-    "take",
-    "tan",
-    "tanh",
-    "to_nz",
-    "transpose",
-    "trunc",
-    "var",
-    "var_mean",
-]
+from tilewright._ascend import ReplayReport as ReplayReport
+from tilewright._ascend import Violation as Violation
+from tilewright._ascend import check_plan as check_plan
+from tilewright._ascend import replay as replay
+from tilewright._compare import compare as compare
+from tilewright._core import ArgumentError as ArgumentError
+from tilewright._core import Comparison as Comparison
+from tilewright._core import DeviceError as DeviceError
+from tilewright._core import Plan as Plan
+from tilewright._core import ReplayError as ReplayError
+from tilewright._core import Spec as Spec
+from tilewright._core import __version__ as __version__
+from tilewright._core import cuda_device_count as cuda_device_count
+from tilewright._core import get_num_threads as get_num_threads
+from tilewright._core import set_num_threads as set_num_threads
+from tilewright._ops import OPERATORS as _OPERATORS
+from tilewright._plan import plan as plan
+
+if _typing.TYPE_CHECKING:
+    from tilewright._ops.elementwise import *
+    from tilewright._ops.functions import *
+    from tilewright._ops.layout import *
+    from tilewright._ops.matmul import *
+    from tilewright._ops.norm import *
+    from tilewright._ops.quant import *
+    from tilewright._ops.reduce import *
+else:
+    globals().update(_OPERATORS)
+    __all__ = sorted([*(name for name in dir() if not name.startswith("_")), "__version__"])

@@ -14,6 +14,12 @@ type Array = Any
 type Operand = Array | float
 """A tensor that broadcasts, or a number."""
 
+type Double = float
+"""A number that isn't rounded to float32, as other floats are."""
+
+type Number = float
+"""A number that stays exact if it is an integer."""
+
 type DTypeLike = Any
 """A name such as "int8", or a NumPy or PyTorch dtype."""
 

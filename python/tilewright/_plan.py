@@ -1,20 +1,10 @@
 """Plans without running."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
-from tilewright import _elementwise, _layout, _math, _matmul, _norm, _quant, _reduce
 from tilewright._core import ArgumentError, Plan, PlanRequest
-
-OPERATORS: dict[str, Callable[..., Any]] = {
-    name: function
-    for family in (_quant, _reduce, _norm, _matmul, _layout, _elementwise, _math)
-    for name, function in vars(family).items()
-    if not name.startswith("_")
-    and getattr(function, "__module__", None) == family.__name__
-    and inspect.isfunction(function)
-}
+from tilewright._ops import OPERATORS
 
 
 def find_operator(op: str | Callable[..., Any]) -> Callable[..., Any]:

@@ -6,6 +6,31 @@
 #include "core/bytes.h"
 #include "tilewright/function.h"
 
+// glibc has vector forms of these, but only says so under -ffast-math.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__CUDACC__)
+#if __GLIBC_PREREQ(2, 35)
+extern "C" {
+[[gnu::simd("notinbranch")]] float sinf(float) noexcept;
+[[gnu::simd("notinbranch")]] float cosf(float) noexcept;
+[[gnu::simd("notinbranch")]] float tanf(float) noexcept;
+[[gnu::simd("notinbranch")]] float asinf(float) noexcept;
+[[gnu::simd("notinbranch")]] float acosf(float) noexcept;
+[[gnu::simd("notinbranch")]] float atanf(float) noexcept;
+[[gnu::simd("notinbranch")]] float sinhf(float) noexcept;
+[[gnu::simd("notinbranch")]] float coshf(float) noexcept;
+[[gnu::simd("notinbranch")]] float asinhf(float) noexcept;
+[[gnu::simd("notinbranch")]] float acoshf(float) noexcept;
+[[gnu::simd("notinbranch")]] float atanhf(float) noexcept;
+[[gnu::simd("notinbranch")]] float expm1f(float) noexcept;
+[[gnu::simd("notinbranch")]] float log1pf(float) noexcept;
+[[gnu::simd("notinbranch")]] float log10f(float) noexcept;
+[[gnu::simd("notinbranch")]] float powf(float, float) noexcept;
+[[gnu::simd("notinbranch")]] float atan2f(float, float) noexcept;
+[[gnu::simd("notinbranch")]] float hypotf(float, float) noexcept;
+}
+#endif
+#endif
+
 namespace tilewright::scalar {
 
 /// Only CUDA's has erfinv and i0.

@@ -8,7 +8,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright import _reference
-from tilewright._plan import OPERATORS
+from tilewright._ops import OPERATORS
 
 FUSED = "dequant_swiglu_quant int32:37x200 weight_scale=float32:200 activation_scale=float32:37"
 MLP = "int8:3x96x64 float32:3x96 int8:3x64x48 float32:3x64 group_sizes=int32:3"

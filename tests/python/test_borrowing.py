@@ -12,7 +12,7 @@ from valid_calls import MatrixCalls
 
 import tilewright as tw
 from tilewright._arrays import as_words
-from tilewright._plan import OPERATORS
+from tilewright._ops import OPERATORS
 
 
 def second_of_two(tensor):

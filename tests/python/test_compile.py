@@ -9,8 +9,7 @@ from support import as_tuple, assert_same_bits, refused, to_numpy
 
 import tilewright as tw
 import tilewright.torch
-from tilewright import _elementwise, _math
-from tilewright._plan import OPERATORS
+from tilewright._ops import OPERATORS, family_of
 
 
 class Maker:
@@ -37,7 +36,7 @@ def call(*args, **options):
 
 def elementwise_calls(f):
     for name, function in OPERATORS.items():
-        if function.__module__ in (_elementwise.__name__, _math.__name__):
+        if family_of(name) == "elementwise":
             first = next(iter(inspect.signature(function).parameters))
             if first == "a":
                 yield name, call(f(f.m, 1), f(f.n))

@@ -11,7 +11,7 @@ from support import as_tuple, assert_same_bits, to_numpy, to_torch
 from valid_calls import MatrixCalls
 
 import tilewright as tw
-from tilewright._plan import OPERATORS
+from tilewright._ops import OPERATORS
 
 CALLERS = 8
 

@@ -25,7 +25,7 @@ from support import (
 from valid_calls import MatrixCalls
 
 import tilewright as tw
-from tilewright._plan import OPERATORS
+from tilewright._ops import OPERATORS
 
 fused = tw.dequant_swiglu_quant
 GROUPED = [fused, tw.dynamic_quant, tw.quantize, tw.grouped_matmul, tw.quant_mlp]

@@ -12,7 +12,7 @@ import pytest
 from cli_support import assert_refused, succeed
 from golden_support import FUSED, contents, load, peak_memory
 from safetensors.numpy import save
-from valid_calls import Calls, family_of
+from valid_calls import Calls
 
 import tilewright as tw
 from tilewright import _reference
@@ -20,7 +20,7 @@ from tilewright._golden import calls, cutting, inputs, region
 from tilewright._golden.calls import Call
 from tilewright._golden.expectation import expect
 from tilewright._golden.pieces import Pieces, expect_in_pieces
-from tilewright._plan import OPERATORS
+from tilewright._ops import OPERATORS, family_of
 
 
 @pytest.fixture(autouse=True)

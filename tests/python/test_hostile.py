@@ -16,11 +16,11 @@ import numpy as np
 import pytest
 from arena import Arena, View
 from support import FLOATS, as_tuple, assert_same_bits, to_numpy
-from valid_calls import DTYPES, OPERANDS, Calls, family_of, parameters_of
+from valid_calls import DTYPES, OPERANDS, Calls, parameters_of
 
 import tilewright as tw
 from tilewright import _reference
-from tilewright._plan import OPERATORS
+from tilewright._ops import OPERATORS, family_of
 from tilewright._reference import typed
 
 # A longer search multiplies the number of calls by this.

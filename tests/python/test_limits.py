@@ -12,10 +12,10 @@ import pytest
 import torch
 from numpy.lib.stride_tricks import as_strided
 from support import FLOATS, as_tuple, ones, refused
-from valid_calls import Calls, family_of
+from valid_calls import Calls
 
 import tilewright as tw
-from tilewright._plan import OPERATORS
+from tilewright._ops import OPERATORS, family_of
 
 TARGETS = ["cpu", "h100", "ascend910b", "ascend950"]
 # The elementwise functions share one planner.

@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 from support import CODES, FLOATS, INTEGERS
 
-from tilewright._plan import OPERATORS
+from tilewright._ops import OPERATORS, family_of
 from tilewright._reference import typed
 
 REALS = ["bool", *INTEGERS, "float8_e4m3fn", *FLOATS, "float64"]
@@ -17,11 +17,6 @@ OPERANDS = ("x", "a", "b", "lo", "hi")
 
 def parameters_of(op):
     return list(inspect.signature(OPERATORS[op]).parameters)
-
-
-def family_of(op):
-    name = OPERATORS[op].__module__.rpartition("._")[2]
-    return "elementwise" if name == "math" else name
 
 
 class Calls:

@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright import _elementwise, _layout, _math, _reference
+from tilewright import _reference
 from tilewright._arrays import Array
 from tilewright._bench.products import spread
 from tilewright._json import is_shape
-from tilewright._plan import OPERATORS
+from tilewright._ops import OPERATORS, family_of
 from tilewright._reference.elementwise import DOMAINS
 
-_FAMILIES = {family.__name__ for family in (_layout, _elementwise, _math)}
-OPS = [name for name, function in OPERATORS.items() if function.__module__ in _FAMILIES]
+OPS = [op for op in OPERATORS if family_of(op) in ("layout", "elementwise")]
 _CHECKED_ELEMENTS = 200_000
 _RANDOM_BYTES = {"cpu": 25_000_000, "cuda": 200_000_000}
 
@@ -50,7 +49,7 @@ class Mapping:
 
     @property
     def moves_bits(self) -> bool:
-        return OPERATORS[self.op].__module__ == _layout.__name__ or self.op == "take"
+        return family_of(self.op) == "layout" or self.op == "take"
 
     @property
     def streamed(self) -> frozenset[str]:

@@ -12,7 +12,7 @@ import tilewright as tw
 from tilewright._arrays import Array
 from tilewright._bench import mappings, products
 from tilewright._json import is_shape, read_list, whole
-from tilewright._plan import OPERATORS
+from tilewright._ops import OPERATORS
 
 GPT_OSS = {"gate": "even", "clamp": 7.0, "alpha": 1.702, "linear_bias": 1.0}
 _OPTIONS = {*GPT_OSS, "activation", "block", "correction", "dtype", "precision"}

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tilewright._arrays import Array
+from tilewright._core import FRACTAL_ROWS
 
-_ROWS = 16
 _BYTES = 32
 
 
@@ -16,7 +16,7 @@ def width(dtype: str) -> int:
 def stored_shape(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
     """Return [..., K / c0, M / 16, 16, c0] for [..., M, K]."""
     *batch, m, k = shape
-    return (*batch, -(-k // width(dtype)), -(-m // _ROWS), _ROWS, width(dtype))
+    return (*batch, -(-k // width(dtype)), -(-m // FRACTAL_ROWS), FRACTAL_ROWS, width(dtype))
 
 
 def positions(offsets: Array, shape: tuple[int, ...], stored: tuple[int, ...]) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright._arrays import Array
-from tilewright._reduce import Axes
+from tilewright._ops.reduce import Axes
 from tilewright._reference import norm, reduce
 from tilewright._reference.floats import ROUNDING, Float64, finite, wide
 

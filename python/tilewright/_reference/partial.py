@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tilewright._arrays import Array
-from tilewright._reduce import Axes
+from tilewright._ops.reduce import Axes
 from tilewright._reference import bounds, reduce
 from tilewright._reference.floats import wide
 

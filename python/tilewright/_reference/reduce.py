@@ -5,7 +5,7 @@ import builtins
 import numpy as np
 
 from tilewright._arrays import Array
-from tilewright._reduce import Axes
+from tilewright._ops.reduce import Axes
 from tilewright._reference.floats import Float64, wide
 
 

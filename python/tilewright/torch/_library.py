@@ -10,12 +10,15 @@ from torch._dynamo.symbolic_convert import TensorifyState
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
-from tilewright import _layout
 from tilewright._arrays import as_words, dtype_name, refuse_gradient
 from tilewright._core import ArgumentError, Spec
-from tilewright._plan import OPERATORS, plan
-from tilewright.torch._results import Results, empty_results, no_scale
+from tilewright._ops import OPERATORS, RULES, family_of
+from tilewright._ops.quant import NO_SCALE
+from tilewright._ops.results import Result
+from tilewright._plan import plan
 from tilewright.torch._schema import NUMBER, Schema, schema_of
+
+type Results = Tensor | tuple[Tensor, ...]
 
 _LIBRARY = torch.library.Library("tilewright", "DEF")  # type: ignore[no-untyped-call]
 
@@ -67,7 +70,7 @@ def _specialize_floats(arguments: dict[str, Any]) -> None:
 
 def _check(op: str, arguments: dict[str, Any]) -> None:
     """Raise the error that a real call would, if the sizes are known while tracing."""
-    if hasattr(_layout, op):
+    if family_of(op) == "layout":
         arguments = arguments | {"x": as_words(arguments["x"])}
     try:
         examples = {name: _example(value) for name, value in arguments.items()}
@@ -76,22 +79,28 @@ def _check(op: str, arguments: dict[str, Any]) -> None:
     plan(op, target="cpu", **examples)
 
 
+def _empty(like: Tensor, result: Result) -> Tensor:
+    return like.new_empty(result.shape, dtype=getattr(torch, result.dtype))
+
+
 def _register(op: str, function: Callable[..., Any], schema: Schema) -> None:
     def run(*values: Any) -> Results:
         arguments = _by_name(schema, values)
         results: Results = function(**arguments)
-        return (results[0], no_scale(results[0])) if _is_static(op, arguments) else results
+        return (results[0], _empty(results[0], NO_SCALE)) if _is_static(op, arguments) else results
 
     def pretend(*values: Any) -> Results:
         arguments = _by_name(schema, values)
         _specialize_floats(arguments)
         _check(op, arguments)
-        results = empty_results(op, arguments)
-        each_result = results if isinstance(results, tuple) else (results,)
-        for name, value in arguments.items():
-            if isinstance(value, Tensor) and value.requires_grad:
-                refuse_gradient(op, name, [dtype_name(one.dtype) for one in each_result])
-        return results
+        given = RULES[op](**arguments)
+        results = given if isinstance(given, list) else [given]
+        tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
+        for name, tensor in tensors.items():
+            if tensor.requires_grad:
+                refuse_gradient(op, name, [result.dtype for result in results])
+        empties = tuple(_empty(next(iter(tensors.values())), result) for result in results)
+        return empties if isinstance(given, list) else empties[0]
 
     name = f"tilewright::{op}"
     torch.library.define(name, schema.text, lib=_LIBRARY, tags=[torch.Tag.pt2_compliant_tag])

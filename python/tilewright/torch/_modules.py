@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import tilewright as tw
-from tilewright._quant import Activation, Gate
+from tilewright._ops.quant import Activation, Gate
 from tilewright.torch._linear import QuantLinear  # Older pickles look for it here.
 from tilewright.torch._stored import check_on_load
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tilewright._quant import Activation
+from tilewright._ops.quant import Activation
 from tilewright.torch._linear import QuantLinear
 from tilewright.torch._modules import QuantMLP, RMSNorm
 

@@ -209,6 +209,12 @@ std::unique_ptr<Call> prepare_elementwise(Function function, std::span<const Ope
   return call;
 }
 
+std::unique_ptr<Call> prepare_gelu(const Tensor& x, const GeluOptions& options) {
+  const bool by_tanh = options.approximate == Approximation::kTanh;
+  return prepare_elementwise(by_tanh ? Function::kGeluTanh : Function::kGelu,
+                             std::array<Operand, 1>{x}, {.precision = options.precision});
+}
+
 std::unique_ptr<Call> prepare_cast(const Tensor& x, DType dtype) {
   auto call = std::make_unique<ElementwiseCall>("cast");
   call->add_tensor("x", x, kRealDTypes);
@@ -237,6 +243,11 @@ std::unique_ptr<Call> prepare_take(const Tensor& table, const Tensor& index,
 void elementwise(Function function, std::initializer_list<Operand> operands, const MutableTensor& y,
                  const ElementwiseOptions& options, const Context& context) {
   prepare_elementwise(function, operands, options)->run({&y, 1}, context);
+}
+
+void gelu(const Tensor& x, const MutableTensor& y, const GeluOptions& options,
+          const Context& context) {
+  prepare_gelu(x, options)->run({&y, 1}, context);
 }
 
 void cast(const Tensor& x, const MutableTensor& y, const Context& context) {

@@ -165,7 +165,7 @@ class MlpCall final : public OperatorCall {
     }
     const auto [x_codes, x_scales] = quantized(x_.shape().back());
     Product& gate_up = gate_up_.emplace(
-        of_steps_, Named<Tensor>{.name = "x", .value = is_quantized() ? x_ : x_codes},
+        of_steps_, Named<Tensor>{.name = "x", .value = is_quantized() ? x_ : Tensor(x_codes)},
         Named<Tensor>{.name = "gate_up", .value = transposed(weights_.gate_up)}, groups_);
     gate_up.set_row_scale("x_scale", is_quantized() ? options_.x_scale : x_scales);
     gate_up.set_column_scale("gate_up_scale", weights_.gate_up_scale);

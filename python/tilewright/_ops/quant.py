@@ -4,11 +4,31 @@ from typing import Any, Literal
 
 from tilewright import _core
 from tilewright._arrays import Array, DTypeLike, Precision
+from tilewright._ops.declaration import operator
+from tilewright._ops.results import Result, ceil_div, for_each_row, like, like_x
 
 type Gate = Literal["first", "second", "even"]
 type Activation = Literal["silu", "gelu", "gelu_tanh"]
 
 
+NO_SCALE = Result((0,), "float32")
+"""Stands for a static call's scale in a graph, where an operator may not return its input."""
+
+
+def _gated(x: Array, dtype: str | None = None, **_: Any) -> Result:
+    return like(x, (*x.shape[:-1], x.shape[-1] // 2), dtype)
+
+
+def _gated_codes(x: Array, scale: object, dtype: str, **_: Any) -> list[Result]:
+    return [_gated(x, dtype), for_each_row(x) if scale is None else NO_SCALE]
+
+
+def _codes_and_scales(x: Array, block: int | None, dtype: str, **_: Any) -> list[Result]:
+    blocks = 1 if block is None else ceil_div(x.shape[-1], block)
+    return [like(x, dtype=dtype), for_each_row(x, blocks)]
+
+
+@operator(_gated)
 def swiglu(
     x: Array,
     *,
@@ -35,6 +55,7 @@ def swiglu(
     return _core.swiglu(x, gate, activation, clamp, alpha, linear_bias, out)
 
 
+@operator(_gated_codes)
 def dequant_swiglu_quant(
     x: Array,
     *,
@@ -78,7 +99,7 @@ def dequant_swiglu_quant(
     """
     if scale is not None:
         out = _without_static_scale(out, scale)
-    result: tuple[Array, Array] = _core.dequant_swiglu_quant(
+    result = _core.dequant_swiglu_quant(
         x,
         weight_scale,
         activation_scale,
@@ -109,6 +130,7 @@ def _without_static_scale(out: Any, scale: Array) -> Any:
     return out
 
 
+@operator(_codes_and_scales)
 def dynamic_quant(
     x: Array,
     *,
@@ -135,12 +157,10 @@ def dynamic_quant(
     Returns:
         The codes ``y``, and float32 scales of shape [..., 1] or [..., ceil(H / block)].
     """
-    result: tuple[Array, Array] = _core.dynamic_quant(
-        x, smooth_scale, group_sizes, block, dtype, out
-    )
-    return result
+    return _core.dynamic_quant(x, smooth_scale, group_sizes, block, dtype, out)
 
 
+@operator(like_x)
 def quantize(
     x: Array,
     scale: Array | float,
@@ -168,6 +188,7 @@ def quantize(
     return _core.quantize(x, scale, offset, smooth_scale, group_sizes, block, dtype, out)
 
 
+@operator(lambda q, dtype, **_: like(q, dtype=dtype))
 def dequantize(
     q: Array,
     scale: Array | float,

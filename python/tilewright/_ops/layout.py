@@ -5,6 +5,31 @@ from typing import Any
 
 from tilewright import _core
 from tilewright._arrays import Array, as_words
+from tilewright._ops.declaration import operator
+from tilewright._ops.results import Result, ceil_div, like
+
+type BlockShape = Sequence[int]
+"""A height and a width."""
+
+
+def _transposed(x: Array, perm: Sequence[int] | None) -> Result:
+    return like(x, x.shape[::-1] if perm is None else [x.shape[axis] for axis in perm])
+
+
+def _spread(x: Array, block: BlockShape) -> Result:
+    (images, height, width, channels), (rows, columns) = x.shape, block
+    return like(x, (images // (rows * columns), height * rows, width * columns, channels))
+
+
+def _batched(x: Array, block: BlockShape) -> Result:
+    (images, height, width, channels), (rows, columns) = x.shape, block
+    return like(x, (images * rows * columns, height // rows, width // columns, channels))
+
+
+def _fractals(x: Array) -> Result:
+    *batches, rows, columns = x.shape
+    height, width = _core.FRACTAL_ROWS, _core.FRACTAL_ROW_BYTES // x.itemsize
+    return like(x, (*batches, ceil_div(columns, width), ceil_div(rows, height), height, width))
 
 
 def _move(operator: Callable[..., Any], x: Array, *arguments: Any, out: Any) -> Array:
@@ -31,6 +56,7 @@ def _move(operator: Callable[..., Any], x: Array, *arguments: Any, out: Any) -> 
     return result.view(x.dtype) if given is None else given
 
 
+@operator(_transposed)
 def transpose(x: Array, perm: Sequence[int] | None = None, *, out: Array | None = None) -> Array:
     """Return a contiguous copy of `x` with its axes in another order.
 
@@ -42,7 +68,8 @@ def transpose(x: Array, perm: Sequence[int] | None = None, *, out: Array | None 
     return _move(_core.transpose, x, perm, out=out)
 
 
-def batch_to_space(x: Array, block: Sequence[int], *, out: Array | None = None) -> Array:
+@operator(_spread)
+def batch_to_space(x: Array, block: BlockShape, *, out: Array | None = None) -> Array:
     """Interleave the pixels of several images, in TensorFlow's order.
 
     Args:
@@ -53,11 +80,13 @@ def batch_to_space(x: Array, block: Sequence[int], *, out: Array | None = None) 
     return _move(_core.batch_to_space, x, block, out=out)
 
 
-def space_to_batch(x: Array, block: Sequence[int], *, out: Array | None = None) -> Array:
+@operator(_batched)
+def space_to_batch(x: Array, block: BlockShape, *, out: Array | None = None) -> Array:
     """Undo `batch_to_space`, whose arguments these are."""
     return _move(_core.space_to_batch, x, block, out=out)
 
 
+@operator(_fractals)
 def to_nz(x: Array, *, out: Array | None = None) -> Array:
     """Lay [..., M, K] out in Ascend's fractals, as [..., K / c0, M / 16, 16, c0].
 
@@ -66,6 +95,7 @@ def to_nz(x: Array, *, out: Array | None = None) -> Array:
     return _move(_core.to_nz, x, out=out)
 
 
+@operator(lambda x, shape: like(x, (*x.shape[:-4], *shape[-2:])))
 def from_nz(x: Array, shape: Sequence[int], *, out: Array | None = None) -> Array:
     """Undo `to_nz`. `shape` is the result's, or only its (M, K)."""
     return _move(_core.from_nz, x, shape, out=out)

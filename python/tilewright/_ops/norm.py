@@ -2,8 +2,11 @@
 
 from tilewright import _core
 from tilewright._arrays import Array, DTypeLike, Precision
+from tilewright._ops.declaration import operator
+from tilewright._ops.results import for_each_row, like, like_x
 
 
+@operator(like_x)
 def softmax(
     x: Array, axis: int = -1, *, precision: Precision = "strict", out: Array | None = None
 ) -> Array:
@@ -18,6 +21,7 @@ def softmax(
     return _core.softmax(x, axis, precision, out)
 
 
+@operator(like_x)
 def log_softmax(
     x: Array, axis: int = -1, *, precision: Precision = "strict", out: Array | None = None
 ) -> Array:
@@ -25,6 +29,7 @@ def log_softmax(
     return _core.log_softmax(x, axis, precision, out)
 
 
+@operator(like_x)
 def rms_norm(
     x: Array, weight: Array | None = None, *, eps: float = 1e-6, out: Array | None = None
 ) -> Array:
@@ -39,6 +44,7 @@ def rms_norm(
     return _core.rms_norm(x, weight, eps, out)
 
 
+@operator(lambda x, **_: [like(x), for_each_row(x)])
 def rms_norm_with_rstd(
     x: Array,
     weight: Array | None = None,
@@ -47,10 +53,10 @@ def rms_norm_with_rstd(
     out: tuple[Array, Array] | None = None,
 ) -> tuple[Array, Array]:
     """Return `rms_norm`, and each row's ``1 / sqrt(mean(x**2) + eps)`` as float32 [..., 1]."""
-    result: tuple[Array, Array] = _core.rms_norm_with_rstd(x, weight, eps, out)
-    return result
+    return _core.rms_norm_with_rstd(x, weight, eps, out)
 
 
+@operator(like_x)
 def layer_norm(
     x: Array,
     weight: Array | None = None,
@@ -72,6 +78,7 @@ def layer_norm(
     return _core.layer_norm(x, weight, bias, eps, out)
 
 
+@operator(like_x)
 def batch_norm(
     x: Array,
     weight: Array | None = None,
@@ -94,6 +101,7 @@ def batch_norm(
     return _core.batch_norm(x, weight, bias, mean, var, eps, out)
 
 
+@operator(lambda x, **_: [like(x), like(x)])
 def add_rms_norm(
     x: Array,
     residual: Array,
@@ -113,10 +121,10 @@ def add_rms_norm(
     Returns:
         ``(y, total)``, of the shape and dtype of `x`.
     """
-    result: tuple[Array, Array] = _core.add_rms_norm(x, residual, weight, eps, out)
-    return result
+    return _core.add_rms_norm(x, residual, weight, eps, out)
 
 
+@operator(lambda x, **_: [like(x), like(x), for_each_row(x)])
 def add_rms_norm_with_rstd(
     x: Array,
     residual: Array,
@@ -126,10 +134,10 @@ def add_rms_norm_with_rstd(
     out: tuple[Array, Array, Array] | None = None,
 ) -> tuple[Array, Array, Array]:
     """Return ``(y, total)`` of `add_rms_norm`, and ``rstd`` of `rms_norm_with_rstd`."""
-    result: tuple[Array, Array, Array] = _core.add_rms_norm_with_rstd(x, residual, weight, eps, out)
-    return result
+    return _core.add_rms_norm_with_rstd(x, residual, weight, eps, out)
 
 
+@operator(lambda x, dtype, **_: [like(x, dtype=dtype), for_each_row(x), like(x)])
 def add_rms_norm_quant(
     x: Array,
     residual: Array,
@@ -153,7 +161,4 @@ def add_rms_norm_quant(
     Returns:
         The codes ``y``, their float32 scales [..., 1], and ``total``.
     """
-    result: tuple[Array, Array, Array] = _core.add_rms_norm_quant(
-        x, residual, weight, eps, bias, smooth_scale, dtype, out
-    )
-    return result
+    return _core.add_rms_norm_quant(x, residual, weight, eps, bias, smooth_scale, dtype, out)

@@ -1,10 +1,25 @@
 """Matrix products."""
 
+from typing import Any
+
 from tilewright import _core
 from tilewright._arrays import Array, DTypeLike, Precision
-from tilewright._quant import Activation, Gate
+from tilewright._ops.declaration import operator
+from tilewright._ops.quant import Activation, Gate
+from tilewright._ops.results import Result, broadcast_shapes, is_float, like
 
 
+def _product(a: Array, b: Array, out_dtype: str | None, **_: Any) -> Result:
+    batches = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    columns = b.shape[-1:] if b.ndim > 1 else ()
+    return like(a, (*batches, *a.shape[-2:-1], *columns), out_dtype)
+
+
+def _floats(x: Array, shape: tuple[int, ...], out_dtype: str | None) -> Result:
+    return like(x, shape, out_dtype or (None if is_float(x) else "bfloat16"))
+
+
+@operator(_product)
 def matmul(
     a: Array,
     b: Array,
@@ -30,6 +45,7 @@ def matmul(
     return _core.matmul(a, b, bias, add, out_dtype, precision, out)
 
 
+@operator(_product)
 def quant_matmul(
     a: Array,
     b: Array,
@@ -54,9 +70,11 @@ def quant_matmul(
         out_scale: For int8 results, which are quantized as by `quantize`, like `out_offset`.
         out: Where to write the result.
     """
+    out_dtype = "bfloat16" if out_dtype is None else out_dtype
     return _core.quant_matmul(a, b, a_scale, b_scale, bias, out_dtype, out_scale, out_offset, out)
 
 
+@operator(lambda a, b, out_dtype, **_: _floats(a, (a.shape[0], b.shape[-1]), out_dtype))
 def grouped_matmul(
     a: Array,
     b: Array,
@@ -83,6 +101,10 @@ def grouped_matmul(
     return _core.grouped_matmul(a, b, group_sizes, a_scale, b_scale, bias, out_dtype, out)
 
 
+@operator(
+    lambda x, out_dtype, **_: _floats(x, x.shape, out_dtype),
+    inputs="x, {gate_up, gate_up_scale, down, down_scale}",
+)
 def quant_mlp(
     x: Array,
     gate_up: Array,

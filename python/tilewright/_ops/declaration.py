@@ -1,0 +1,65 @@
+"""How an operator is declared. CONTRIBUTING.md has the steps for adding one.
+
+An operator is a plain function with annotations, which passes its arguments in order to the
+function of the same name in `_core`. All else that Python needs of it is derived from that:
+
+- its export from the package, from `OPERATORS`;
+- its C++ binding, by python/codegen, which reads this folder's source at each build;
+- its `torch.ops` schema from its annotations, and its fake kernel from its shape rule.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from tilewright._ops.results import Rule, broadcast
+
+OPERATORS: dict[str, Callable[..., Any]] = {}
+RULES: dict[str, Rule] = {}
+
+
+def operator[Function: Callable[..., Any]](
+    results: Rule,
+    *,
+    inputs: str | None = None,  # noqa: ARG001
+) -> Callable[[Function], Function]:
+    """Declare an operator that C++ has as `prepare_<name>(inputs..., options)`.
+
+    Args:
+        results: Takes the arguments by name, and gives the results' shapes and dtypes.
+        inputs: The C++ arguments before the options. By default, they are the parameters that have
+            no default. All others set the fields of the same names in the options.
+    """
+
+    def declare(function: Function) -> Function:
+        OPERATORS[function.__name__], RULES[function.__name__] = function, results
+        return function
+
+    return declare
+
+
+def elementwise[Function: Callable[..., Any]](
+    lanes: Literal["floats", "float_bits", "library"] = "floats",  # noqa: ARG001
+    *,
+    integers: bool = False,  # noqa: ARG001
+    dtype: str | None = None,
+    fast: bool = False,  # noqa: ARG001
+    forms: tuple[str, ...] = (),  # noqa: ARG001
+) -> Callable[[Function], Function]:
+    """Declare a function of the elementwise engine. `make generate` then declares it in C++ too.
+
+    Args:
+        lanes: What it computes on, which says where in src/numeric its formula is: float32 values
+            (functions-inl.h), a float's bits (integers.h), or a math library's call (library.h).
+        integers: Whether it also takes integers, by a formula in integers.h.
+        dtype: The result's, if it isn't the inputs'.
+        fast: Whether a GPU has another formula for ``precision="fast"``.
+        forms: The engine's functions that its options choose between, if there are several. Then
+            C++ needs a `prepare_<name>` that chooses.
+    """
+    return operator(lambda **arguments: broadcast(arguments, dtype))
+
+
+def family_of(op: str) -> str:
+    """Return the name of the module that declares an operator. Functions are "elementwise"."""
+    module = OPERATORS[op].__module__.rpartition(".")[2]
+    return "elementwise" if module == "functions" else module
