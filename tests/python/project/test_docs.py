@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 from cli_support import cli, succeed
+from support import ROOT
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\S*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 SOURCE_FOLDERS = (".ci", "cmake", "docs", "examples", "include", "python", "src", "tests")
 SOURCE_FILE = re.compile(r"[\w*/-]+\.(h|cuh|cu|cpp|py|pyi|cmake)")

@@ -1,15 +1,20 @@
-"""Includes and imports run one way."""
+"""Includes and imports run one way, families keep apart, and folders stay small."""
 
 import ast
+import collections
 import graphlib
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from support import ROOT
+
 BACK_ENDS = {"src/cpu", "src/cuda", "src/ascend"}
-# What each part of the package may import. The core is the modules at its top.
+# Each has its own problem, and may have a folder of that name in each layer.
+FAMILIES = {path.stem for path in (ROOT / "src/core/problems").iterdir()}
+MAX_FILES = 25
+# What each part of the package may import. The core is `_ops` and the modules at its top.
 MAY_IMPORT = {
     "core": set(),
     "torch": {"core"},
@@ -43,6 +48,55 @@ def test_includes_follow_the_architecture_page():
     assert wrong == []
 
 
+def family_of(path):
+    """Of a path below src/."""
+    return next((part for part in Path(path).with_suffix("").parts if part in FAMILIES), None)
+
+
+def includes_below(path, seen):
+    """Yields the files of src/ that one includes, directly or not."""
+    for name in re.findall(r'^#include "(.+?)"', (ROOT / "src" / path).read_text("utf-8"), re.M):
+        if name not in seen and (ROOT / "src" / name).exists():
+            seen.add(name)
+            yield name
+            yield from includes_below(name, seen)
+
+
+def test_families_do_not_include_each_other():
+    """They compose in ops/, where one may be a step of another. Ascend's files serve them all."""
+    sources = [path.relative_to(ROOT / "src") for path in (ROOT / "src").rglob("*.*")]
+    below_ops = [path for path in sources if not {"ops", "ascend"} & set(path.parts)]
+    assert {family_of(path) for path in below_ops} == {None, *FAMILIES}
+    wrong = [
+        f"{path} reaches {name}"
+        for path in below_ops
+        for name in includes_below(path, set())
+        if family_of(name) not in (None, family_of(path))
+    ]
+    assert wrong == []
+
+
+def test_only_fused_operators_include_other_families_of_operators():
+    wrong = [
+        f"{path.relative_to(ROOT)} reaches {name}"
+        for family in FAMILIES
+        for path in (ROOT / "src/ops" / family).iterdir()
+        for name in includes_below(path, set())
+        if name.startswith("ops/") and family_of(name) not in (None, family)
+    ]
+    assert wrong == []
+
+
+def test_no_folder_is_crowded():
+    sizes = collections.Counter(
+        path.parent.relative_to(ROOT).as_posix()
+        for top in ("include", "src", "python", "tests")
+        for path in (ROOT / top).rglob("*.*")
+        if "__pycache__" not in path.parts
+    )
+    assert {folder: size for folder, size in sizes.items() if size > MAX_FILES} == {}
+
+
 def package_imports():
     """Returns the package's modules that each of its modules imports, in functions too."""
     paths = {}
@@ -64,7 +118,7 @@ def package_imports():
 
 def part_of(module):
     _, *below = module.split(".")
-    is_part = below and (len(below) > 1 or below[0] in MAY_IMPORT)
+    is_part = below and below[0] != "_ops" and (len(below) > 1 or below[0] in MAY_IMPORT)
     return below[0] if is_part else "core"
 
 

@@ -5,13 +5,12 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from numpy.lib.stride_tricks import as_strided
-from support import FLOATS, as_tuple, ones, refused
+from support import FLOATS, ROOT, as_tuple, ones, refused
 from valid_calls import Calls
 
 import tilewright as tw
@@ -214,7 +213,7 @@ def test_a_workspace_that_cannot_be_allocated(device):
 def test_buffers_and_threads_that_cannot_be_had(count):
     # glibc then keeps little freed memory, which would serve a call whatever the limit.
     tuning = {"MALLOC_MMAP_THRESHOLD_": "4096", "MALLOC_TOP_PAD_": "0", "MALLOC_ARENA_MAX": "1"}
-    command = [sys.executable, Path(__file__).with_name("starved.py"), str(count)]
+    command = [sys.executable, ROOT / "tests/python/support/starved.py", str(count)]
     report = subprocess.check_output(command, env=os.environ | tuning, text=True, timeout=300)
     endings = [line.split() for line in report.splitlines()]
     assert {outcome for _, outcome in endings} == {"refused", "right"}

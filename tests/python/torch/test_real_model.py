@@ -5,16 +5,16 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 import transformers
+from support import ROOT
 
 from tilewright.torch import quantize_model
 
 MODEL = os.environ.get("TILEWRIGHT_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
-EXAMPLE = Path(__file__).parents[2] / "examples" / "llama"
+EXAMPLE = ROOT / "examples" / "llama"
 # Its inner activations reach 3,000 on a text's first token, and about 10 on the others.
 LAYER = 11
 

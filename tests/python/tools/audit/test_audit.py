@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 from cli_support import cli, refusal, succeed
-
-ROOT = Path(__file__).parents[2]
+from support import ROOT
 
 ASCEND = r"""#ifndef GATE_H
 #define GATE_H

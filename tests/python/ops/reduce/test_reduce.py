@@ -1,7 +1,6 @@
 """Reductions and index tracking, against float64 and NumPy's rules."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from support import (
     FLOATS,
     INTEGERS,
     LAYOUTS,
+    ROOT,
     Runner,
     assert_same_bits,
     normal,
@@ -28,7 +28,7 @@ NAN, INF = np.nan, np.inf
 
 
 def documented_sum():
-    page = (Path(__file__).parents[2] / "docs" / "precision.md").read_text("utf-8")
+    page = (ROOT / "docs" / "precision.md").read_text("utf-8")
     names = {}
     exec(re.search(r"```python\n(import numpy.*?def strict_sum.*?)```", page, re.DOTALL)[1], names)
     return names["strict_sum"]

@@ -1,6 +1,7 @@
 """Inputs, layouts and assertions that the tests of the operators share."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import tilewright as tw
 from tilewright import _reference
 from tilewright._reference import as_tuple
 
+ROOT = Path(__file__).parents[3]
 FLOATS = ["float32", "float16", "bfloat16"]
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 CODES = ["int8", "float8_e4m3fn"]
