@@ -5,18 +5,23 @@ BUILD := $(CURDIR)/build/release
 CASES ?=
 export PATH := $(ENV)/bin:$(PATH)
 export PIP_ROOT_USER_ACTION := ignore
+# In depend mode a miss costs no second run of the preprocessor.
+export CMAKE_CXX_COMPILER_LAUNCHER := $(ENV)/bin/ccache
+export CMAKE_CUDA_COMPILER_LAUNCHER := $(ENV)/bin/ccache
+export CCACHE_DEPEND := 1
 
 PIP_BUILD = . --quiet --no-build-isolation --no-deps -Cbuild-dir=$(BUILD) -Ccmake.define.TILEWRIGHT_TESTS=ON
 CXX_FILES = $(shell find include src python tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test bench conformance lint format wheel sanitize test-arm install clean
+.PHONY: demo test bench conformance lint analyze format generate wheel sanitize test-arm install clean
 
 demo: install
 	@tilewright demo
 
 test: install
-	ctest --test-dir $(BUILD) --output-on-failure
-	pytest
+	cmake --build $(BUILD)
+	ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
+	pytest --numprocesses $$(nproc) --maxprocesses 8 --dist worksteal
 
 bench: install
 	@tilewright bench
@@ -31,6 +36,14 @@ lint: install
 	ruff check
 	mypy
 	python tests/tidy.py $(BUILD)
+
+# clang's static analyzer, which takes three times as long as all of `lint`.
+analyze: install
+	python tests/tidy.py --analyzer $(BUILD)
+
+# The C++ declarations of the elementwise functions, from their Python ones.
+generate: $(ENV)/.created
+	clang-format -i $$(python -B python/codegen/headers.py)
 
 format: $(ENV)/.created
 	clang-format -i $(CXX_FILES)
@@ -74,12 +87,12 @@ test-arm: $(ENV)/.created $(ARM)/.created
 	cmake --install $(ARM)/build --component python --prefix $(ARM)/site
 	PYTHONPATH=$(ARM)/site $(ARM)/tools/bin/qemu-execve-aarch64 \
 		-L $(ARM)/tools/aarch64-conda-linux-gnu/sysroot $(ARM)/libraries/bin/python \
-		-m pytest --noconftest --verbose tests/python/test_digests.py
+		-m pytest --noconftest --verbose tests/python/contracts/test_digests.py
 	$(CTEST) --test-dir $(ARM)/build
 
-# One incremental build gives the library, the C++ tests and the Python package.
+# Builds what has changed, and installs the Python package. The C++ tests share its objects.
 install: $(ENV)/.created
-	@echo "Building. The first time takes about a quarter of an hour on two cores."
+	@echo "Building. The first time takes about 8 minutes on two cores."
 	@CMAKE_PREFIX_PATH=$(ENV) python -m pip install $(PIP_BUILD) --force-reinstall
 
 # $(call create,PREFIX,FILE[,VARIABLE=VALUE])

@@ -8,6 +8,7 @@ dependencies:
   # Build
   - cmake>=3.25
   - ninja
+  - ccache
   - scikit-build-core
   - nanobind>=2.12,<3
   - libhwy>=1.2
@@ -31,6 +32,7 @@ dependencies:
   # Test and lint. The linters are pinned because their verdicts change between releases.
   - gtest
   - pytest
+  - pytest-xdist
   - hypothesis
   - clang-format=22.1
   - clang-tools=22.1

@@ -1,6 +1,8 @@
 """Runs clang-tidy on every C++ and CUDA source file.
 
-Usage: python tests/tidy.py BUILD_FOLDER [FILE...]
+Usage: python tests/tidy.py [--analyzer] BUILD_FOLDER [FILE...]
+
+With --analyzer it runs clang's static analyzer, in place of the checks of .clang-tidy.
 
 Files that the build compiles with the host compiler take its flags. clang can't read nvcc's, and
 some files aren't in every build, so those take flags from here.
@@ -26,15 +28,17 @@ NOT_FOR_CUDA = [
     "bugprone-multi-level-implicit-pointer-conversion",  # Shared memory holds pointers too.
 ]
 # The static analyzer explores up to 225,000 steps in each instance of a template, and a file of
-# kernels has many. At that depth those files take half of the linter's time, so they get a ninth.
+# kernels has many. At that depth those files take half of its time, so they get a ninth.
 FOR_KERNELS = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=25000"]
 
 
-def command_for(path, build, compiled):
+def command_for(path, build, compiled, analyzes):
     start = ["clang-tidy", "--quiet", str(path)]
-    if path.stem.endswith("kernels"):
-        start += [f"--extra-arg={flag}" for flag in FOR_KERNELS]
-    if path.suffix == ".cu" or '.cuh"' in path.read_text():
+    if analyzes:
+        start.append("--checks=-*,clang-analyzer-*")
+        if path.stem.endswith("kernels"):
+            start += [f"--extra-arg={flag}" for flag in FOR_KERNELS]
+    elif path.suffix == ".cu" or '.cuh"' in path.read_text():
         start.append("--checks=" + ",".join(f"-{check}" for check in NOT_FOR_CUDA))
     if path.suffix == ".cpp" and path in compiled:
         return [*start, f"-p={build}", "--extra-arg=-Wno-unused-command-line-argument"]
@@ -52,11 +56,14 @@ def command_for(path, build, compiled):
         f"-isystem{toolkit}/include/cccl",
         "--cuda-gpu-arch=sm_90a",
         "--cuda-device-only",
+        "-DCUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED",
         "-Wno-unknown-cuda-version",
     ]
 
 
-def main(build, *names):
+def main(*words):
+    analyzes = "--analyzer" in words
+    build, *names = (word for word in words if word != "--analyzer")
     entries = json.loads((Path(build) / "compile_commands.json").read_text())
     compiled = {Path(entry["file"]) for entry in entries}
     paths = [Path(name).resolve() for name in names] or [
@@ -67,7 +74,7 @@ def main(build, *names):
     ]
 
     def passes(path):
-        if (command := command_for(path, build, compiled)) is None:
+        if (command := command_for(path, build, compiled, analyzes)) is None:
             print(f"{path}: skipped, as there is no nvcc")
             return True
         result = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -5,6 +5,7 @@
 #include <cute/arch/copy_sm75.hpp>
 #include <cute/arch/copy_sm90.hpp>
 #include <cute/arch/mma_sm90.hpp>
+#include <cute/int_tuple.hpp>
 #include <type_traits>
 #include <utility>
 
@@ -45,11 +46,12 @@ __device__ __forceinline__ void wgmma_async(Accumulator (&accumulators)[kCount],
                                             std::uint64_t a_descriptor, std::uint64_t b_descriptor,
                                             bool adds) {
   using Operand = WgmmaTypes<kDType>::first_type;
-  using Shape = cute::Shape<cute::_64, cute::Int<kWidth>, cute::Int<32 / size_of(kDType)>>;
-  using cute::GMMA::Major, cute::GMMA::ScaleOut;
-  using Atom = decltype(cute::GMMA::ss_op_selector<Operand, Operand,
-                                                   typename WgmmaTypes<kDType>::second_type, Shape,
-                                                   kMajorM ? Major::MN : Major::K, Major::K>());
+  using Shape = cute::tuple<cute::_64, cute::Int<kWidth>, cute::Int<32 / size_of(kDType)>>;
+  using cute::SM90::GMMA::Major, cute::SM90::GMMA::ScaleOut;
+  using Atom =
+      decltype(cute::SM90::GMMA::ss_op_selector<Operand, Operand,
+                                                typename WgmmaTypes<kDType>::second_type, Shape,
+                                                kMajorM ? Major::MN : Major::K, Major::K>());
   static_assert(std::extent_v<typename Atom::CRegisters> == kWidth / 2 && kWidth / 2 <= kCount);
   [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     Atom::fma(a_descriptor, b_descriptor, accumulators[kIndex]...,

@@ -12,7 +12,7 @@
 namespace tilewright {
 namespace {
 
-using Operand = ElementwiseTiling::Operand;
+using Layout = ElementwiseTiling::Operand;
 
 // A CPU strip's buffers then fit in L1, for the usual dtypes.
 constexpr std::int64_t kStrip = 2048;
@@ -35,7 +35,7 @@ void set_operands(const ElementwiseProblem& problem, const Techniques& technique
   if (techniques.merge_axes) merge_axes(tiling.shape, strides);
 
   for (std::size_t i = 0; i < count; ++i) {
-    Operand& operand = tiling.operands.at(i);
+    Layout& operand = tiling.operands.at(i);
     operand.origin = origins.at(i);
     operand.shape = tiling.shape;
     operand.strides = strides[i];
@@ -63,7 +63,7 @@ std::uintptr_t address_of(const ElementwiseProblem& problem, const ElementwiseTi
 std::int64_t lead_of(const ElementwiseProblem& problem, const ElementwiseTiling& tiling,
                      std::int64_t group) {
   const int bytes = size_of(problem.operands[0].dtype);
-  const Operand& result = tiling.operands[0];
+  const Layout& result = tiling.operands[0];
   if (result.shape.rank() > 1 || result.stride() != bytes) return 0;
   return static_cast<std::int64_t>(address_of(problem, tiling, 0) / bytes % group);
 }
@@ -80,11 +80,11 @@ void fit_cpu(const ElementwiseProblem& problem, const Platform& platform,
              ElementwiseTiling& tiling) {
   const Techniques& techniques = platform.techniques;
   const int result_bytes = size_of(problem.operands[0].dtype);
-  const auto is_periodic = [&](const Operand& operand) {
+  const auto is_periodic = [&](const Layout& operand) {
     return techniques.hoist && operand.period < tiling.count && operand.period <= 2 * kStrip;
   };
   // Rows that aren't whole steps waste a part of one each, so they are followed only if need be.
-  const auto needs_rows = [&](const Operand& operand) {
+  const auto needs_rows = [&](const Layout& operand) {
     return operand.shape.rank() > 1 && !is_periodic(operand);
   };
   tiling.follows_rows =
@@ -94,7 +94,7 @@ void fit_cpu(const ElementwiseProblem& problem, const Platform& platform,
   bool in_place = false;
   for (int index = 0; index <= problem.inputs; ++index) {
     const ElementwiseProblem::Operand& given = problem.operands.at(index);
-    Operand& operand = tiling.operands.at(index);
+    Layout& operand = tiling.operands.at(index);
     if (given.is_number) {
       operand.reach = Reach::kNumber;
     } else if (operand.shape.rank() == 1 || tiling.follows_rows) {
@@ -110,7 +110,7 @@ void fit_cpu(const ElementwiseProblem& problem, const Platform& platform,
   }
   const std::int64_t element_bytes = std::max<std::int64_t>(read_bytes, result_bytes);
   const bool has_buffers = tiling.on_chip_bytes > 0;
-  const Operand& result = tiling.operands[0];
+  const Layout& result = tiling.operands[0];
   tiling.loads_first =
       techniques.loads_first &&
       tiling.count > platform.cores * platform.on_chip_bytes * kPrefetchedCaches / element_bytes;
@@ -149,7 +149,7 @@ void fit_gpu(const ElementwiseProblem& problem, const Platform& platform,
   tiling.lead =
       lead_of(problem, tiling, std::max(kSectorBytes / size_of(problem.operands[0].dtype), packet));
   for (int index = 0; index <= problem.inputs; ++index) {
-    Operand& operand = tiling.operands.at(index);
+    Layout& operand = tiling.operands.at(index);
     const int bytes = size_of(problem.operands.at(index).dtype);
     const int rank = operand.shape.rank();
     std::uint64_t starts = address_of(problem, tiling, index) - tiling.lead * bytes;
@@ -179,10 +179,10 @@ void fit_gpu(const ElementwiseProblem& problem, const Platform& platform,
   tiling.cores = static_cast<int>(std::min<std::int64_t>(tiling.tiles, platform.cores));
 }
 
-std::pair<std::string_view, std::string_view> name_strategy(std::span<const Operand> operands,
+std::pair<std::string_view, std::string_view> name_strategy(std::span<const Layout> operands,
                                                             const ElementwiseTiling& tiling) {
   const auto any = [&](Reach reach) {
-    return std::ranges::find(operands, reach, &Operand::reach) != operands.end();
+    return std::ranges::find(operands, reach, &Layout::reach) != operands.end();
   };
   if (tiling.count == 0) return {"contiguous", "there is nothing to do"};
   if (any(Reach::kScattered)) {
@@ -224,7 +224,7 @@ Plan describe(const ElementwiseProblem& problem, const ElementwiseTiling& tiling
   const bool on_cpu = platform.kind == Device::Kind::kCpu;
   const std::span operands = std::span(tiling.operands).first(problem.inputs + 1);
   const auto count = [&](Reach reach) {
-    return std::ranges::count(operands, reach, &Operand::reach);
+    return std::ranges::count(operands, reach, &Layout::reach);
   };
   Plan plan;
   plan.target = platform.name;
