@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(fused_quant LANGUAGES CXX)
+project(examples LANGUAGES CXX)
 
 find_package(tilewright REQUIRED)
-add_executable(fused_quant fused_quant.cpp)
-target_link_libraries(fused_quant PRIVATE tilewright::tilewright)
+foreach(name bound_mlp fused_quant)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE tilewright::tilewright)
+endforeach()

@@ -44,6 +44,9 @@ add_test(NAME Package.ExampleBuildsAndRuns
     --build-generator ${CMAKE_GENERATOR}
     --build-options -DCMAKE_PREFIX_PATH=${prefix} -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
     --test-command fused_quant)
+add_test(NAME Package.BoundExampleRuns COMMAND ${CMAKE_CURRENT_BINARY_DIR}/example/bound_mlp)
 set_tests_properties(Package.Installs PROPERTIES FIXTURES_SETUP installed)
 set_tests_properties(Package.ExampleBuildsAndRuns PROPERTIES
-  FIXTURES_REQUIRED installed PASS_REGULAR_EXPRESSION "codes 26 127 -3 0")
+  FIXTURES_REQUIRED installed FIXTURES_SETUP examples PASS_REGULAR_EXPRESSION "codes 26 127 -3 0")
+set_tests_properties(Package.BoundExampleRuns PROPERTIES
+  FIXTURES_REQUIRED examples PASS_REGULAR_EXPRESSION "silu.1. is 0.73105")

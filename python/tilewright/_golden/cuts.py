@@ -13,7 +13,7 @@ from tilewright._golden import nz
 from tilewright._golden.calls import Call
 from tilewright._golden.cutting import Axes, Cutting, Label, Piece
 from tilewright._golden.region import box_shape
-from tilewright._plan import find_operator
+from tilewright._ops import family_of
 from tilewright._reference import norm
 
 type Shapes = dict[str, tuple[int, ...]]
@@ -205,14 +205,13 @@ def _from_nz(call: Call, shapes: Shapes) -> Cutting:
     )
 
 
-# By the operator's name, or else by its module's.
+# By the operator's name, or else by its family's.
 _RULES: dict[str, Callable[[Call, Shapes], Cutting]] = {
-    "_elementwise": _elementwise,
-    "_math": _elementwise,
-    "_quant": _quantizer,
-    "_reduce": _reduction,
-    "_norm": _norm,
-    "_matmul": _product,
+    "elementwise": _elementwise,
+    "quant": _quantizer,
+    "reduce": _reduction,
+    "norm": _norm,
+    "matmul": _product,
     "quant_mlp": _mlp,
     "transpose": _transpose,
     "batch_to_space": _space_and_batch,
@@ -225,5 +224,5 @@ _RULES: dict[str, Callable[[Call, Shapes], Cutting]] = {
 def cutting_of(call: Call) -> Cutting:
     """Return how to cut a valid call. Its `group_sizes` must have their data."""
     shapes = {name: tuple(one.shape) for name, one in call.tensors.items() if name != "group_sizes"}
-    rule = _RULES.get(call.op) or _RULES[find_operator(call.op).__module__.rpartition(".")[2]]
+    rule = _RULES.get(call.op) or _RULES[family_of(call.op)]
     return rule(call, shapes)
