@@ -60,6 +60,8 @@ class BoundCall {
   friend class Dispatcher;
 
   std::vector<std::function<void(void* stream)>> steps_;
+  /// Where a CPU call's steps hold their pointers.
+  std::vector<const std::byte**> addresses_;
   /// Empty if the context lent it.
   std::shared_ptr<void> workspace_;
   void* stream_ = nullptr;

@@ -6,8 +6,11 @@ add_custom_command(OUTPUT operators.cpp DEPENDS ${declarations}
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ascend.cpp
   harness.cpp
+  execution.cpp
+  outputs.cpp
   invocation.cpp
   module.cpp
+  recent_call.cpp
   shutdown.cpp
   tensors.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/operators.cpp)

@@ -9,7 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "invocation.h"
+#include "execution.h"
 
 namespace tilewright::python {
 

@@ -11,7 +11,7 @@
 
 #include "bindings.h"
 #include "cuda/runtime/harness.h"
-#include "invocation.h"
+#include "execution.h"
 #include "tensors.h"
 #include "tilewright/error.h"
 
@@ -69,7 +69,7 @@ std::map<std::string, bool> techniques_of(std::string_view target) {
 }
 
 void flip_technique(const std::optional<std::string>& name) {
-  Invocation::flipped = name ? techniques().at(*name) : nullptr;
+  flipped_technique = name ? techniques().at(*name) : nullptr;
 }
 
 }  // namespace

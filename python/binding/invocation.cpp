@@ -6,11 +6,9 @@
 
 #include <algorithm>
 #include <array>
-#include <memory>
 #include <utility>
 
 #include "core/float_mode.h"
-#include "cpu/runtime/openmp.h"
 #include "tilewright/error.h"
 
 namespace tilewright::python {
@@ -35,30 +33,25 @@ void Invocation::fail(std::string_view problem) const {
   throw ArgumentError(fmt::format("{}: {}", op_, problem));
 }
 
-std::optional<Borrowed> Invocation::borrow_named(std::string_view name, nb::handle object) {
-  std::optional<Borrowed> borrowed;
-  try {
-    borrowed = borrow(object);
-  } catch (const ArgumentError& error) {
-    fail(fmt::format("{} can't be used: {}", name, error.what()));
-  }
-  if (!borrowed) return std::nullopt;
-  if (borrowed->owner.is_valid()) owners_.push_back(std::move(borrowed->owner));
-  if (!borrowed->has_data) without_data_ = {name, object};
-  if (!first_.is_valid()) {
-    first_ = object;
-    device_ = borrowed->tensor.device();
-  }
+std::optional<Borrowed> Invocation::try_borrow(std::string_view name, nb::handle object,
+                                               bool is_fresh) try {
+  std::optional<Borrowed> borrowed = borrow(object, is_fresh);
+  if (borrowed && borrowed->owner.is_valid()) keep(std::move(borrowed->owner));
+  if (borrowed && !borrowed->has_data) without_data_ = {name, object};
+  return borrowed;
+} catch (const ArgumentError& error) {
+  fail(fmt::format("{} can't be used: {}", name, error.what()));
+}
+
+std::optional<Borrowed> Invocation::try_input(std::string_view name, nb::handle object) {
+  std::optional<Borrowed> borrowed = try_borrow(name, object);
+  if (borrowed && !first_) first_ = {.object = object, .tensor = borrowed->tensor};
+  if (borrowed && with_gradient_.empty() && requires_gradient(object)) with_gradient_ = name;
   return borrowed;
 }
 
-std::optional<Borrowed> Invocation::try_borrow(std::string_view name, nb::handle object) {
-  if (with_gradient_.empty() && requires_gradient(object)) with_gradient_ = name;
-  return borrow_named(name, object);
-}
-
 Tensor Invocation::tensor(std::string_view name, nb::handle object) {
-  const auto borrowed = try_borrow(name, object);
+  const auto borrowed = try_input(name, object);
   if (!borrowed) wrong_type(name, "a NumPy array or a tensor of PyTorch 2.11 or later", object);
   return borrowed->tensor;
 }
@@ -70,7 +63,7 @@ std::optional<Tensor> Invocation::optional_tensor(std::string_view name, nb::han
 
 NumberOrTensor Invocation::number_or_tensor(std::string_view name, nb::handle object) {
   if (!nb::isinstance<nb::float_>(object)) {
-    if (const auto borrowed = try_borrow(name, object)) return borrowed->tensor;
+    if (const auto borrowed = try_input(name, object)) return borrowed->tensor;
   }
   double value = 0;
   if (!nb::try_cast(object, value)) wrong_type(name, "a number or a tensor", object);
@@ -85,7 +78,7 @@ std::optional<NumberOrTensor> Invocation::optional_number_or_tensor(std::string_
 
 Operand Invocation::operand(std::string_view name, nb::handle object) {
   if (!nb::isinstance<nb::float_>(object) && !nb::isinstance<nb::int_>(object)) {
-    if (const auto borrowed = try_borrow(name, object)) return borrowed->tensor;
+    if (const auto borrowed = try_input(name, object)) return borrowed->tensor;
     if (double value = 0; !nb::try_cast(object, value))
       wrong_type(name, "a number or a tensor", object);
   }
@@ -209,8 +202,8 @@ int Invocation::index_among(std::string_view name, nb::handle object,
   return static_cast<int>(found - names.begin());
 }
 
-MutableTensor Invocation::output(nb::handle object) {
-  const auto borrowed = borrow_named("out", object);
+MutableTensor Invocation::output(nb::handle object, bool is_fresh) {
+  const auto borrowed = try_borrow("out", object, is_fresh);
   if (!borrowed) wrong_type("out", "a tensor, or a tuple with one for each result", object);
   if (!borrowed->writable) fail("out must be writable, with strides that are whole elements");
   const Tensor& view = borrowed->tensor;
@@ -218,24 +211,8 @@ MutableTensor Invocation::output(nb::handle object) {
           view.dtype(), view.shape(), view.strides(), view.device()};
 }
 
-// None stands for each output that is to be allocated.
-std::vector<nb::object> Invocation::given_outputs(nb::handle out, std::size_t count) const {
-  std::vector<nb::object> objects;
-  objects.reserve(count);
-  if (nb::isinstance<nb::tuple>(out) || nb::isinstance<nb::list>(out)) {
-    for (const nb::handle item : out) objects.push_back(nb::borrow(item));
-  } else {
-    objects.assign(out.is_none() ? count : 1, nb::borrow(out));
-  }
-  if (objects.size() != count) {
-    fail(fmt::format("out must have {} tensor{}, one for each result, got {}", count,
-                     count == 1 ? "" : "s", objects.size()));
-  }
-  return objects;
-}
-
 void Invocation::refuse_gradients(std::span<const Spec> results) const {
-  if (with_gradient_.empty()) return;
+  if (with_gradient_.empty() || !is_recording_gradients()) return;
   nb::list dtypes;
   for (const Spec& result : results) dtypes.append(name_of(result.dtype));
   call_helper(helper("refuse_gradient"), op_, with_gradient_, dtypes);
@@ -248,88 +225,8 @@ void Invocation::require_data() const {
     fail(fmt::format("{} is a Spec, which has no data: only tw.plan takes one", name));
   fail(
       fmt::format("{} is a {} with no memory of its own: it is fake, its storage was freed, or it "
-                  "wraps another "
-                  "tensor, which can be passed in its place",
+                  "wraps another tensor, which can be passed in its place",
                   name, name_of_type(object)));
-}
-
-Platform Invocation::with_flip(Platform platform) {
-  if (flipped != nullptr) platform.techniques.*flipped = !(platform.techniques.*flipped);
-  return platform;
-}
-
-nb::object Invocation::plan(const Call& call, const PlanRequest& request) {
-  const std::span<const Spec> results = call.results();
-  std::vector<MutableTensor> outputs;
-  for (const nb::object& object : given_outputs(request.out, results.size())) {
-    const Spec& spec = results[outputs.size()];
-    outputs.push_back(object.is_none() ? MutableTensor(nullptr, spec.dtype, spec.shape)
-                                       : output(object));
-  }
-  const bool own = !request.target || (*request.target == "cuda" && device_ != Device::cpu());
-  return nb::cast(
-      call.plan(with_flip(own ? platform_of(device_) : platform_named(*request.target)), outputs));
-}
-
-void Invocation::run(const Call& call, std::span<const MutableTensor> outputs) {
-  // PyGILState_Ensure isn't safe once the interpreter is gone, but restoring a saved state is.
-  const auto restore = [](PyThreadState* state) { PyEval_RestoreThread(state); };
-  std::unique_ptr<PyThreadState, decltype(restore)> released;
-  // The framework's allocator reuses the workspace only after the stream's work.
-  const auto lend = [&](std::size_t bytes) {
-    released.reset();
-    const Tensor memory = output(owners_.emplace_back(lend_workspace(first_, bytes)));
-    released.reset(PyEval_SaveThread());
-    return const_cast<std::byte*>(memory.data());  // NOLINT(*-const-cast)
-  };
-  std::optional<Platform> platform;
-  if (flipped != nullptr) platform = with_flip(platform_of(device_));
-  const Context context{.stream = current_stream(first_, device_),
-                        .workspace = lend,
-                        .platform = platform ? &*platform : nullptr};
-  const cpu::OpenMpScope threads(is_from_pytorch(first_));
-  released.reset(PyEval_SaveThread());
-  call.run(outputs, context);
-}
-
-void Invocation::replay(const Call& call, std::span<const MutableTensor> outputs,
-                        ReplayRequest& request) const {
-  const Platform platform = platform_named(request.target);
-  if (!platform.is_ascend())
-    fail(fmt::format("a replay's target must be an Ascend chip, got \"{}\"", request.target));
-  if (!request.plan) request.plan = call.plan(platform, outputs);
-  const nb::gil_scoped_release released;
-  request.report = tilewright::replay(call, outputs, *request.plan);
-}
-
-nb::object Invocation::finish(const Call& call, nb::handle out) {
-  if (nb::isinstance<PlanRequest>(out)) return plan(call, nb::cast<const PlanRequest&>(out));
-  require_data();
-  const std::span<const Spec> results = call.results();
-  refuse_gradients(results);
-  const bool replays = nb::isinstance<ReplayRequest>(out);
-  std::vector<nb::object> objects = given_outputs(replays ? nb::none() : out, results.size());
-  announce_writes(objects);
-  std::vector<MutableTensor> outputs;
-  outputs.reserve(results.size());
-  for (nb::object& object : objects) {
-    if (object.is_none()) object = allocate(first_, results[outputs.size()]);
-    outputs.push_back(output(object));
-  }
-  require_data();
-
-  if (replays) {
-    replay(call, outputs, nb::cast<ReplayRequest&>(out));
-  } else {
-    run(call, outputs);
-  }
-
-  if (objects.size() == 1) return objects.front();
-  auto tuple = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(objects.size())));
-  if (!tuple.is_valid()) throw nb::python_error();
-  Py_ssize_t index = 0;
-  for (nb::object& object : objects) PyTuple_SetItem(tuple.ptr(), index++, object.release().ptr());
-  return tuple;
 }
 
 }  // namespace tilewright::python

@@ -1,4 +1,4 @@
-// One call from Python: converts its arguments, then runs or plans it.
+// One call from Python: converts its arguments, and remembers where they came from.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "tensors.h"
-#include "tilewright/ascend.h"
 #include "tilewright/call.h"
 #include "tilewright/elementwise.h"
 #include "tilewright/layout.h"
@@ -17,26 +16,8 @@
 
 namespace tilewright::python {
 
-/// Passed as `out`, it makes an operator return its plan in place of running.
-struct PlanRequest {
-  /// By default, the device of the first argument.
-  std::optional<std::string> target;
-  nb::object out;
-};
-
-/// Passed as `out`, it makes an operator replay an Ascend plan, and takes the report.
-struct ReplayRequest {
-  std::string target;
-  /// By default, the planner's.
-  std::optional<Plan> plan;
-  ReplayReport report{};
-};
-
 class Invocation {
  public:
-  /// For the benchmark: calls run, and are planned, with this technique the other way round.
-  static inline bool Techniques::* flipped = nullptr;
-
   explicit Invocation(std::string_view op) : op_(op) {}
 
   /// The first tensor decides the results' kind.
@@ -77,29 +58,35 @@ class Invocation {
   /// Refuses the tensors so far if one of them can only be planned for.
   void require_data() const;
 
-  /// Returns the one result, a tuple of several, or the plan.
-  nb::object finish(const Call& call, nb::handle out);
+  /// Refuses an input that requires a gradient, unless autograd has none for such results.
+  void refuse_gradients(std::span<const Spec> results) const;
+
+  /// `is_fresh` means that we have just allocated it.
+  MutableTensor output(nb::handle object, bool is_fresh = false);
+  /// Lasts as long as the call.
+  nb::handle keep(nb::object object) { return owners_.emplace_back(std::move(object)); }
+
+  [[nodiscard]] std::string_view op() const { return op_; }
+  /// For a call that has been prepared, and so has a tensor.
+  [[nodiscard]] const FirstTensor& first() const {
+    return first_.value();
+  }  // NOLINT(*-optional-access)
+  [[nodiscard]] Device device() const { return first().tensor.device(); }
+
+  [[noreturn]] void fail(std::string_view problem) const;
 
  private:
   [[noreturn]] void wrong_type(std::string_view name, std::string_view expected,
                                nb::handle object) const;
-  [[noreturn]] void fail(std::string_view problem) const;
   [[nodiscard]] int index_among(std::string_view name, nb::handle object,
                                 std::span<const std::string_view> names) const;
-  std::optional<Borrowed> try_borrow(std::string_view name, nb::handle object);
-  std::optional<Borrowed> borrow_named(std::string_view name, nb::handle object);
-  MutableTensor output(nb::handle object);
-  [[nodiscard]] std::vector<nb::object> given_outputs(nb::handle out, std::size_t count) const;
-  void refuse_gradients(std::span<const Spec> results) const;
-  static Platform with_flip(Platform platform);
-  void run(const Call& call, std::span<const MutableTensor> outputs);
-  void replay(const Call& call, std::span<const MutableTensor> outputs,
-              ReplayRequest& request) const;
-  nb::object plan(const Call& call, const PlanRequest& request);
+  /// Nothing if the object isn't a tensor.
+  std::optional<Borrowed> try_borrow(std::string_view name, nb::handle object,
+                                     bool is_fresh = false);
+  std::optional<Borrowed> try_input(std::string_view name, nb::handle object);
 
   std::string_view op_;
-  nb::handle first_;
-  Device device_;
+  std::optional<FirstTensor> first_;
   /// An argument that has no data, if any, after its name.
   std::pair<std::string_view, nb::handle> without_data_;
   /// The name of an argument that requires a gradient, if any.

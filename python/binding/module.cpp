@@ -11,7 +11,7 @@
 
 #include "bindings.h"
 #include "core/fractal.h"
-#include "invocation.h"
+#include "execution.h"
 #include "plan/ascend/chip.h"
 #include "shutdown.h"
 #include "tilewright/tilewright.h"

@@ -15,28 +15,40 @@
 namespace tilewright::python {
 namespace {
 
-// A framework's table of C functions, which lend a tensor in nanoseconds. PyTorch has one.
-const DLPackExchangeAPI* exchange_api(nb::handle object) {
-  static nb::handle last_type;
-  static const DLPackExchangeAPI* last_api = nullptr;
-  const nb::handle type = object.type();
-  if (type.is(last_type)) return last_api;
-  // Failing to find the attribute takes a microsecond.
-  static nb::handle last_type_without;
-  if (type.is(last_type_without)) return nullptr;
+// What is asked of every tensor of one type. Looking for it takes longer than using it.
+struct KnownType {
+  nb::object type;
+  // PyTorch's table of C functions, which lend a tensor in nanoseconds. Null for other types.
+  const DLPackExchangeAPI* api = nullptr;
+  nb::object is_negated{};
+};
+
+KnownType describe_type(nb::handle type) {
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
-  if (!nb::isinstance<nb::capsule>(capsule)) {
-    std::exchange(last_type_without, type.inc_ref()).dec_ref();
-    return nullptr;
-  }
-  const auto* api = static_cast<DLPackExchangeAPI*>(nb::borrow<nb::capsule>(capsule).data());
-  if (api->header.version.major != DLPACK_MAJOR_VERSION ||
+  const auto* api = nb::isinstance<nb::capsule>(capsule)
+                        ? static_cast<DLPackExchangeAPI*>(nb::borrow<nb::capsule>(capsule).data())
+                        : nullptr;
+  if (api == nullptr || api->header.version.major != DLPACK_MAJOR_VERSION ||
       api->dltensor_from_py_object_no_sync == nullptr) {
-    return nullptr;
+    return {.type = nb::borrow(type)};
   }
-  std::exchange(last_type, type.inc_ref()).dec_ref();
-  return last_api = api;
+  return {.type = nb::borrow(type), .api = api, .is_negated = nb::getattr(type, "is_neg")};
 }
+
+// It lasts until Python code runs.
+const KnownType& type_of(nb::handle object) {
+  static auto& recent = *new std::array<KnownType, 8>;  // It may outlive the interpreter.
+  static std::size_t replaced = 0;
+  for (const KnownType& known : recent) {
+    if (known.type.is(object.type())) return known;
+  }
+  KnownType found = describe_type(object.type());
+  KnownType& slot = recent.at(replaced++ % recent.size());
+  std::swap(slot, found);
+  return slot;
+}
+
+const DLPackExchangeAPI* exchange_api(nb::handle object) { return type_of(object).api; }
 
 DType dtype_of(DLDataType type) {
   static constexpr auto kTypes = std::to_array<std::pair<DLDataTypeCode, DType>>({
@@ -79,7 +91,7 @@ bool has_memory(nb::handle object, const Tensor& view) {
          nb::cast<std::uintptr_t>(object.attr("storage_offset")()) * size_of(view.dtype());
 }
 
-Borrowed borrow_exchanged(nb::handle object, const DLPackExchangeAPI& api) {
+Borrowed borrow_exchanged(nb::handle object, const DLPackExchangeAPI& api, bool is_fresh) {
   DLTensor lent;
   if (api.dltensor_from_py_object_no_sync(object.ptr(), &lent) != 0) {
     const nb::python_error error;
@@ -95,9 +107,9 @@ Borrowed borrow_exchanged(nb::handle object, const DLPackExchangeAPI& api) {
     return {.tensor = Tensor(nullptr, view.dtype(), view.shape(), view.strides(), view.device()),
             .has_data = false};
   }
+  if (is_fresh) return {.tensor = view};
   // PyTorch puts off negating and conjugating, and DLPack doesn't tell.
-  static const nb::handle kIsNegated = PyUnicode_InternFromString("is_neg");
-  if (object.attr(kIsNegated)().is(Py_True)) {
+  if (const nb::object is_negated = type_of(object).is_negated; is_negated(object).is(Py_True)) {
     throw ArgumentError("it is a negated view: call resolve_neg() on it first");
   }
   if (lent.dtype.code == kDLComplex && nb::cast<bool>(object.attr("is_conj")())) {
@@ -166,8 +178,10 @@ DeviceArray DeviceArray::transposed() const {
   return view;
 }
 
-std::optional<Borrowed> borrow(nb::handle object) {
-  if (const DLPackExchangeAPI* api = exchange_api(object)) return borrow_exchanged(object, *api);
+std::optional<Borrowed> borrow(nb::handle object, bool is_fresh) {
+  if (const DLPackExchangeAPI* api = exchange_api(object))
+    return borrow_exchanged(object, *api, is_fresh);
+  if (auto borrowed = borrow_numpy(object); borrowed || !nb::inst_check(object)) return borrowed;
   if (nb::isinstance<Spec>(object)) {
     return Borrowed{.tensor = Tensor(nb::cast<const Spec&>(object)), .has_data = false};
   }
@@ -176,7 +190,7 @@ std::optional<Borrowed> borrow(nb::handle object) {
     return Borrowed{.tensor = Tensor(array.memory.data(), array.spec.dtype, array.spec.shape,
                                      array.strides, Device::cuda())};
   }
-  return borrow_numpy(object);
+  return std::nullopt;
 }
 
 bool is_from_pytorch(nb::handle object) { return exchange_api(object) != nullptr; }
@@ -195,36 +209,27 @@ void* current_stream(nb::handle object, Device device) {
   return stream;
 }
 
-void announce_writes(std::span<const nb::object> objects) {
-  nb::list tensors;
-  for (const nb::object& object : objects) {
-    if (!object.is_none() && is_from_pytorch(object)) tensors.append(object);
-  }
-  static const nb::handle kAnnounce = helper("announce_writes").release();
-  if (!tensors.empty()) call_helper(kAnnounce, tensors);
-}
-
-nb::object allocate(nb::handle like, const Spec& spec) {
-  static const nb::handle kAllocate = helper("allocate").release();
-  return call_helper(kAllocate, like, to_tuple(spec.shape), name_of(spec.dtype));
-}
-
-nb::object lend_workspace(nb::handle like, std::size_t bytes) {
-  return call_helper(helper("lend_workspace"), like, bytes);
+bool is_recording_gradients() {
+  static const nb::handle kIsEnabled =
+      nb::getattr(nb::module_::import_("torch"), "is_grad_enabled").release();
+  return kIsEnabled().is(Py_True);
 }
 
 DType to_dtype(nb::handle dtype) {
+  static const nb::handle kNameOf = helper("dtype_name").release();
   const nb::object name =
-      nb::isinstance<nb::str>(dtype) ? nb::borrow(dtype) : call_helper(helper("dtype_name"), dtype);
+      nb::isinstance<nb::str>(dtype) ? nb::borrow(dtype) : call_helper(kNameOf, dtype);
   const auto text = nb::cast<std::string_view>(name);
   if (const auto known = dtype_named(text)) return *known;
   throw ArgumentError(fmt::format("Tilewright has no dtype {}", text));
 }
 
 nb::tuple to_tuple(const Dims& dims) {
-  nb::list sizes;
-  for (const std::int64_t size : dims) sizes.append(size);
-  return nb::tuple(sizes);
+  auto sizes = nb::steal<nb::tuple>(PyTuple_New(dims.rank()));
+  if (!sizes.is_valid()) throw nb::python_error();
+  for (int axis = 0; axis < dims.rank(); ++axis)
+    PyTuple_SetItem(sizes.ptr(), axis, nb::int_(dims[axis]).release().ptr());
+  return sizes;
 }
 
 nb::dict to_dict(const Plan::Fields& fields) {

@@ -43,6 +43,12 @@ struct Borrowed {
   bool has_data = true;
 };
 
+/// A call's first tensor, which decides the kind and the device of its results.
+struct FirstTensor {
+  nb::handle object;
+  Tensor tensor;
+};
+
 /// A function of tilewright._arrays: the part of the exchange that is easier in Python.
 nb::object helper(const char* name);
 
@@ -53,23 +59,18 @@ nb::object call_helper(nb::handle function, const Arguments&... arguments) {
 
 /// The one place that decides whether an object's bytes may stand for its values. Nothing if it is
 /// not a kind of tensor. Throws ArgumentError if it is one that no operator can take.
-std::optional<Borrowed> borrow(nb::handle object);
+/// `is_fresh` skips the questions that a tensor which we have just allocated needn't be asked.
+std::optional<Borrowed> borrow(nb::handle object, bool is_fresh = false);
 
 bool is_from_pytorch(nb::handle object);
 
 bool requires_gradient(nb::handle object);
 
+/// Only once PyTorch has been imported.
+bool is_recording_gradients();
+
 /// The stream that the object's framework is using on `device`.
 void* current_stream(nb::handle object, Device device);
-
-/// Tells PyTorch that those it owns are about to be overwritten, which it may refuse.
-void announce_writes(std::span<const nb::object> objects);
-
-/// Uninitialized memory of the same kind as `like`, on its device.
-nb::object allocate(nb::handle like, const Spec& spec);
-
-/// Memory on the device of `like`, which may be lent again to later work on the same stream.
-nb::object lend_workspace(nb::handle like, std::size_t bytes);
 
 /// From a name, or a NumPy or PyTorch dtype. Throws ArgumentError.
 DType to_dtype(nb::handle dtype);

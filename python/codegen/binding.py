@@ -65,6 +65,7 @@ def _preparation(declaration: Declaration) -> str:
 
 
 def _function(declaration: Declaration) -> str:
+    names = ", ".join(parameter.name for parameter in declaration.parameters)
     conversions = "".join(
         f"  const auto {parameter.name} = {_conversion(declaration, parameter, index)};\n"
         for index, parameter in enumerate(declaration.parameters)
@@ -74,7 +75,8 @@ def _function(declaration: Declaration) -> str:
         f"nb::object call_{declaration.name}(PyObject* const* given) {{\n"
         f'  Invocation in("{declaration.name}");\n'
         f"{conversions}"
-        f"  return in.finish(*{_preparation(declaration)}, given[{len(declaration.parameters)}]);\n"
+        f"  const auto prepare = [&] {{ return {_preparation(declaration)}; }};\n"
+        f"  return execute(in, prepare, given[{len(declaration.parameters)}], {names});\n"
         "}\n"
     )
 
@@ -99,7 +101,7 @@ def source() -> str:
 #include <array>
 
 #include "bindings.h"
-#include "invocation.h"
+#include "execution.h"
 #include "tilewright/tilewright.h"
 
 namespace tilewright::python {{

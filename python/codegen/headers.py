@@ -31,6 +31,7 @@ inline void {function.name}({inputs}, const MutableTensor& y, {options}const Con
 
 def _row(function: Declaration) -> str:
     settings = function.settings
+    has_precision = any(each.name == "precision" for each in function.parameters)
     names = ", ".join(f'"{each.name}"' for each in function.parameters if not each.is_keyword)
     fields = {
         "name": f'"{function.name}"',
@@ -38,6 +39,7 @@ def _row(function: Declaration) -> str:
         "floats": f"Lanes::{constant(settings['lanes'])}",
         "takes_integers": settings.get("integers") and "true",
         "result": settings.get("dtype") and f"DType::{constant(settings['dtype'])}",
+        "approximates": (settings["lanes"] == "library" or has_precision) and "true",
         "has_fast_form": settings.get("fast") and "true",
     }
     return "{" + ", ".join(f".{name} = {value}" for name, value in fields.items() if value) + "},\n"

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
-from tilewright._core import ArgumentError, DeviceArray, Spec
+from tilewright._core import ArgumentError
 
 type Array = Any
 """A NumPy array or a PyTorch tensor."""
@@ -48,26 +48,14 @@ def as_words(array: Any) -> Any:
     return array if array.is_quantized else array.view(getattr(torch, _WORDS[array.itemsize]))
 
 
-def allocate(like: Array, shape: tuple[int, ...], dtype: str) -> Array:
-    """Return uninitialized memory of the kind of `like`, on its device."""
-    if isinstance(like, np.ndarray):
-        return np.empty(shape, dtype)
-    if isinstance(like, DeviceArray):
-        return DeviceArray(Spec(shape, dtype))
-    # PyTorch parses a named size in two thirds of the time.
-    return like.new_empty(size=shape, dtype=getattr(sys.modules["torch"], dtype))
+def numpy_dtype(name: str) -> Any:
+    """Return NumPy's dtype of this name."""
+    return np.dtype(name)
 
 
-def lend_workspace(like: Array, size: int) -> Array:
-    """Return bytes for one call's use, on the device of `like`."""
-    if not isinstance(like, DeviceArray):
-        return allocate(like, (size,), "uint8")
-    # A captured graph may use it for as long as it uses `like`. Calls share it, as they would share
-    # a block of PyTorch's allocator.
-    workspaces = vars(like).setdefault("workspaces", {})
-    if size not in workspaces:
-        workspaces[size] = allocate(like, (size,), "uint8")
-    return workspaces[size]
+def torch_dtype(name: str) -> Any:
+    """Return PyTorch's dtype of this name."""
+    return getattr(sys.modules["torch"], name)
 
 
 def refuse_gradient(op: str, argument: str, result_dtypes: list[str]) -> None:
@@ -77,15 +65,6 @@ def refuse_gradient(op: str, argument: str, result_dtypes: list[str]) -> None:
             f"{op}: {argument} requires a gradient, which would be lost: the operators are for "
             f"inference. Call it under torch.no_grad(), or pass {argument}.detach()"
         )
-
-
-def announce_writes(tensors: list[Array]) -> None:
-    """Do as PyTorch's own `out=` does, so that autograd never uses overwritten values."""
-    torch = sys.modules["torch"]
-    for tensor in tensors:
-        if tensor.requires_grad and torch.is_grad_enabled():
-            raise ArgumentError("out must not require a gradient: the operators are for inference")
-    torch.autograd.graph.increment_version(tensors)
 
 
 def dtype_name(dtype: DTypeLike) -> str:

@@ -30,6 +30,8 @@ struct FunctionInfo {
   bool takes_integers = false;
   /// By default, the inputs' dtype.
   std::optional<DType> result{};
+  /// Whether it is a polynomial or a library's call, which takes longer than its memory does.
+  bool approximates = false;
   /// On a GPU.
   bool has_fast_form = false;
 

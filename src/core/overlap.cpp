@@ -13,23 +13,6 @@ namespace {
 // Slices of one buffer are decided in a handful of steps. Unrelated strides could take very many.
 constexpr int kSearchSteps = 1 << 16;
 
-// A view's first and last byte.
-struct Extent {
-  std::int64_t first;
-  std::int64_t last;
-};
-
-Extent extent_of(const Tensor& tensor) {
-  const std::int64_t size = size_of(tensor.dtype());
-  const auto address = reinterpret_cast<std::intptr_t>(tensor.data());
-  Extent extent{.first = address, .last = address + size - 1};
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    const std::int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * size;
-    (reach < 0 ? extent.first : extent.last) += reach;
-  }
-  return extent;
-}
-
 // Byte strides, largest first, and the most steps that can be taken along each.
 using Steps = std::map<std::int64_t, std::int64_t, std::greater<>>;
 
@@ -59,11 +42,22 @@ bool may_add_up(Steps::const_iterator next, Steps::const_iterator end, std::int6
 
 }  // namespace
 
+Extent extent_of(const Tensor& tensor) {
+  const std::int64_t size = size_of(tensor.dtype());
+  const auto address = reinterpret_cast<std::intptr_t>(tensor.data());
+  Extent extent{.first = address, .last = address + size - 1};
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const std::int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * size;
+    (reach < 0 ? extent.first : extent.last) += reach;
+  }
+  return extent;
+}
+
 bool may_overlap(const Tensor& first, const Tensor& second) {
   if (first.size() == 0 || second.size() == 0) return false;
   const Extent a = extent_of(first);
   const Extent b = extent_of(second);
-  if (a.last < b.first || b.last < a.first) return false;
+  if (!a.meets(b)) return false;
 
   // They meet if steps up from one's first byte and down from the other's last cover the distance.
   Steps steps;

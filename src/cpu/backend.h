@@ -13,6 +13,7 @@ Platform platform();
 
 /// The same with no system call, from an affinity mask that may be some milliseconds old.
 Platform recent_platform();
+int recent_threads();
 
 /// Starts this many threads and gives them scratch, so that later runs needn't.
 void prepare_threads(int threads);

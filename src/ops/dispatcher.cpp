@@ -53,14 +53,14 @@ std::byte* Dispatcher::workspace(std::int64_t bytes) {
 
 void Dispatcher::check_groups(const RowGroups& groups, std::int64_t rows) {
   if (!groups.present || !on_cpu()) return;
-  const auto check = [op = arguments_.op(), groups, rows](void* /*stream*/) {
-    check_group_sizes(op, groups, rows);
-  };
-  if (bound_ != nullptr) {
-    bound_->steps_.emplace_back(check);
-  } else {
-    check(nullptr);
+  if (bound_ == nullptr) {
+    check_group_sizes(arguments_.op(), groups, rows);
+    return;
   }
+  const auto held = std::make_shared<RowGroups>(groups);
+  note_address(held->sizes);
+  bound_->steps_.emplace_back(
+      [op = arguments_.op(), held, rows](void* /*stream*/) { check_group_sizes(op, *held, rows); });
 }
 
 void Dispatcher::copy(const CopyProblem& problem) {

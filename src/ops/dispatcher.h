@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <span>
 
 #include "cpu/backend.h"
 #include "cpu/runtime/scratch.h"
@@ -43,7 +45,9 @@ class Dispatcher {
                  .recording = bound_ != nullptr ? &bound_->steps_ : nullptr});
     } else if (bound_ != nullptr) {
       cpu::prepare_threads(tiling.cores);
-      bound_->steps_.emplace_back([=](void* /*stream*/) { cpu::run(problem, tiling, workspace); });
+      const auto held = std::make_shared<Problem>(problem);
+      held->for_each_address([&](auto& address) { note_address(address); });
+      bound_->steps_.emplace_back([=](void* /*stream*/) { cpu::run(*held, tiling, workspace); });
     } else {
       cpu::run(problem, tiling, workspace);
     }
@@ -52,7 +56,19 @@ class Dispatcher {
   /// Plans a copy, and runs it.
   void copy(const CopyProblem& problem);
 
+  /// Where a bound CPU call holds its pointers. Writing them aims it at other tensors, which is
+  /// right if those have the same layout and alignment, and overlap as the first ones did.
+  static std::span<const std::byte** const> addresses_of(BoundCall& bound) {
+    return bound.addresses_;
+  }
+
  private:
+  template <class Byte>
+  void note_address(Byte*& address) {
+    // NOLINTNEXTLINE(*-const-cast): an output's is only ever replaced by another output's.
+    if (address != nullptr) bound_->addresses_.push_back(const_cast<const std::byte**>(&address));
+  }
+
   [[nodiscard]] bool on_cpu() const { return arguments_.device().kind == Device::Kind::kCpu; }
 
   const Arguments& arguments_;

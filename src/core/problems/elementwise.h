@@ -43,6 +43,13 @@ struct ElementwiseProblem {
   Dims shape;
   std::array<Operand, kMaxOperands> operands{};
   LookupTable table;
+
+  /// Visits each pointer to a tensor.
+  template <class Visit>
+  void for_each_address(const Visit& visit) {
+    for (Operand& operand : operands) visit(operand.data);
+    visit(table.data);
+  }
 };
 
 }  // namespace tilewright

@@ -18,6 +18,13 @@ struct CopyProblem {
   Dims target_strides;
   /// There is no source, and the target is cleared.
   bool clears = false;
+
+  /// Visits each pointer to a tensor.
+  template <class Visit>
+  void for_each_address(const Visit& visit) {
+    visit(source);
+    visit(target);
+  }
 };
 
 }  // namespace tilewright

@@ -114,6 +114,13 @@ struct MatmulProblem {
     }
     return count;
   }
+
+  /// Visits each pointer to a tensor.
+  template <class Visit>
+  void for_each_address(const Visit& visit) {
+    for (Matrix& operand : operands) visit(operand.data);
+    visit(groups.sizes);
+  }
 };
 
 }  // namespace tilewright

@@ -43,6 +43,13 @@ struct QuantProblem : RowProblem<kQuantOperands> {
   GateFormula gate;
   std::int64_t gate_column = 0;
   std::int64_t linear_column = 0;
+
+  /// Visits each pointer to a tensor.
+  template <class Visit>
+  void for_each_address(const Visit& visit) {
+    for (RowOperand& operand : operands) visit(operand.data);
+    visit(groups.sizes);
+  }
 };
 
 }  // namespace tilewright

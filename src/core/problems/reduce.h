@@ -123,6 +123,12 @@ struct ReduceProblem {
   [[nodiscard]] constexpr std::byte* address(Role role, std::int64_t fiber) const {
     return operands[role].data + kept.offset(role, fiber);
   }
+
+  /// Visits each pointer to a tensor.
+  template <class Visit>
+  void for_each_address(const Visit& visit) {
+    for (Operand& operand : operands.values) visit(operand.data);
+  }
 };
 
 }  // namespace tilewright

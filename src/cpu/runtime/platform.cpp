@@ -72,8 +72,10 @@ int get_num_threads() {
 
 Platform cpu::platform() { return with_threads(get_num_threads()); }
 
-Platform cpu::recent_platform() {
-  if (const int chosen = chosen_threads; chosen > 0) return with_threads(chosen);
+Platform cpu::recent_platform() { return with_threads(recent_threads()); }
+
+int cpu::recent_threads() {
+  if (const int chosen = chosen_threads; chosen > 0) return chosen;
   // The coarse clock ticks every few milliseconds, and is read without a system call.
   thread_local timespec read_at{};
   thread_local int threads = 0;
@@ -83,7 +85,7 @@ Platform cpu::recent_platform() {
     threads = default_threads();
     read_at = now;
   }
-  return with_threads(threads);
+  return threads;
 }
 
 }  // namespace tilewright

@@ -128,7 +128,7 @@ void fit_cpu(const ElementwiseProblem& problem, const Platform& platform,
                         table_bytes <= platform.near_bytes && problem.table.size <= tiling.count;
   if (tiling.stages_table) tiling.on_chip_bytes += table_bytes;
 
-  const bool heavy = problem.lanes <= Lanes::kLibrary && problem.function >= Function::kExp;
+  const bool heavy = problem.lanes <= Lanes::kLibrary && info_of(problem.function).approximates;
   const std::int64_t work = element_bytes * (heavy ? kHeavyWork : 1);
   tiling.tile = round_up(kTileBytes / work, kStrip);
   tiling.strip = has_buffers ? kStrip : tiling.tile;

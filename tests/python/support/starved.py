@@ -26,6 +26,8 @@ def calls():
         (tw.var_mean, x, 0),
         (tw.softmax, x.reshape(-1)),
         (tw.add_rms_norm_quant, x, x[::-1], scales),
+        # Its copy of x is more than a thread's own scratch holds.
+        (tw.dynamic_quant, np.tile(x, (3, 3)).T),
         (tw.transpose, x),
         (tw.add, x.T, x.reshape(1024, 512)),
         (tw.matmul, x[:128], x.T),
