@@ -7,10 +7,12 @@ and `pytest -s` prints the worst errors.
 import math
 import os
 
+import declarations
 import pytest
 import torch
 
 import tilewright as tw
+from tilewright import _reference
 
 STEP = 1 if os.environ.get("TILEWRIGHT_EXHAUSTIVE") else 1021
 CHUNK = 2**26
@@ -49,17 +51,31 @@ STRICT = {
     "gelu_tanh": lambda x: gated(x, (math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)).sigmoid()),
     "rsqrt": lambda x: 1 / x.sqrt(),
 }
-# The bounds that glibc's vector library and CUDA document, on the CPU and the GPU.
+# The bounds that glibc's vector library and CUDA document, on the CPU and the GPU. A function that
+# isn't named has 4 on both.
 LIBRARY = {
+    **{
+        each.name: (4, 4)
+        for each in declarations.declarations()
+        if each.settings.get("lanes") == "library" and len(each.parameters) == 1
+    },
     **dict.fromkeys(["sin", "cos", "asin", "acos", "atan", "cosh", "log10"], (4, 2)),
     **dict.fromkeys(["sinh", "asinh", "atanh"], (4, 3)),
-    **dict.fromkeys(["tan", "acosh"], (4, 4)),
     **dict.fromkeys(["expm1", "log1p"], (4, 1)),
     "erfinv": (1, 2),
     "gamma": (8, 5),
     "lgamma": (7, 6),
     "i0": (1, 6),
 }
+
+
+def exact_value(name, x):
+    """By PyTorch where it can, as that runs on a GPU."""
+    if name == "gamma":
+        return gamma(x)
+    if hasattr(torch, name):
+        return getattr(torch, name)(x)
+    return torch.from_numpy(*_reference.expected(name, x.cpu().numpy())).to(x.device)
 
 
 def apply(name, x, **options):
@@ -110,7 +126,7 @@ def test_strict_function(name):
 def test_library_function(name):
     worst = [0, 0]
     for x, results in sweep(name, 16 * STEP + 1):
-        expected = gamma(x) if name == "gamma" else getattr(torch, name)(x)
+        expected = exact_value(name, x)
         if name == "i0":
             expected = torch.where(x.isinf(), math.inf, expected)
         # Near its zeros below -2, only the absolute error of lgamma is small.
