@@ -27,6 +27,8 @@ NOT_FOR_CUDA = [
     "bugprone-dynamic-static-initializers",  # It takes `extern __shared__` for one.
     "bugprone-multi-level-implicit-pointer-conversion",  # Shared memory holds pointers too.
 ]
+# CuTe asks for nvcc's version, which clang doesn't give.
+FOR_CUTE = ["-DCUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED", "-D__CUDACC_VER_MAJOR__=12"]
 # The static analyzer explores up to 225,000 steps in each instance of a template, and a file of
 # kernels has many. At that depth those files take half of its time, so they get a ninth.
 FOR_KERNELS = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=25000"]
@@ -56,7 +58,7 @@ def command_for(path, build, compiled, analyzes):
         f"-isystem{toolkit}/include/cccl",
         "--cuda-gpu-arch=sm_90a",
         "--cuda-device-only",
-        "-DCUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED",
+        *(FOR_CUTE if "sm90" in path.parts else []),
         "-Wno-unknown-cuda-version",
     ]
 

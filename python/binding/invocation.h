@@ -68,9 +68,8 @@ class Invocation {
 
   [[nodiscard]] std::string_view op() const { return op_; }
   /// For a call that has been prepared, and so has a tensor.
-  [[nodiscard]] const FirstTensor& first() const {
-    return first_.value();
-  }  // NOLINT(*-optional-access)
+  // NOLINTNEXTLINE(*-optional-access)
+  [[nodiscard]] const FirstTensor& first() const { return first_.value(); }
   [[nodiscard]] Device device() const { return first().tensor.device(); }
 
   [[noreturn]] void fail(std::string_view problem) const;

@@ -47,11 +47,11 @@ nb::object allocate_tensor(const FirstTensor& like, const Spec& spec) {
           .release();
   const nb::tuple size = to_tuple(spec.shape);
   const std::array arguments = {like.object.ptr(), size.ptr(), dtypes[spec.dtype].ptr()};
-  PyObject* tensor = park_if_ended([&] {
+  nb::object tensor = nb::steal(park_if_ended([&] {
     return PyObject_VectorcallMethod(kMethod.ptr(), arguments.data(), 1, kKeywords.ptr());
-  });
-  if (tensor == nullptr) throw nb::python_error();
-  return nb::steal(tensor);
+  }));
+  if (!tensor.is_valid()) throw nb::python_error();
+  return tensor;
 }
 
 }  // namespace

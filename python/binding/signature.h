@@ -36,7 +36,7 @@ class Signature {  // NOLINT(*-member-init): only what has been added is read.
   template <class Number>
     requires std::is_arithmetic_v<Number> || std::is_enum_v<Number>
   void add(Number number) {
-    const std::uint64_t word = std::bit_cast<UnsignedOf<sizeof number>>(number);
+    const std::uint64_t word{std::bit_cast<UnsignedOf<sizeof number>>(number)};
     hash_ = (hash_ ^ word) * 0x9E3779B97F4A7C15;
     if (count_ == words_.size()) {
       is_whole_ = false;

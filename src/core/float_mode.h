@@ -32,10 +32,11 @@ class DefaultFloatEnvironment {
   // Saving and loading the whole x87 environment takes longer than a small operator.
   [[nodiscard]] bool has_default_modes() const {
     constexpr unsigned kDefaultMxcsr = 0x1F80;
+    constexpr unsigned kFlags = _MM_EXCEPT_MASK;
     constexpr unsigned kDefaultX87 = 0x37F;
     std::uint16_t x87 = 0;  // NOLINT(misc-const-correctness): the instruction writes it.
     asm volatile("fnstcw %0" : "=m"(x87));
-    return (mxcsr_ & ~unsigned{_MM_EXCEPT_MASK}) == kDefaultMxcsr && x87 == kDefaultX87;
+    return (mxcsr_ & ~kFlags) == kDefaultMxcsr && x87 == kDefaultX87;
   }
 
   unsigned mxcsr_ = _mm_getcsr();

@@ -22,6 +22,7 @@ class OperatorCall : public Call {
  protected:
   explicit OperatorCall(std::string_view op) : arguments_(op) {}
 
+ private:
   /// What errors call each output. By default there is one, "out".
   [[nodiscard]] virtual std::span<const std::string_view> output_names() const;
 
@@ -34,7 +35,6 @@ class OperatorCall : public Call {
   /// For the operators that have Ascend plans.
   virtual void replay(Outputs /*outputs*/, ascend::Machine& /*machine*/) const {}
 
- private:
   [[nodiscard]] Plan do_plan(const Platform& platform, Outputs outputs) const final;
   void do_run(Outputs outputs, const Context& context) const final;
   void do_bind(Outputs outputs, const Context& context, BoundCall& bound) const final;

@@ -41,8 +41,8 @@ void apply(const EpilogueRow& epilogue_row, std::int64_t columns, std::byte* acc
         .integer_bias = integer_bias ? bits_of(bias) : splat_bits(0),
         .scale = run_or(kInteger ? operands.column_scales : nullptr, operands.column_scale),
         .bias = integer_bias ? splat(-0.0F) : bias};
-    Float value = epilogue<kInteger>(sum, terms, splat(operands.row_scale));
-    if constexpr (!kInteger) value = value + run_or(operands.added, -0.0F);
+    const Float own = epilogue<kInteger>(sum, terms, splat(operands.row_scale));
+    const Float value = kInteger ? own : own + run_or(operands.added, -0.0F);
     store_lanes(kInteger && operands.keeps_integers ? integer_epilogue(sum, terms) : bits_of(value),
                 accumulators + 4 * column, Whole{});
   });

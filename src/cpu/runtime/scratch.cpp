@@ -5,6 +5,7 @@
 #include <array>
 #include <functional>
 #include <new>
+#include <utility>
 
 #include "core/integer.h"
 #include "plan/hardware.h"
@@ -27,8 +28,8 @@ struct Block {
   std::size_t pieces = 0;
   alignas(kCacheLineBytes) std::array<std::byte, kBlockBytes> bytes;
 
-  [[nodiscard]] bool holds(const void* memory) const {
-    const std::less<const void*> is_before;
+  [[nodiscard]] bool holds(const std::byte* memory) const {
+    const std::less<> is_before;
     return !is_before(memory, bytes.data()) && is_before(memory, bytes.data() + kBlockBytes);
   }
 };
@@ -62,15 +63,13 @@ void* take_scratch(std::size_t bytes) {
   Block* block = own_block();
   if (block == nullptr || bytes >= kBlockBytes - block->used)
     return ::operator new(bytes, kAlignment);
-  std::byte* piece = block->bytes.data() + block->used;
-  block->used += whole_lines(bytes);
   ++block->pieces;
-  return piece;
+  return block->bytes.data() + std::exchange(block->used, block->used + whole_lines(bytes));
 }
 
 void free_scratch(void* memory, std::size_t bytes) noexcept {
   Block* block = own_block();
-  if (block == nullptr || !block->holds(memory)) {
+  if (block == nullptr || !block->holds(static_cast<std::byte*>(memory))) {
     ::operator delete(memory, kAlignment);
     return;
   }

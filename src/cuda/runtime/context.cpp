@@ -40,12 +40,13 @@ DeviceScope::DeviceScope(int device) {
   int current = -1;
   if (contexts().get(&previous_) == CUDA_SUCCESS && previous_ != nullptr)
     check(cudaGetDevice(&current), "reading the current device");
-  changed_ = current != device;
-  if (changed_) check(cudaSetDevice(device), "selecting a device");
+  if (current == device) return;
+  check(cudaSetDevice(device), "selecting a device");
+  restore_ = contexts().set;
 }
 
 DeviceScope::~DeviceScope() {
-  if (changed_) contexts().set(previous_);
+  if (restore_ != nullptr) restore_(previous_);
 }
 
 }  // namespace tilewright::cuda

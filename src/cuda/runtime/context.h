@@ -27,7 +27,8 @@ class DeviceScope {
 
  private:
   CUcontext previous_ = nullptr;
-  bool changed_ = false;
+  /// Null if the context was left alone.
+  CUresult (*restore_)(CUcontext) = nullptr;
 };
 
 }  // namespace tilewright::cuda

@@ -72,7 +72,9 @@ class BoundCalls : public testing::Test {
     if (!lends) context.workspace = context.host_workspace = nullptr;
     const Memory garbage(inputs.size(), std::byte{0xFF});
     stream.copy(buffer.data(), garbage.data(), garbage.size());
-    const auto [bound, plan] = call.bind(buffer.data(), device, context);
+    const std::pair<BoundCall, Plan> made = call.bind(buffer.data(), device, context);
+    const BoundCall& bound = made.first;
+    const Plan& plan = made.second;
     EXPECT_EQ(workspace ? workspace->size() : 0, lends ? plan.workspace : 0) << to_string(plan);
 
     const auto launch = [&] {

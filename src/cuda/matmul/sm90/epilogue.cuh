@@ -252,7 +252,7 @@ class Epilogue {
       // The comment keeps the compiler from merging the branches into an indexed load. A float is
       // read as one, or the mainloop keeps it in an integer register and moves it for each wgmma.
       const Accumulator accumulator = accumulators[kFirst + i / 4 * 4 + i % 2 * 2 + i / 2 % 2];
-      if constexpr (kInteger) {
+      if constexpr (kInteger) {  // NOLINT(bugprone-branch-clone): it doesn't read PTX.
         asm volatile("mov.b32 %0, %1; // %2" : "=r"(chunk[i]) : "r"(accumulator), "n"(kFirst));
       } else {
         asm volatile("mov.b32 %0, %1; // %2" : "=r"(chunk[i]) : "f"(accumulator), "n"(kFirst));
