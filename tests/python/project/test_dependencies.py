@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,13 @@ def test_a_failed_download_says_what_to_do(cmake, tmp_path, archive):
     status, told = configure(cmake, tmp_path, tmp_path / "b", f"-DTILEWRIGHT_ARCHIVES={tmp_path}")
     assert status == 0, told
     assert "has the target" in told
+
+
+@pytest.mark.skipif(not Path(sys.prefix, "include/hwy").exists(), reason="not make's environment")
+def test_the_project_configures(cmake, tmp_path):
+    """With CUDA, if nvcc is there."""
+    status, told = configure(cmake, ROOT, tmp_path, f"-DCMAKE_PREFIX_PATH={sys.prefix}")
+    assert status == 0, told
 
 
 def test_another_archive_than_the_pinned_one_is_refused(cmake, tmp_path):
