@@ -101,7 +101,7 @@ inline void minimum(const Operand& a, const Operand& b, const MutableTensor& y,
   elementwise(Function::kMinimum, {a, b}, y, {}, context);
 }
 
-/// Gives minimum(maximum(x, lo), hi). A bound that is None doesn't apply.
+/// Gives minimum(maximum(x, lo), hi).
 inline void clip(const Tensor& x, const Operand& lo, const Operand& hi, const MutableTensor& y,
                  const Context& context = {}) {
   elementwise(Function::kClip, {x, lo, hi}, y, {}, context);

@@ -36,9 +36,12 @@ bool is_laid_out_as(const Tensor& tensor, const Spec& spec) {
 
 // Most of PyTorch's time goes on parsing arguments, so it gets the forms that it parses soonest.
 nb::object allocate_tensor(const FirstTensor& like, const Spec& spec) {
-  static const nb::handle kEmptyLike =
-      nb::getattr(nb::module_::import_("torch"), "empty_like").release();
-  if (is_laid_out_as(like.tensor, spec)) return call_helper(kEmptyLike, like.object);
+  static const nb::handle kTorch = nb::module_::import_("torch").release();
+  static const nb::handle kTensor = nb::getattr(kTorch, "Tensor").release();
+  static const nb::handle kEmptyLike = nb::getattr(kTorch, "empty_like").release();
+  // A subclass may have a `new_empty` of its own.
+  if (like.object.type().is(kTensor) && is_laid_out_as(like.tensor, spec))
+    return call_helper(kEmptyLike, like.object);
   static DTypes dtypes("torch_dtype");
   static const nb::handle kMethod = PyUnicode_InternFromString("new_empty");
   static const nb::handle kKeywords =

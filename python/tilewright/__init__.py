@@ -4,6 +4,7 @@ Arguments are NumPy arrays or PyTorch tensors. Results are of the first argument
 device, and every operator takes ``out=``.
 """
 
+import sys as _sys
 import typing as _typing
 
 from tilewright._ascend import ReplayReport as ReplayReport
@@ -35,3 +36,7 @@ if _typing.TYPE_CHECKING:
 else:
     globals().update(_OPERATORS)
     __all__ = sorted([*(name for name in dir() if not name.startswith("_")), "__version__"])
+
+# Older pickles, such as a saved model that holds `tw.silu`, look for operators in these modules.
+for _module in ("elementwise", "layout", "math", "matmul", "norm", "quant", "reduce"):
+    _sys.modules[f"{__name__}._{_module}"] = _sys.modules[__name__]

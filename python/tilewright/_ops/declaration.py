@@ -15,6 +15,7 @@ from tilewright._ops.results import Rule, broadcast
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
 RULES: dict[str, Rule] = {}
+_MODULES: dict[str, str] = {}
 
 
 def operator[Function: Callable[..., Any]](
@@ -31,7 +32,9 @@ def operator[Function: Callable[..., Any]](
     """
 
     def declare(function: Function) -> Function:
-        OPERATORS[function.__name__], RULES[function.__name__] = function, results
+        op = function.__name__
+        OPERATORS[op], RULES[op], _MODULES[op] = function, results, function.__module__
+        function.__module__ = "tilewright"  # A pickle then names it where it will stay.
         return function
 
     return declare
@@ -61,5 +64,5 @@ def elementwise[Function: Callable[..., Any]](
 
 def family_of(op: str) -> str:
     """Return the name of the module that declares an operator. Functions are "elementwise"."""
-    module = OPERATORS[op].__module__.rpartition(".")[2]
+    module = _MODULES[op].rpartition(".")[2]
     return "elementwise" if module == "functions" else module

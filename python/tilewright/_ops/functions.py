@@ -56,7 +56,10 @@ def minimum(a: Operand, b: Operand, *, out: Array | None = None) -> Array:
 def clip(
     x: Array, lo: Operand | None = None, hi: Operand | None = None, *, out: Array | None = None
 ) -> Array:
-    """Return minimum(maximum(x, lo), hi). A bound that is None doesn't apply."""
+    """Return minimum(maximum(x, lo), hi).
+
+    A bound that is None doesn't apply.
+    """
     return _core.clip(x, -math.inf if lo is None else lo, math.inf if hi is None else hi, out)
 
 

@@ -1,4 +1,4 @@
-// From a tile's sums to its results, for every epilogue and any layout.
+// From a tile's accumulators to its results, for every epilogue and any layout.
 #pragma once
 
 #include <array>
@@ -15,7 +15,7 @@ class Epilogue {
  public:
   Epilogue(const MatmulProblem& problem, const MatmulKernels& kernels);
 
-  /// Overwrites the sums.
+  /// Overwrites the accumulators.
   void write(const MatmulTile& tile, std::int64_t columns, Accumulators accumulators);
   void write_zeros(const MatmulTile& tile, std::int64_t columns) const;
 

@@ -15,7 +15,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
 
-/// With kBaseRows, the sums take 12 of 16 registers, or 24 of 32.
+/// With kBaseRows, the accumulators take 12 of 16 registers, or 24 of 32.
 inline constexpr int kPanelVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
 inline constexpr std::int64_t kPanelColumns = kPanelVectors * kLanes;
 static_assert(kCpuStep % kPanelColumns == 0);

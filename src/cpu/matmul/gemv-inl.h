@@ -154,7 +154,7 @@ class MatrixVector {
     }
   }
 
-  // The columns lie side by side. Their sums wait in L1 between pieces.
+  // The columns lie side by side. Their accumulators wait in L1 between pieces.
   void sweep_across() const {
     const std::int64_t stride = b_.depth_stride;
     const std::uint32_t* words = words_;

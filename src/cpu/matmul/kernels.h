@@ -77,7 +77,7 @@ class Prefetcher {
   std::int64_t done_ = 0;
 };
 
-/// Rows of float32 or int32 sums. They are aligned, and padded to kCpuStep.
+/// Rows of float32 or int32 accumulators. They are aligned, and padded to kCpuStep.
 struct Accumulators {
   std::byte* data;
   std::int64_t row_stride;
@@ -87,7 +87,7 @@ struct Accumulators {
   }
 };
 
-/// What one row's sums are combined with. Runs are 4 bytes an element, and null if absent.
+/// What one row's accumulators are combined with. Runs are 4 bytes an element, and null if absent.
 struct EpilogueRow {
   const std::byte* column_scales = nullptr;
   const std::byte* biases = nullptr;
@@ -116,9 +116,9 @@ struct MatmulKernels {
   void (*gemv)(const Lines& a, const Lines& b, Accumulators accumulators, Buffer& scratch);
   /// Sets `totals` one by one, for any strides. The depth may be several slices.
   void (*dots)(const Lines& a, const Lines& b, std::int64_t slice_length, Accumulators totals);
-  /// Adds a run of sums to another.
+  /// Adds a run of accumulators to another.
   void (*add)(const std::byte* accumulators, std::int64_t columns, std::byte* totals);
-  /// Turns a row's sums into its values, in place.
+  /// Turns a row's accumulators into its values, in place.
   void (*apply)(const EpilogueRow& operands, std::int64_t columns, std::byte* accumulators);
 };
 

@@ -7,7 +7,7 @@
 
 namespace tilewright::cpu {
 
-/// Room in `buffer` for sums, with the padding that the loops write into.
+/// Room in `buffer` for accumulators, with the padding that the loops write into.
 Accumulators reserve_accumulators(Buffer& buffer, std::int64_t rows, std::int64_t columns);
 
 /// One thread's.

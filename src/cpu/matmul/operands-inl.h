@@ -97,7 +97,7 @@ struct PackedFormat {
   }
 
   /// Writes a contiguous line of A as words, with zeros to the end of a vector and of a piece.
-  /// Returns what B's offset adds to each of its sums.
+  /// Returns what B's offset adds to each of its accumulators.
   static HWY_INLINE std::uint32_t widen_line(const std::byte* line, std::int64_t depth,
                                              std::uint32_t* words) {
     Bits excess = splat_bits(0);  // NOLINT(misc-const-correctness): only an offset changes it.

@@ -53,7 +53,7 @@ class Worker {
   Worker(const MatmulProblem& problem, const MatmulTiling& tiling, std::byte* shared_accumulators)
       : problem_(problem), tiling_(tiling), shared_accumulators_(shared_accumulators) {}
 
-  /// Writes a tile's results or, if cores share K, its slice's sums.
+  /// Writes a tile's results or, if cores share K, its slice's accumulators.
   void multiply(const MatmulTile& tile) {
     const std::int64_t columns = columns_of(tile);
     if (tile.is_past_groups()) {
@@ -69,7 +69,7 @@ class Worker {
     }
   }
 
-  /// Writes a tile's results from the sums that cores have left for it.
+  /// Writes a tile's results from the accumulators that cores have left for it.
   void join(const MatmulTile& tile) {
     const Accumulators totals = accumulators_in(totals_, tile);
     copy(tile, shared(tile, 0), totals);

@@ -1,4 +1,4 @@
-// From a product's sums to its results, for every epilogue and any layout.
+// From a product's accumulators to its results, for every epilogue and any layout.
 #pragma once
 
 #include <cstddef>

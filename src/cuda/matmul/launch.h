@@ -25,7 +25,7 @@ void launch_wgmma(const MatmulLaunch& launch, const Queue& queue);
 void launch_wgmma_small_m(const MatmulLaunch& launch, const Queue& queue);
 void launch_portable(const MatmulLaunch& launch, const Queue& queue);
 
-/// Adds `slices` matrices of sums in order, and applies the problem's epilogue.
+/// Adds `slices` matrices of accumulators in order, and applies the problem's epilogue.
 void launch_join(const MatmulProblem& problem, const std::byte* accumulators, std::int64_t slices,
                  const Queue& queue);
 

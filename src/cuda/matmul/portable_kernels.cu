@@ -13,8 +13,8 @@ constexpr int kThreads = PortableShape::kThreads;
 constexpr int kLineBytes = PortableShape::kLineBytes;
 constexpr int kLinePackets = kGpuStepBytes / kCopyAlignment;
 
-// A multiplier holds a thread's sums. `step` adds the products of a stage, which has A's lines and
-// then B's, and `place(i)` is the row and column of `accumulators[i]`.
+// A mainloop holds a thread's accumulators. `step` adds the products of a stage, which has A's
+// lines and then B's, and `place(i)` is the row and column of `accumulators[i]`.
 
 // Each sum is one chain of FMAs along K, as on the CPU. Threads form a square of 16.
 template <int kForm>
@@ -187,7 +187,7 @@ __device__ __forceinline__ void multiply_slice(const MatmulLaunch& launch, const
   __syncthreads();
 }
 
-// The sums pass through the stages' memory, so that a warp writes along a row.
+// The accumulators pass through the stages' memory, so that a warp writes along a row.
 template <class Mainloop, int kWords>
 __device__ __forceinline__ void write_tile(const MatmulLaunch& launch, const MatmulTile& tile,
                                            std::byte* stages,

@@ -1,4 +1,4 @@
-// The pass after a product whose K is shared: it joins the slices' sums.
+// The pass after a product whose K is shared: it joins the slices' accumulators.
 
 #include "cuda/matmul/epilogue.cuh"
 #include "cuda/runtime/launch.cuh"

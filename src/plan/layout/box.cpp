@@ -15,7 +15,7 @@ namespace {
 constexpr std::int64_t kLineOverhead = 16;
 constexpr int kVectorBytes = 16;
 // A smaller tile costs more to set up than its units do one by one.
-constexpr std::int64_t kFewestUnits = 64;
+constexpr std::int64_t kMinUnits = 64;
 
 // Takes enough of a chain to make about `units`. Its last axis is cut evenly, and where possible
 // at the edge of a cache line or a vector.
@@ -124,7 +124,7 @@ void shape_box(std::int64_t bytes, std::int64_t longest, CopyTiling& tiling) {
   try_lengths(units);
   order_tiles(tiling);
   if (tiling.strategy == CopyStrategy::kGather && tiling.tiles > 1 &&
-      tiling.count_of(box.in_row) * tiling.count_of(box.rows) < kFewestUnits)
+      tiling.count_of(box.in_row) * tiling.count_of(box.rows) < kMinUnits)
     give_up_tiles(tiling);
 }
 

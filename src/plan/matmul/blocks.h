@@ -8,7 +8,7 @@ namespace tilewright {
 
 /// Every kernel steps along K by one swizzled line of shared memory.
 inline constexpr int kGpuStepBytes = 128;
-/// What bulk and asynchronous copies need of addresses and strides.
+/// What the TMA and cp.async need of addresses and strides.
 inline constexpr int kCopyAlignment = 16;
 
 namespace wgmma {
@@ -20,7 +20,7 @@ inline constexpr int kWarpgroupColumns = 64;
 inline constexpr int kConsumers = 2;
 inline constexpr int kMaxColumns = kConsumers * kWarpgroupColumns;
 inline constexpr int kRowGranule = 32;
-inline constexpr int kFewestRows = 16;
+inline constexpr int kMinRows = 16;
 inline constexpr int kMaxSmallRows = 64;
 inline constexpr int kMaxRows = 256;
 

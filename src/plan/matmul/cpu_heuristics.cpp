@@ -13,14 +13,14 @@ namespace {
 // A panel of A takes a fifth of L1, and the packed block of B half of L2.
 constexpr std::int64_t kLevel1PerStepByte = 32;
 constexpr std::int64_t kShortestStepBytes = 256;
-constexpr std::int64_t kFewestColumns = 16;
+constexpr std::int64_t kMinColumns = 16;
 constexpr std::int64_t kMaxColumns = 1024;
 constexpr std::int64_t kMaxRows = 1024;
 // Up to this many results, packing a panel that is mostly padding costs more than scalar chains.
 constexpr std::int64_t kMaxDots = 12;
-// A tile's sums pass through the caches once a step, so they should stay in L3.
+// A tile's accumulators pass through the caches once a step, so they should stay in L3.
 constexpr std::int64_t kMaxAccumulators = 256 << 10;
-// Reading B across its rows, a matrix-vector loop wants long runs, and its sums in L1.
+// Reading B across its rows, a GEMV wants long runs, and its accumulators in L1.
 constexpr std::int64_t kMaxVectorColumns = 2048;
 
 // Costs in multiply-adds, measured on Zen 3: packing an element of B, and one of A.
@@ -64,12 +64,12 @@ std::int64_t even_part(std::int64_t size, std::int64_t most, std::int64_t granul
 }  // namespace
 
 MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& platform) {
-  const bool swaps = problem.n < kFewestColumns && typical_rows(problem) >= kFewestColumns;
+  const bool swaps = problem.n < kMinColumns && typical_rows(problem) >= kMinColumns;
   const Matrix& b = problem[swaps ? GemmOperand::kA : GemmOperand::kB];
   const int unpacked_rows = most_unpacked_rows(b);
   const bool is_vector = (swaps ? problem.n : typical_rows(problem)) <= unpacked_rows;
   MatmulTiling tiling{.kernel = is_vector ? MatmulKernel::kMatrixVector : MatmulKernel::kPacked,
-                      .row_granule = swaps ? static_cast<int>(kFewestColumns) : kBaseRows,
+                      .row_granule = swaps ? static_cast<int>(kMinColumns) : kBaseRows,
                       .cpu = {.swaps_factors = swaps, .unpacked_rows = unpacked_rows}};
   if (platform.techniques.shrink_tiles && problem.m <= kMaxDots / problem.n)
     tiling.kernel = MatmulKernel::kDots;

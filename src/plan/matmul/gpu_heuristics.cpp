@@ -36,10 +36,10 @@ constexpr double kJoinTime = 1400;
 constexpr double kJoinBytesPerNs = 1400;
 
 // Narrower tiles gain nothing, as every step has its least time.
-constexpr int kFewestColumns = 32;
+constexpr int kMinColumns = 32;
 
 constexpr std::int64_t kMaxWorkspace = std::int64_t{1} << 60;
-// Bulk copies take 32-bit coordinates and 40-bit strides.
+// The TMA takes 32-bit coordinates and 40-bit strides.
 constexpr std::int64_t kLongestAxis = std::numeric_limits<std::int32_t>::max() - 1024;
 constexpr std::int64_t kLongestStride = (std::int64_t{1} << 40) - 1;
 
@@ -238,8 +238,8 @@ MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform
   const int granule = can_read_b_transposed(problem) ? kWarpgroupColumns : line_granule;
   // Uneven groups are served by tiles of twice the average.
   const std::int64_t needed = std::min(problem.m, 2 * typical_rows(problem));
-  const int most_rows = needed <= wgmma::kFewestRows
-                            ? wgmma::kFewestRows
+  const int most_rows = needed <= wgmma::kMinRows
+                            ? wgmma::kMinRows
                             : static_cast<int>(std::min<std::int64_t>(
                                   round_up(needed, wgmma::kRowGranule), wgmma::kMaxRows));
   const int fewest_rows =
@@ -250,7 +250,7 @@ MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform
         std::max<std::int64_t>(platform.cores / (ceil_div(problem.m, rows) * problem.batches), 1);
     const std::int64_t tiles = round_up(ceil_div(problem.n, kMaxColumns), sharers);
     const auto even = static_cast<int>(
-        round_up(std::max<std::int64_t>(ceil_div(problem.n, tiles), kFewestColumns), granule));
+        round_up(std::max<std::int64_t>(ceil_div(problem.n, tiles), kMinColumns), granule));
     for (const int columns : {kMaxColumns, kWarpgroupColumns, even}) {
       consider(rows, columns, 1);
       for (int blocks = 2; blocks <= most_blocks && rows >= wgmma::kMaxSmallRows; blocks *= 2) {
@@ -319,7 +319,7 @@ MatmulTiling fit_portable(const MatmulProblem& problem, const Platform& platform
 
 void lay_out_workspace(const MatmulProblem& problem, bool by_wgmma, MatmulTiling& tiling) {
   const std::int64_t row_bytes = round_up(problem.k * size_of(problem.dtype()), kCopyAlignment);
-  // Only bulk copies stop inside a packet. The others could reach past the end of a tensor.
+  // Only the TMA stops inside a packet. The others could reach past the end of a tensor.
   const bool can_read_ends = by_wgmma || row_bytes == problem.k * size_of(problem.dtype());
   Arena arena;
   const auto repack = [&](GemmOperand operand, std::int64_t rows) -> Repack {

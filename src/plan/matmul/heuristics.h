@@ -20,7 +20,7 @@ void keep_k_together(const MatmulProblem& problem, MatmulTiling& tiling);
 /// changes nothing, if there are none or the order over K doesn't allow it.
 bool share_k(const MatmulProblem& problem, const Platform& platform, MatmulTiling& tiling);
 
-/// The workspace for the sums of slices that cores share.
+/// The workspace for the accumulators of slices that cores share.
 std::int64_t shared_accumulators_bytes(const MatmulProblem& problem, const MatmulTiling& tiling);
 
 TileOrder choose_order(const MatmulProblem& problem, const MatmulTiling& tiling,

@@ -22,7 +22,7 @@ enum class MatmulKernel : std::uint8_t {
   kFma,           // Full float32 on a GPU.
 };
 
-/// How the sums of K's slices meet.
+/// How the accumulators of K's slices meet.
 enum class SplitK : std::uint8_t {
   kNone,
   kInOrder,    // One core takes a tile's slices in turn.
@@ -30,7 +30,7 @@ enum class SplitK : std::uint8_t {
   kAtomic,     // Cores share them, and add them in any order.
 };
 
-/// The rows of the CPU's micro-kernel, and the most that its matrix-vector loops take.
+/// The rows of the CPU's micro-kernel, and the most that its GEMV loops take.
 inline constexpr int kBaseRows = 6;
 inline constexpr int kGemvRows = 3;
 /// The scalar sums that a CPU keeps going at once: as many as an FMA takes cycles.
@@ -48,15 +48,15 @@ struct Repack {
 struct CpuMatmulTiling {
   /// Vectors lie along M, since N is too short to fill them. B then plays the part of A.
   bool swaps_factors = false;
-  /// A tile with at most this many rows takes the matrix-vector loops.
+  /// A tile with at most this many rows takes the GEMV loops.
   int unpacked_rows = 0;
 };
 
 struct GpuMatmulTiling {
   int shared_bytes = 0;
-  /// The rows of A that one bulk copy brings.
+  /// The rows of A that one TMA load brings.
   int copy_rows = 0;
-  /// Whether results can leave by bulk copies.
+  /// Whether results can leave by TMA stores.
   bool stores_by_tma = false;
   /// Blocks draw tiles from a counter at the start of the workspace, and don't take them in turn.
   bool schedules_dynamically = false;
@@ -65,7 +65,7 @@ struct GpuMatmulTiling {
   bool streams_b = false;
   Repack a{};
   Repack b{};
-  /// Where in the workspace the slices' sums are.
+  /// Where in the workspace the slices' accumulators are.
   std::int64_t accumulators_offset = 0;
 };
 
@@ -158,7 +158,7 @@ constexpr MatmulTile tile_in_batches(const MatmulProblem& problem, const MatmulT
   return tile;
 }
 
-/// A row of the sums that cores share. They lie as [slice, batch, M, N].
+/// A row of the accumulators that cores share. They lie as [slice, batch, M, N].
 constexpr std::int64_t shared_accumulators_row_bytes(const MatmulProblem& problem) {
   return 4 * problem.n;
 }
@@ -168,7 +168,7 @@ constexpr std::int64_t running_accumulators_bytes(const MatmulTiling& tiling) {
   return 4 * round_up(tiling.tile_rows, 32) * round_up(tiling.tile_columns, 128);
 }
 
-/// An operand's matrices as one axis with gaps, which is how bulk copies address them.
+/// An operand's matrices as one axis with gaps, which is how tensor maps address them.
 struct Layers {
   std::int64_t stride;
   std::int64_t count;

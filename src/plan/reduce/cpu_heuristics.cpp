@@ -11,7 +11,7 @@ constexpr int kHeldCaches = 4;
 // Lines of columns are as long as this, so that the prefetchers find them.
 constexpr std::int64_t kLineBytes = 8 << 10;
 // A tile of columns has a few cache lines of each line at least.
-constexpr std::int64_t kFewestColumns = 64;
+constexpr std::int64_t kMinColumns = 64;
 // Bounds the summaries that a tile of short rows keeps.
 constexpr std::int64_t kMaxRows = 1024;
 // A shorter run of fibers is copied side by side with the next ones.
@@ -49,7 +49,7 @@ void shape_columns(const ReduceProblem& problem, const Platform& platform, Reduc
   const std::int64_t length = std::max<std::int64_t>(problem.reduced.size, 1);
   const std::int64_t bytes = problem.bytes(Role::kX);
   const auto whole_steps = [](std::int64_t columns) {
-    return std::max(columns / kFewestColumns * kFewestColumns, kFewestColumns);
+    return std::max(columns / kMinColumns * kMinColumns, kMinColumns);
   };
   std::int64_t columns = kLineBytes / bytes;
   if (problem.normalizes || problem.statistic == Statistic::kMoments) {
@@ -63,7 +63,7 @@ void shape_columns(const ReduceProblem& problem, const Platform& platform, Reduc
     const std::int64_t held = kHeldCaches * platform.on_chip_bytes / (4 * length);
     // Several tiles for each core even them out, while their lines stay long.
     const std::int64_t each = ceil_div(problem.kept.size, platform.cores);
-    const std::int64_t shared = std::min({held, each, std::max(each / 4, 2 * kFewestColumns)});
+    const std::int64_t shared = std::min({held, each, std::max(each / 4, 2 * kMinColumns)});
     tiling.tile_fibers = std::min(columns, whole_steps(shared));
     tiling.segment = length;
     if (tiling.tile_fibers <= held &&

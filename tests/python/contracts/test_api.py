@@ -4,6 +4,7 @@ import ast
 import configparser
 import importlib
 import inspect
+import pickle
 from pathlib import Path
 
 import pytest
@@ -95,3 +96,11 @@ def test_nothing_else_looks_public(name):
     module = importlib.import_module(name)
     visible = {key for key in vars(module) if not key.startswith("_")}
     assert {key for key in visible if f"{name}.{key}" not in MODULES} <= set(module.__all__)
+
+
+def test_pickles_find_the_operators():
+    older = {"elementwise": "add", "layout": "to_nz", "math": "silu", "matmul": "matmul"}
+    older |= {"norm": "softmax", "quant": "swiglu", "reduce": "sum"}
+    for module, op in older.items():
+        assert pickle.loads(f"ctilewright._{module}\n{op}\n.".encode()) is getattr(tw, op)
+    assert pickle.dumps(tw.silu, 0).startswith(b"ctilewright\nsilu\n")

@@ -90,7 +90,7 @@ def test_links_resolve(page):
 
 @pages(PAGES)
 def test_source_paths_exist(page):
-    """A page may leave out a path's first folders, as in `cpu/openmp.h`."""
+    """A page may leave out a path's first folders, as in `runtime/openmp.h`."""
     paths = [ROOT / top for top in SOURCE_FOLDERS]
     paths += [path for top in paths for path in top.rglob("*")]
     code = [*re.findall(r"`([^`]+)`", prose(page)), *(code for _, code in blocks(page, "sh"))]

@@ -62,7 +62,7 @@ class Consumer {
   static constexpr int kOwnBytes = wgmma::kWarpgroupColumns * kGpuStepBytes;
   static constexpr int kAccumulators = kMaxRows / 2;
   static constexpr int kNarrowest =
-      kMaxRows == wgmma::kMaxSmallRows ? wgmma::kFewestRows : wgmma::kRowGranule;
+      kMaxRows == wgmma::kMaxSmallRows ? wgmma::kMinRows : wgmma::kRowGranule;
 
   // Tells the compiler that all lanes have the same value.
   static __device__ __forceinline__ int uniform(int value) {
