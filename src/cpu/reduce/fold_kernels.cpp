@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <type_traits>
 #include <utility>
 
@@ -80,15 +79,25 @@ HWY_INLINE float row_max(const std::byte* x, std::int64_t length) {
   return hn::ReduceMax(kFloats, maximum);
 }
 
-// The value that all of a row's elements have, or else 0.
+// Whether a row starts and ends with the same bits, other than zeros.
 template <DType kDType>
-HWY_INLINE float common_value(const std::byte* x, std::int64_t length) {
+HWY_INLINE bool may_be_constant(const std::byte* x, std::int64_t length) {
   const auto bits = [&](std::int64_t column) {
     return read_element<UnsignedOf<size_of(kDType)>>(x + column * size_of(kDType));
   };
-  if (HWY_LIKELY(length == 0 || bits(0) != bits(length - 1) || bits(0) == 0)) return 0;
-  const bool constant = std::memcmp(x, x + size_of(kDType), (length - 1) * size_of(kDType)) == 0;
-  return constant ? scalar::read_float(x, kDType) : 0;
+  return length > 0 && bits(0) == bits(length - 1) && bits(0) != 0;
+}
+
+// The value that all of a row's elements have, or else 0. It is out of line, and calls nothing, so
+// that the loop over rows keeps its vectors in registers.
+template <DType kDType>
+HWY_NOINLINE float common_value(const std::byte* x, std::int64_t length) {
+  using Unsigned = UnsignedOf<size_of(kDType)>;
+  Unsigned differences = 0;
+  for (std::int64_t column = 1; column < length; ++column)
+    differences |=
+        read_element<Unsigned>(x) ^ read_element<Unsigned>(x + column * sizeof(Unsigned));
+  return differences == 0 ? scalar::read_float(x, kDType) : 0;
 }
 
 // The same for each column.
@@ -133,6 +142,8 @@ HWY_INLINE SummaryOf<kStatistic> summarize_row_chunk(const std::byte* x, std::in
       const Float mean = splat(sum / count);
       const float squares = fold_row<kDType>(
           x, length, may_overread, [&](Float value) HWY_ATTR { return square(value - mean); });
+      if (HWY_LIKELY(!may_be_constant<kDType>(x, length)))
+        return {.signed_count = count, .sum = sum, .squares_or_value = squares};
       return scalar::chunk_moments(count, sum, squares, common_value<kDType>(x, length));
     }
   }

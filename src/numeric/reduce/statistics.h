@@ -64,21 +64,39 @@ TW_ANYWHERE Moments chunk_moments(float count, float sum, float squares, float c
           .squares_or_value = constant ? common : squares};
 }
 
-/// Welford's update, for two parts. In the tree the larger count is a power of two, so the gap
-/// between the means, times the smaller count, is rounded only once.
-TW_ANYWHERE Moments merge(Moments a, Moments b) {
-  const bool swaps = a.count() < b.count();
+/// Welford's update, for two parts that aren't empty or marked as constant. In the tree the larger
+/// count is a power of two, so the gap between the means, times the smaller count, is rounded once.
+TW_ANYWHERE Moments merge_unmarked(Moments a, Moments b) {
+  const bool swaps = a.signed_count < b.signed_count;
   const Moments large = swaps ? b : a;
   const Moments small = swaps ? a : b;
-  const float count = a.count() + b.count();
-  const float gap = mul_add(large.sum, -small.count() * reciprocal(large.count()), small.sum);
-  const float weight = large.count() * reciprocal(small.count() * count);
-  const float squares = mul_add(gap * weight, gap, a.squares() + b.squares());
-  const bool is_as_large = small.count() == 0 || (a.is_constant() && b.is_constant() &&
-                                                  a.squares_or_value == b.squares_or_value);
-  return {.signed_count = is_as_large ? a.signed_count + b.signed_count : count,
+  const float count = a.signed_count + b.signed_count;
+  const float gap =
+      mul_add(large.sum, -small.signed_count * reciprocal(large.signed_count), small.sum);
+  const float weight = large.signed_count * reciprocal(small.signed_count * count);
+  return {.signed_count = count,
           .sum = a.sum + b.sum,
-          .squares_or_value = is_as_large ? large.squares_or_value : squares};
+          .squares_or_value = mul_add(gap * weight, gap, a.squares_or_value + b.squares_or_value)};
+}
+
+TW_ANYWHERE Moments merge(Moments a, Moments b) {
+#ifndef __CUDA_ARCH__  // A branch costs a CPU less than the selections below.
+  if (a.signed_count > 0 && b.signed_count > 0) [[likely]]
+    return merge_unmarked(a, b);
+#endif
+  const auto unmarked = [](Moments part) {
+    return Moments{
+        .signed_count = part.count(), .sum = part.sum, .squares_or_value = part.squares()};
+  };
+  const Moments merged = merge_unmarked(unmarked(a), unmarked(b));
+  const bool swaps = a.count() < b.count();
+  const bool is_as_large =
+      (swaps ? a : b).count() == 0 ||
+      (a.is_constant() && b.is_constant() && a.squares_or_value == b.squares_or_value);
+  return {
+      .signed_count = is_as_large ? a.signed_count + b.signed_count : merged.signed_count,
+      .sum = merged.sum,
+      .squares_or_value = is_as_large ? (swaps ? b : a).squares_or_value : merged.squares_or_value};
 }
 
 /// A maximum is never under this, so that a chunk of -inf sums to 0 and not to NaN.
