@@ -25,7 +25,7 @@ __device__ __forceinline__ void finish(const ReduceProblem& problem, const Fiber
 }
 
 template <class Team, Statistic kStatistic>
-__global__ void __maxnreg__(thread_registers(Team::kAccess, Load::kNothing, Team::kBytes))
+__global__ void __maxnreg__(thread_registers(Team::kAccess, load_of(kStatistic), Team::kBytes))
     reduce_kernel(const __grid_constant__ FiberLaunch launch,
                   const __grid_constant__ ReduceProblem problem) {
   const FiberTeams& teams = launch.teams;

@@ -41,28 +41,31 @@ __device__ __forceinline__ scalar::Sum squares_of(Team& team, typename Team::Val
                       scalar::Sum{team.fold([&](int i) { return scalar::square(values[i]); })});
 }
 
-/// The value that all of the chunk's elements have, or else 0. Their sum rounds 8 times and their
-/// mean once more, so the lanes only compare them if some are that close to it.
+/// The value that all of this thread's elements have, or else 0. The first three usually tell.
 template <class Team>
-__device__ __forceinline__ float common_value(Team& team, const typename Team::Values& values,
-                                              float mean) {
-  const float gap = fmaxf(fabsf(values[0] - mean), fabsf(values[1] - mean));
-  if (!team.any(team.has(0) && mean != 0 && gap <= 0x1p-20F * fabsf(mean))) return 0;
-  float highest = -INFINITY;
-  float lowest = INFINITY;
+__device__ __forceinline__ float own_common_value(const Team& team,
+                                                  const typename Team::Values& values) {
+  bool is_same = team.has(0);
 #pragma unroll
   for (int i = 0; i < Team::kValues; ++i) {
-    if (!team.has(i)) break;
-    highest = fmaxf(highest, values[i]);
-    lowest = fminf(lowest, values[i]);
+    if (i == 3 && !is_same) return 0;
+    is_same &= values[i] == values[0] || !team.has(i);
   }
-  highest = team.chunk_max(highest);
-  lowest = -team.chunk_max(-lowest);
-  return highest == lowest && !isnan(mean) ? highest : 0;
+  return is_same ? values[0] : 0;
+}
+
+/// The same for the whole chunk, from each thread's own.
+template <class Team>
+__device__ __forceinline__ float common_value(Team& team, float own) {
+  if (!team.any(own != 0)) return 0;
+  const float highest = team.chunk_max(team.has(0) ? own : -INFINITY);
+  const float lowest = -team.chunk_max(team.has(0) ? -own : -INFINITY);
+  return highest == lowest ? highest : 0;
 }
 
 template <class Team>
 __device__ __forceinline__ scalar::Moments moments_of(Team& team, typename Team::Values& values) {
+  const float own = own_common_value(team, values);
   const float sum = sum_of(team, values).sum;
   const auto count = static_cast<float>(team.chunk_length());
   // Both are the correctly rounded quotient.
@@ -70,7 +73,6 @@ __device__ __forceinline__ scalar::Moments moments_of(Team& team, typename Team:
   if (count != kChunkLength && count != 0) mean = sum / count;
   // If the sum has overflowed, every term is infinite, and the padding must not make that NaN.
   pad(team, values, isinf(mean) ? 0.0F : mean);
-  const float common = common_value(team, values, mean);
   // Left to itself, the assembler finds all deviations first and runs out of registers. So after
   // each few, the mean seems to depend on the last one: threadIdx.z is always 0.
   int found = 0;
@@ -80,7 +82,7 @@ __device__ __forceinline__ scalar::Moments moments_of(Team& team, typename Team:
       mean = __uint_as_float(__float_as_uint(mean) | (__float_as_uint(term) & threadIdx.z));
     return term;
   });
-  return unless_empty(team, scalar::chunk_moments(count, sum, squares, common));
+  return unless_empty(team, scalar::chunk_moments(count, sum, squares, common_value(team, own)));
 }
 
 /// With kKeeps, the values become their exponentials.

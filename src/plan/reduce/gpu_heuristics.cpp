@@ -26,7 +26,7 @@ bool ignores_order(Statistic statistic) {
 }
 
 int registers(const ReduceProblem& problem, const FiberTeams& teams) {
-  Load load = problem.normalizes ? Load::kResults : Load::kNothing;
+  Load load = problem.normalizes ? Load::kResults : load_of(problem.statistic);
   if (problem.weighs_positions())
     load = problem.has(Role::kResidual) ? Load::kResidual : Load::kParameters;
   return thread_registers(teams.access, load, problem.bytes(Role::kX));

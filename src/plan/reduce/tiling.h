@@ -51,18 +51,24 @@ constexpr int thread_values(Access access) {
 /// What a GPU kernel holds in registers, beside a thread's values.
 enum class Load : std::uint8_t {
   kNothing,     // A reduction.
+  kDeviations,  // A variance.
   kResults,     // softmax and batch_norm.
   kParameters,  // The norms with a weight for each position.
   kResidual,    // And a second input.
 };
 
+constexpr Load load_of(Statistic statistic) {
+  return statistic == Statistic::kMoments ? Load::kDeviations : Load::kNothing;
+}
+
 /// The registers that a GPU kernel is compiled to use, which is the least that doesn't spill much.
 constexpr int thread_registers(Access access, Load load, int element_bytes) {
-  if (access == Access::kTinyFibers) return load == Load::kNothing ? 32 : 40;
+  if (access == Access::kTinyFibers) return load <= Load::kDeviations ? 32 : 40;
   if (load == Load::kResidual && element_bytes == 4) return 96;
   if (load >= Load::kParameters && access == Access::kAnyRows) return 80;
   // Reading 16-bit rows needs more threads' loads in flight.
-  return load == Load::kNothing && access <= Access::kFlatRows && element_bytes == 2 ? 48 : 64;
+  if (load > Load::kDeviations || access > Access::kFlatRows || element_bytes != 2) return 64;
+  return load == Load::kNothing ? 48 : 56;
 }
 
 /// A GPU block is a team of `threads` threads for each fiber of its tile.
