@@ -23,6 +23,8 @@ class Machine;
 enum class Precision : std::uint8_t {
   kStrict,  ///< The same bits on every device, for any thread count, batch size and layout.
   kFast,    ///< Hardware approximations are allowed.
+  /// Strict, and products of 16-bit floats or float8 round as an H100's tensor cores do.
+  kHopper,
 };
 
 /// Where and with what a call runs.

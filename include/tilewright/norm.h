@@ -49,6 +49,8 @@ struct AddRmsNormQuantOptions {
   std::optional<Tensor> bias{};
   std::optional<Tensor> smooth_scale{};
   DType dtype = DType::kInt8;
+  /// As for `dynamic_quant`.
+  bool rotate = false;
 };
 
 /// exp(x) / sum(exp(x)) along one axis.

@@ -48,6 +48,8 @@ struct DequantSwigluQuantOptions {
   std::optional<NumberOrTensor> offset{};
   DType dtype = DType::kInt8;
   Precision precision = Precision::kStrict;
+  /// As for `dynamic_quant`. Not with a static scale.
+  bool rotate = false;
 };
 
 struct DynamicQuantOptions {
@@ -55,6 +57,8 @@ struct DynamicQuantOptions {
   std::optional<Tensor> group_sizes{};
   std::optional<std::int64_t> block{};
   DType dtype = DType::kInt8;
+  /// Multiplies the smoothed row by the Hadamard matrix that a rotated Weight was multiplied by.
+  bool rotate = false;
 };
 
 struct QuantizeOptions {

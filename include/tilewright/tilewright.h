@@ -19,3 +19,4 @@
 #include "tilewright/reduce.h"       // IWYU pragma: export
 #include "tilewright/tensor.h"       // IWYU pragma: export
 #include "tilewright/threads.h"      // IWYU pragma: export
+#include "tilewright/weight.h"       // IWYU pragma: export

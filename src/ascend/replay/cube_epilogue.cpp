@@ -97,8 +97,8 @@ void Epilogue::finish_row(const Block& slab, std::int64_t row, std::byte* result
       continue;
     }
     float value = problem_.is_integer()
-                      ? scalar::epilogue<true>(sum, column, operand(kRowScale)[i])
-                      : scalar::epilogue<false>(sum, column, 1) + operand(kAdd)[i];
+                      ? scalar::scaled_epilogue<true>(sum, column, operand(kRowScale)[i])
+                      : scalar::float_epilogue(sum, column) + operand(kAdd)[i];
     if (dtype == DType::kInt8)
       value = scalar::scale_statically(value, operand(kOutScale)[i], operand(kOutOffset)[i]);
     narrow(result, dtype, value);

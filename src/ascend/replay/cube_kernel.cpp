@@ -207,8 +207,8 @@ class CubeKernel {
           write_element(result, sum + added);
         } else {
           narrow(result, c.dtype,
-                 scalar::epilogue<false>(
-                     sum, {.integer_bias = 0, .scale = 1, .bias = scalar::from_bits(added)}, 1));
+                 scalar::float_epilogue(
+                     sum, {.integer_bias = 0, .scale = 1, .bias = scalar::from_bits(added)}));
         }
       }
     }

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/gate.h"
+#include "core/integer.h"
 #include "core/rows.h"
 
 namespace tilewright {
@@ -14,6 +15,7 @@ inline constexpr int kMaxBatchRank = kMaxRank - 2;
 
 /// The operands. kA is [M, K], kB is [N, K], and the rest are [M, N], with zero strides where they
 /// broadcast. kBias and kColumnScale are the same for all rows, and kRowScale for all columns.
+/// kBlockScale is [M, blocks of K], for activations that have a scale in each.
 enum class GemmOperand : std::uint8_t {
   kA,
   kB,
@@ -24,8 +26,9 @@ enum class GemmOperand : std::uint8_t {
   kColumnScale,
   kOutScale,
   kOutOffset,
+  kBlockScale,
 };
-inline constexpr int kGemmOperands = 9;
+inline constexpr int kGemmOperands = 10;
 
 /// An operand, with strides in bytes.
 struct Matrix {
@@ -47,8 +50,47 @@ struct Matrix {
   }
 };
 
-/// Floats give `sum + bias + add`. int8 gives `apply_scales` of `sum + int32 bias`, stored as a
-/// float or quantized statically, or else that integer itself.
+/// What the accumulators hold when the epilogue gets them.
+enum class Accumulation : std::uint8_t {
+  kFloat,    // A float32 sum. The result is `sum + bias + add`.
+  kInteger,  // An int32 sum. The result is `apply_scales` of `sum + int32 bias`, stored as a float
+             // or quantized statically, or else that integer itself.
+  kScaled,   // The float32 total of the runs. The result is `apply_scales` of it.
+};
+
+/// What B's bytes hold. plan/matmul/weight_layout.h says where a 4-bit code is.
+enum class Codes : std::uint8_t { kElements, kInt4, kMxfp4 };
+
+/// A packed weight's columns come in panels of this many.
+inline constexpr int kWeightPanel = 64;
+inline constexpr int kLongRun = 128;
+inline constexpr int kShortRun = 32;
+
+/// K may be cut into runs. Each is summed from zero, and then promoted: multiplied by the scales
+/// of the block that it lies in, and added to a float32 total.
+struct Runs {
+  /// kLongRun or kShortRun, or 0 if there are none. Results' bits depend on it.
+  int length = 0;
+  /// The terms in a block, which is whole runs.
+  std::int64_t block = 0;
+  std::int64_t blocks = 1;
+  /// B's tables, which `table_index` addresses. While planning, they may have no data.
+  const std::byte* scales = nullptr;
+  const std::byte* zeros = nullptr;
+  DType scale_dtype = DType::kFloat32;
+  bool has_scales = false;
+  bool has_zeros = false;
+  /// Each 16 columns share their scales.
+  bool has_tall_blocks = false;
+};
+
+/// Tables lie as [group, panel, block, column of the panel].
+constexpr std::int64_t table_index(std::int64_t n, std::int64_t blocks, std::int64_t group,
+                                   std::int64_t column, std::int64_t block) {
+  const std::int64_t panel = group * ceil_div(n, kWeightPanel) + column / kWeightPanel;
+  return (panel * blocks + block) * kWeightPanel + column % kWeightPanel;
+}
+
 struct MatmulProblem {
   std::int64_t m = 0;
   std::int64_t n = 0;
@@ -59,6 +101,12 @@ struct MatmulProblem {
   /// With groups, the one batch axis counts them, and each has only its own rows.
   RowGroups groups;
   std::array<Matrix, kGemmOperands> operands{};
+  Runs runs;
+  Codes codes = Codes::kElements;
+  /// B is a weight that was packed for the CPU.
+  bool b_in_panels = false;
+  /// Floats are summed as numeric/hopper.h says, on any device.
+  bool hopper = false;
   /// The order over K may depend on M, and float32 may be multiplied as TF32.
   bool fast = false;
   /// The epilogue also applies SwiGLU, and kC is float32 [M, N / 2].
@@ -72,7 +120,33 @@ struct MatmulProblem {
   }
 
   [[nodiscard]] constexpr DType dtype() const { return (*this)[GemmOperand::kA].dtype; }
-  [[nodiscard]] constexpr bool is_integer() const { return dtype() == DType::kInt8; }
+  [[nodiscard]] constexpr bool has_runs() const { return runs.length > 0; }
+
+  [[nodiscard]] constexpr Accumulation accumulation() const {
+    if (has_runs()) return Accumulation::kScaled;
+    return dtype() == DType::kInt8 ? Accumulation::kInteger : Accumulation::kFloat;
+  }
+  [[nodiscard]] constexpr bool is_integer() const {
+    return accumulation() == Accumulation::kInteger;
+  }
+
+  /// Of an element of B.
+  [[nodiscard]] constexpr int code_bits() const {
+    return codes == Codes::kElements ? 8 * size_of((*this)[GemmOperand::kB].dtype) : 4;
+  }
+
+  /// Runs are summed over this multiple of B's values, which kColumnScale undoes. MXFP4's are then
+  /// integers, and an int4 code is the upper half of a byte, which a GPU gets by one mask.
+  [[nodiscard]] constexpr int code_gain() const {
+    if (codes == Codes::kMxfp4) return 2;
+    return codes == Codes::kInt4 && dtype() == DType::kInt8 && !runs.has_zeros ? 16 : 1;
+  }
+
+  /// Where a batch's entry for a column and a block is in B's tables.
+  [[nodiscard]] constexpr std::int64_t table_index(std::int64_t batch, std::int64_t column,
+                                                   std::int64_t block) const {
+    return tilewright::table_index(n, runs.blocks, groups.present ? batch : 0, column, block);
+  }
 
   [[nodiscard]] constexpr DType accumulator_dtype() const {
     return is_integer() ? DType::kInt32 : DType::kFloat32;
@@ -120,6 +194,8 @@ struct MatmulProblem {
   void for_each_address(const Visit& visit) {
     for (Matrix& operand : operands) visit(operand.data);
     visit(groups.sizes);
+    visit(runs.scales);
+    visit(runs.zeros);
   }
 };
 

@@ -1,4 +1,4 @@
-// The one pipeline behind the quantization family: load, dequantize, gate, smooth, then a sink.
+// The quantization family's one pipeline: load, dequantize, gate, smooth, rotate, and a sink.
 #pragma once
 
 #include <cstdint>
@@ -43,6 +43,8 @@ struct QuantProblem : RowProblem<kQuantOperands> {
   GateFormula gate;
   std::int64_t gate_column = 0;
   std::int64_t linear_column = 0;
+  /// The size of numeric/hadamard.h's blocks, which divides `span`. 1 changes nothing.
+  int rotation = 1;
 
   /// Visits each pointer to a tensor.
   template <class Visit>

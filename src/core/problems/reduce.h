@@ -105,6 +105,8 @@ struct ReduceProblem {
   /// What a sum, or a sum of squares, is divided by.
   float divisor = 1;
   float epsilon = 0;
+  /// The size of numeric/hadamard.h's blocks, for results that are quantized.
+  int rotation = 1;
   ByRole<Operand> operands;
   /// The kept axes number the fibers, in the order of x's memory. The reduced axes number the
   /// positions in a fiber, in their logical order.

@@ -8,24 +8,23 @@
 #define TILEWRIGHT_CPU_MATMUL_GEMM_INL_H
 #endif
 
+#include "cpu/matmul/hopper-inl.h"
 #include "cpu/matmul/operands-inl.h"
+#include "cpu/matmul/runs-inl.h"
 #include "plan/hardware.h"
 #include "plan/matmul/tiling.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
 
-/// With kBaseRows, the accumulators take 12 of 16 registers, or 24 of 32.
-inline constexpr int kPanelVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
-inline constexpr std::int64_t kPanelColumns = kPanelVectors * kLanes;
-static_assert(kCpuStep % kPanelColumns == 0);
-
 /// A panel holds, for each word along K, the words of its columns.
 template <DType kDType>
-void pack(const Lines& b, std::byte* panels) {
+Panels pack(const Lines& b, const Summation& /*summation*/, Buffer& room) {
   using Format = PackedFormat<kDType>;
   constexpr int kDepth = Format::kPieceDepth;
   const std::int64_t words = Format::words_in(b.depth);
+  room.reserve(round_up(b.count, kCpuStep) * words);
+  std::byte* panels = room.bytes();
   const auto into = [&](std::int64_t column, std::int64_t k) HWY_ATTR {
     std::uint32_t* first = reinterpret_cast<std::uint32_t*>(panels) +
                            column / kPanelColumns * kPanelColumns * words + column % kPanelColumns +
@@ -57,29 +56,23 @@ void pack(const Lines& b, std::byte* panels) {
       Format::read_gathered(b.lines(column, kLanes).along(k, kDepth), into(column, k));
     }
   }
+  return {.data = panels, .words = words};
 }
 
-/// Up to kBaseRows of one step of A. The pitch is a constant, so one register addresses them all.
+/// Up to kBaseRows of one step of A.
 struct PanelOfA {
-  static constexpr int kPitch = kMaxCpuStepBytes / 4 + 16;
-  HWY_ALIGN std::array<std::uint32_t, kBaseRows * kPitch> words;
+  static constexpr int kMaxRuns = kMaxCpuStepBytes / kShortRun;
+  HWY_ALIGN std::array<std::uint32_t, kBaseRows * kPitchOfA> words;
+  /// Without runs: what B's offset adds to each row's sums.
   std::array<std::uint32_t, kBaseRows> excess;
+  std::array<std::array<RunRow, kBaseRows>, kMaxRuns> runs;
 };
-
-/// Intrinsics change a vector's type. Unless a sum passes through this, or if its loop is unrolled,
-/// GCC keeps it in both types, and runs out of registers.
-template <class Vector>
-HWY_INLINE Vector settled(Vector sum) {
-#if HWY_ARCH_X86
-  asm("" : "+v"(sum.raw));
-#endif
-  return sum;
-}
 
 inline constexpr std::array<std::byte, 4 * kPanelColumns> kZeroAccumulators{};
 
 template <DType kDType, int kRows>
-HWY_NOINLINE void micro_kernel(const PanelOfA& a, const std::uint32_t* b, std::int64_t words,
+HWY_NOINLINE void micro_kernel(const std::uint32_t* a, const std::uint32_t* excess,
+                               const std::uint32_t* b, std::int64_t words,
                                Accumulators accumulators, bool is_first) {
   using Format = PackedFormat<kDType>;
   using Sum = Format::Sum;
@@ -92,7 +85,7 @@ HWY_NOINLINE void micro_kernel(const PanelOfA& a, const std::uint32_t* b, std::i
     HWY_UNROLL(4)
     for (int i = 0; i < kPanelVectors; ++i) {
       held[row][i] = load_lanes(tag, first + 4 * i * kLanes, Whole{});
-      if constexpr (Format::kHasOffset) held[row][i] = held[row][i] - splat_bits(a.excess[row]);
+      if constexpr (Format::kHasOffset) held[row][i] = held[row][i] - splat_bits(excess[row]);
     }
     prefetch_ahead(accumulators.from(row, 0).data, 4 * kPanelColumns, 4 * kPanelColumns);
   }
@@ -100,10 +93,10 @@ HWY_NOINLINE void micro_kernel(const PanelOfA& a, const std::uint32_t* b, std::i
   for (std::int64_t k = 0; k < words; ++k, b += kPanelColumns) {
     Bits columns[kPanelVectors];  // NOLINT(*-c-arrays)
     HWY_UNROLL(4)
-    for (int i = 0; i < kPanelVectors; ++i) columns[i] = hn::Load(kWords, b + i * kLanes);
+    for (int i = 0; i < kPanelVectors; ++i) columns[i] = hn::LoadU(kWords, b + i * kLanes);
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row) {
-      const Bits word = splat_bits(a.words[row * PanelOfA::kPitch + k]);
+      const Bits word = splat_bits(a[row * kPitchOfA + k]);
       HWY_UNROLL(4)
       for (int i = 0; i < kPanelVectors; ++i) {
         held[row][i] = settled(Format::multiply_add(word, columns[i], held[row][i]));
@@ -127,31 +120,85 @@ auto micro_kernel_for(std::int64_t rows) {
   return micro_kernel<kDType, kRows>;
 }
 
+/// Multiplies a panel of A by one of B, with the micro-kernel that the summation asks for.
+template <DType kDType>
+class PanelProduct {
+ public:
+  PanelProduct(const Lines& rows, const Summation& at)
+      : at_(at), rows_(rows.count), depth_(rows.depth) {
+    const int run = at.problem->runs.length;
+    for (int row = 0; row < rows.count; ++row) {
+      const std::byte* line = rows.data + row * rows.line_stride;
+      const std::uint32_t excess = Format::widen_line(line, depth_, &a_.words[row * kPitchOfA]);
+      a_.excess[row] = run > 0 ? 0 : excess;
+      for (int k = 0, index = 0; run > 0 && k < depth_; k += run, ++index) {
+        a_.runs[index][row] = run_row<Format::kIsInteger>(at.from(row, 0, k), line + k,
+                                                          std::min<std::int64_t>(run, depth_ - k));
+      }
+    }
+  }
+
+  HWY_INLINE void multiply(const std::uint32_t* b, std::int64_t column, Accumulators accumulators,
+                           bool is_first) const {
+    const int run = at_.problem->runs.length;
+    if (run == 0) {
+      add_products(0, depth_, b, accumulators, is_first);
+      return;
+    }
+    HWY_ALIGN std::array<std::byte, kBaseRows * 4 * kPanelColumns> held;
+    const Accumulators sums{.data = held.data(), .row_stride = 4 * kPanelColumns};
+    for (int k = 0, index = 0; k < depth_; k += run, ++index) {
+      add_products(k, std::min<std::int64_t>(run, depth_ - k), b, sums, true);
+      promote_panel<Format::kIsInteger>(at_.from(0, column, k), a_.runs[index].data(), rows_, sums,
+                                        accumulators, is_first && k == 0);
+    }
+  }
+
+ private:
+  using Format = PackedFormat<kDType>;
+  // All floats are packed alike.
+  static constexpr DType kPacked = Format::kIsInteger ? DType::kInt8 : DType::kFloat32;
+
+  HWY_INLINE void add_products(std::int64_t k, std::int64_t depth, const std::uint32_t* b,
+                               Accumulators accumulators, bool is_first) const {
+    const std::int64_t first = Format::words_in(k);
+    b += first * kPanelColumns;
+    if constexpr (!Format::kIsInteger && kDType != DType::kFloat32) {
+      if (at_.problem->hopper) {
+        HopperKernel<kDType>::multiply(&a_.words[first], rows_, b, Format::words_in(depth),
+                                       accumulators, is_first);
+        return;
+      }
+    }
+    kernel_(&a_.words[first], a_.excess.data(), b, Format::words_in(depth), accumulators, is_first);
+  }
+
+  PanelOfA a_;
+  Summation at_;
+  std::int64_t rows_;
+  std::int64_t depth_;
+  decltype(micro_kernel_for<kPacked>(0)) kernel_ = micro_kernel_for<kPacked>(rows_);
+};
+
 /// Each panel of A stays in L1 while B's panels come from L2.
 template <DType kDType>
-void multiply(const Lines& a, const std::byte* panels, std::int64_t columns,
+void multiply(const Lines& a, Panels b, std::int64_t columns, const Summation& summation,
               Accumulators accumulators, bool is_first, const Lines& next_b) {
   using Format = PackedFormat<kDType>;
-  const std::int64_t words = Format::words_in(a.depth);
   const std::int64_t turns = ceil_div(columns, kPanelColumns);
   Prefetcher ahead_in_b(next_b, Format::kSize, turns * ceil_div(a.count, kBaseRows));
-  PanelOfA panel;
   std::array<std::byte, kBaseRows * kMaxCpuStepBytes> gathered;
   for (std::int64_t first = 0; first < a.count; first += kBaseRows) {
     Lines rows = a.lines(first, kBaseRows);
     if (rows.depth_stride != Format::kSize)
       rows = Format::gather(rows, gathered.data(), kMaxCpuStepBytes);
-    for (int row = 0; row < rows.count; ++row) {
-      panel.excess[row] = Format::widen_line(rows.data + row * rows.line_stride, rows.depth,
-                                             &panel.words[row * PanelOfA::kPitch]);
-    }
-    const auto kernel = micro_kernel_for<kDType>(rows.count);
+    const PanelProduct<kDType> product(rows, summation.from(first, 0, 0));
     Prefetcher ahead_in_a(a.lines(first + kBaseRows, kBaseRows), Format::kSize, turns);
     for (std::int64_t column = 0; column < columns; column += kPanelColumns) {
       ahead_in_a.take_turn();
       ahead_in_b.take_turn();
-      kernel(panel, reinterpret_cast<const std::uint32_t*>(panels) + column * words, words,
-             accumulators.from(first, column), is_first);
+      product.multiply(reinterpret_cast<const std::uint32_t*>(b.data) + column * b.words, column,
+                       accumulators.from(first, column), is_first);
     }
   }
 }

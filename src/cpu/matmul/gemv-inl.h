@@ -192,10 +192,11 @@ class MatrixVector {
 };
 
 template <DType kDType, int kRows = kGemvRows>
-void gemv(const Lines& a, const Lines& b, Accumulators accumulators, Buffer& scratch) {
+void gemv(const Lines& a, const Lines& b, [[maybe_unused]] const Summation& summation,
+          Accumulators accumulators, Buffer& scratch) {
   if constexpr (kRows > 1) {
     if (a.count < kRows) {
-      gemv<kDType, kRows - 1>(a, b, accumulators, scratch);
+      gemv<kDType, kRows - 1>(a, b, summation, accumulators, scratch);
       return;
     }
   }

@@ -27,8 +27,10 @@ void add(const std::byte* accumulators, std::int64_t columns, std::byte* totals)
   });
 }
 
-template <bool kInteger>
+template <Accumulation kAccumulation>
 void apply(const EpilogueRow& epilogue_row, std::int64_t columns, std::byte* accumulators) {
+  constexpr bool kInteger = kAccumulation == Accumulation::kInteger;
+  constexpr bool kScales = kAccumulation != Accumulation::kFloat;
   const EpilogueRow operands = epilogue_row;  // The stores can't alias a copy.
   for_each_step<kLanes>(columns, [&](std::int64_t column, auto count) HWY_ATTR {
     const auto run_or = [&](const std::byte* run, float absent) HWY_ATTR {
@@ -39,31 +41,37 @@ void apply(const EpilogueRow& epilogue_row, std::int64_t columns, std::byte* acc
     const Float bias = run_or(operands.biases, -0.0F);
     const EpilogueColumn terms{
         .integer_bias = integer_bias ? bits_of(bias) : splat_bits(0),
-        .scale = run_or(kInteger ? operands.column_scales : nullptr, operands.column_scale),
+        .scale = run_or(kScales ? operands.column_scales : nullptr, operands.column_scale),
         .bias = integer_bias ? splat(-0.0F) : bias};
-    const Float own = epilogue<kInteger>(sum, terms, splat(operands.row_scale));
-    const Float value = kInteger ? own : own + run_or(operands.added, -0.0F);
+    const Float value = kScales ? scaled_epilogue<kInteger>(sum, terms, splat(operands.row_scale))
+                                : float_epilogue(sum, terms) + run_or(operands.added, -0.0F);
     store_lanes(kInteger && operands.keeps_integers ? integer_epilogue(sum, terms) : bits_of(value),
                 accumulators + 4 * column, Whole{});
   });
 }
 
 template <DType kDType>
-MatmulKernels kernels_for() {
+MatmulKernels kernels_for(const MatmulProblem& problem) {
   using Format = PackedFormat<kDType>;
-  return {.packed_bytes = Format::kSize * Format::kExpansion,
-          .vector_depth = kVectorBytes / Format::kSize,
-          .pack = pack<kDType>,
-          .multiply = multiply<kDType>,
-          .gemv = gemv<kDType>,
-          .dots = dots<kDType>,
-          .add = add<Format::kIsInteger>,
-          .apply = apply<Format::kIsInteger>};
+  constexpr auto kPlain = Format::kIsInteger ? Accumulation::kInteger : Accumulation::kFloat;
+  MatmulKernels kernels{.packed_bytes = Format::kSize * Format::kExpansion,
+                        .vector_depth = kVectorBytes / Format::kSize,
+                        .pack = pack<kDType>,
+                        .multiply = multiply<kDType>,
+                        .gemv = nullptr,
+                        .dots = nullptr,
+                        .add = add<Format::kIsInteger>,
+                        .apply = problem.has_runs() ? apply<Accumulation::kScaled> : apply<kPlain>};
+  if constexpr (kDType != DType::kFloat8E4M3) {  // It always has runs, which these loops lack.
+    kernels.gemv = gemv<kDType>;
+    kernels.dots = dots<kDType>;
+  }
+  return kernels;
 }
 
-MatmulKernels pick_matmul_kernels(DType dtype) {
-  if (dtype == DType::kInt8) return kernels_for<DType::kInt8>();
-  return with_float_type(dtype, [](auto type) { return kernels_for<type.value>(); });
+MatmulKernels pick_matmul_kernels(const MatmulProblem& problem) {
+  return with_factor_type(problem.dtype(),
+                          [&](auto type) { return kernels_for<type.value>(problem); });
 }
 
 }  // namespace
@@ -75,8 +83,10 @@ namespace tilewright::cpu {
 
 HWY_EXPORT(pick_matmul_kernels);
 
-MatmulKernels matmul_kernels(DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(pick_matmul_kernels)(dtype);
+MatmulKernels matmul_kernels(const MatmulProblem& problem) {
+  MatmulKernels kernels = HWY_DYNAMIC_DISPATCH(pick_matmul_kernels)(problem);
+  if (problem.b_in_panels) read_panels(problem, kernels);
+  return kernels;
 }
 
 }  // namespace tilewright::cpu

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "core/integer.h"
+#include "core/problems/matmul.h"
 #include "cpu/runtime/staging.h"
 #include "plan/hardware.h"
 #include "tilewright/dtype.h"
@@ -15,7 +16,8 @@ namespace tilewright::cpu {
 
 inline constexpr int kVectorColumns = 16;
 
-/// Rows of A, or columns of B, as lines along K. Strides are in bytes.
+/// Rows of A, or columns of B, as lines along K. Strides are in bytes. Those of a packed weight
+/// only hold from panel to panel, and from word to word.
 struct Lines {
   const std::byte* data = nullptr;
   std::int64_t line_stride = 0;
@@ -99,21 +101,48 @@ struct EpilogueRow {
   bool keeps_integers = false;
 };
 
-/// The loops for one dtype, on the best instruction set.
+/// Columns of B as the micro-kernel reads them.
+struct Panels {
+  const std::byte* data;
+  /// The words along K that each column has.
+  std::int64_t words;
+};
+
+/// How some of a tile's products are summed, and where their scales are.
+struct Summation {
+  const MatmulProblem* problem = nullptr;
+  std::int64_t batch = 0;
+  /// Of the first element of the lines that it comes with.
+  std::int64_t row = 0;
+  std::int64_t column = 0;
+  std::int64_t k = 0;
+
+  [[nodiscard]] Summation from(std::int64_t rows, std::int64_t columns, std::int64_t depth) const {
+    return {.problem = problem,
+            .batch = batch,
+            .row = row + rows,
+            .column = column + columns,
+            .k = k + depth};
+  }
+};
+
+/// The loops for a product's formats, on the best instruction set.
 struct MatmulKernels {
   /// The bytes of an element once it is packed.
   int packed_bytes;
-  /// `gemv` takes whole multiples of this depth, and of kVectorColumns.
+  /// `gemv` takes whole multiples of this depth, and of kVectorColumns, unless B is in panels.
   int vector_depth;
 
-  /// Packs one step of B into panels, which take its columns to the next kCpuStep.
-  void (*pack)(const Lines& b, std::byte* panels);
+  /// Packs one step of B into panels, which take its columns to the next kCpuStep. If B is in
+  /// panels that suit already, it returns those.
+  Panels (*pack)(const Lines& b, const Summation& summation, Buffer& room);
   /// Multiplies one step of A by packed columns, and continues `accumulators` unless `is_first`.
   /// `next_b` is what will be packed next.
-  void (*multiply)(const Lines& a, const std::byte* panels, std::int64_t columns,
+  void (*multiply)(const Lines& a, Panels b, std::int64_t columns, const Summation& summation,
                    Accumulators accumulators, bool is_first, const Lines& next_b);
-  /// Sets `accumulators` for up to kGemvRows. B is contiguous along one axis.
-  void (*gemv)(const Lines& a, const Lines& b, Accumulators accumulators, Buffer& scratch);
+  /// Sets `accumulators` for up to kGemvRows. B is in panels, or contiguous along one axis.
+  void (*gemv)(const Lines& a, const Lines& b, const Summation& summation,
+               Accumulators accumulators, Buffer& scratch);
   /// Sets `totals` one by one, for any strides. The depth may be several slices.
   void (*dots)(const Lines& a, const Lines& b, std::int64_t slice_length, Accumulators totals);
   /// Adds a run of accumulators to another.
@@ -122,6 +151,9 @@ struct MatmulKernels {
   void (*apply)(const EpilogueRow& operands, std::int64_t columns, std::byte* accumulators);
 };
 
-MatmulKernels matmul_kernels(DType dtype);
+MatmulKernels matmul_kernels(const MatmulProblem& problem);
+
+/// Gives them the `pack` and `gemv` for a B in panels.
+void read_panels(const MatmulProblem& problem, MatmulKernels& kernels);
 
 }  // namespace tilewright::cpu

@@ -3,6 +3,18 @@
 #include "plan/hardware.h"
 
 namespace tilewright::cpu {
+namespace {
+
+// The bytes of a packed weight's lines, as a line of elements for each panel.
+Lines as_stretches(const Lines& b, int element_bytes) {
+  return {.data = b.data,
+          .line_stride = kWeightPanel * b.line_stride,
+          .depth_stride = element_bytes,
+          .count = ceil_div(b.count, kWeightPanel),
+          .depth = b.depth * b.depth_stride / element_bytes};
+}
+
+}  // namespace
 
 Accumulators reserve_accumulators(Buffer& buffer, std::int64_t rows, std::int64_t columns) {
   // A last panel may start on any kVectorColumns. The rest keeps rows out of one cache set.
@@ -11,50 +23,55 @@ Accumulators reserve_accumulators(Buffer& buffer, std::int64_t rows, std::int64_
   return {.data = buffer.bytes(), .row_stride = 4 * pitch};
 }
 
-void Mainloop::multiply(const Lines& a, const Lines& b, Accumulators accumulators) {
+void Mainloop::multiply(const Lines& a, const Lines& b, const Summation& summation,
+                        Accumulators accumulators) {
   if (tiling_.cpu.swaps_factors) {
     const Accumulators transposed = reserve_accumulators(transposed_, b.count, a.count);
-    multiply_along_b(b, a, transposed);  // NOLINT(readability-suspicious-call-argument)
+    multiply_along_b(b, a, summation, transposed);  // NOLINT(readability-suspicious-call-argument)
     for (std::int64_t column = 0; column < b.count; ++column) {
       copy_strided(accumulators.from(0, column).data, accumulators.row_stride,
                    transposed.from(column, 0).data, 4, 4, a.count);
     }
   } else {
-    multiply_along_b(a, b, accumulators);
+    multiply_along_b(a, b, summation, accumulators);
   }
 }
 
 // The vectors' lanes are lines of `b`.
-void Mainloop::multiply_along_b(const Lines& a, const Lines& b, Accumulators accumulators) {
+void Mainloop::multiply_along_b(const Lines& a, const Lines& b, const Summation& summation,
+                                Accumulators accumulators) {
+  if (summation.problem->b_in_panels && a.count <= tiling_.cpu.unpacked_rows) {
+    kernels_.gemv(a, b, summation, accumulators, scratch_);
+    return;
+  }
   const std::int64_t columns = b.count / kVectorColumns * kVectorColumns;
   const std::int64_t depth = b.depth / kernels_.vector_depth * kernels_.vector_depth;
   if (a.count > tiling_.cpu.unpacked_rows || columns == 0 || depth == 0) {
-    multiply_packed(a, b, accumulators, true);
+    multiply_packed(a, b, summation, accumulators, true);
     return;
   }
   const Lines whole = b.lines(0, columns);
   for (std::int64_t row = 0; row < a.count; row += kGemvRows) {
     kernels_.gemv(a.lines(row, kGemvRows).along(0, depth), whole.along(0, depth),
-                  accumulators.from(row, 0), scratch_);
+                  summation.from(row, 0, 0), accumulators.from(row, 0), scratch_);
   }
   // The last columns come last, as the rest of K spills into them.
-  multiply_packed(a.along(depth, a.depth), whole.along(depth, b.depth), accumulators, false);
-  multiply_packed(a, b.lines(columns, b.count), accumulators.from(0, columns), true);
+  multiply_packed(a.along(depth, a.depth), whole.along(depth, b.depth), summation, accumulators,
+                  false);
+  multiply_packed(a, b.lines(columns, b.count), summation, accumulators.from(0, columns), true);
 }
 
-void Mainloop::multiply_packed(const Lines& a, const Lines& b, Accumulators accumulators,
-                               bool is_first) {
+void Mainloop::multiply_packed(const Lines& a, const Lines& b, const Summation& summation,
+                               Accumulators accumulators, bool is_first) {
   const std::int64_t step = tiling_.step_bytes / kernels_.packed_bytes;
   for (std::int64_t k = 0; k < b.depth && b.count > 0; k += step) {
     const Lines block = b.along(k, step);
-    if (!tiling_.resident || block != packed_) {
-      // A step is packed in whole pieces, none of which is longer than kCpuStep.
-      panels_.reserve(round_up(b.count, kCpuStep) * round_up(block.depth, kCpuStep) *
-                      kernels_.packed_bytes / 4);
-      kernels_.pack(packed_ = block, panels_.bytes());
-    }
-    kernels_.multiply(a.along(k, step), panels_.bytes(), b.count, accumulators, is_first && k == 0,
-                      b.along(k + step, step));
+    const Summation at = summation.from(0, 0, k);
+    if (!tiling_.resident || block != packed_) panels_ = kernels_.pack(packed_ = block, at, room_);
+    const Lines next = b.along(k + step, step);
+    kernels_.multiply(
+        a.along(k, step), panels_, b.count, at, accumulators, is_first && k == 0,
+        at.problem->b_in_panels ? as_stretches(next, size_of(at.problem->dtype())) : next);
   }
 }
 

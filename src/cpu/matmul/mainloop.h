@@ -17,19 +17,23 @@ class Mainloop {
       : tiling_(tiling), kernels_(kernels) {}
 
   /// Sets `accumulators` to the products of each line of `a` with each of `b`.
-  void multiply(const Lines& a, const Lines& b, Accumulators accumulators);
+  void multiply(const Lines& a, const Lines& b, const Summation& summation,
+                Accumulators accumulators);
 
  private:
-  void multiply_along_b(const Lines& a, const Lines& b, Accumulators accumulators);
-  void multiply_packed(const Lines& a, const Lines& b, Accumulators accumulators, bool is_first);
+  void multiply_along_b(const Lines& a, const Lines& b, const Summation& summation,
+                        Accumulators accumulators);
+  void multiply_packed(const Lines& a, const Lines& b, const Summation& summation,
+                       Accumulators accumulators, bool is_first);
 
   const MatmulTiling& tiling_;
   const MatmulKernels& kernels_;
-  Buffer panels_;
+  Buffer room_;
   Buffer scratch_;
   Buffer transposed_;
-  /// What the panels hold.
+  /// What has been packed last, and where it is.
   Lines packed_;
+  Panels panels_{};
 };
 
 }  // namespace tilewright::cpu

@@ -16,6 +16,7 @@
 #include "core/bytes.h"
 #include "cpu/matmul/kernels.h"
 #include "cpu/simd/memory-inl.h"
+#include "plan/matmul/tiling.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
@@ -28,13 +29,41 @@ inline constexpr bool kOffsetsB = HWY_TARGET == HWY_AVX3_DL;
 /// B is read 16 bytes of K at a time: a piece.
 inline constexpr int kPieceBytes = 16;
 
+/// With kBaseRows, the accumulators take 12 of 16 registers, or 24 of 32.
+inline constexpr int kPanelVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
+inline constexpr std::int64_t kPanelColumns = kPanelVectors * kLanes;
+static_assert(kCpuStep % kPanelColumns == 0 && kCpuStep == kWeightPanel);
+
+/// From one row's words to the next in a panel of A. As a constant, one register addresses them
+/// all.
+inline constexpr int kPitchOfA = kMaxCpuStepBytes / 4 + 16;
+
+/// Intrinsics change a vector's type. Unless a sum passes through this, or if its loop is unrolled,
+/// GCC keeps it in both types, and runs out of registers.
+template <class Vector>
+HWY_INLINE Vector settled(Vector sum) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(sum.raw));
+#endif
+  return sum;
+}
+
+/// Calls `visit` with a constant that is a float dtype, int8 or float8.
+template <class Visit>
+auto with_factor_type(DType dtype, const Visit& visit) {
+  if (dtype == DType::kInt8) return visit(std::integral_constant<DType, DType::kInt8>{});
+  if (dtype == DType::kFloat8E4M3)
+    return visit(std::integral_constant<DType, DType::kFloat8E4M3>{});
+  return with_float_type(dtype, visit);
+}
+
 template <DType kDType>
 struct PackedFormat {
   static constexpr int kSize = size_of(kDType);
   static constexpr bool kIsInteger = kDType == DType::kInt8;
   static constexpr bool kHasOffset = kIsInteger && kOffsetsB;
   /// The words that 4 bytes of an operand become.
-  static constexpr int kExpansion = kSize == 4 || (kIsInteger && kHasDotProducts) ? 1 : 2;
+  static constexpr int kExpansion = !kIsInteger ? 4 / kSize : kHasDotProducts ? 1 : 2;
   static constexpr int kPieceDepth = kPieceBytes / kSize;
   static constexpr int kPieceWords = 4 * kExpansion;
 
@@ -54,6 +83,10 @@ struct PackedFormat {
       const auto pairs = hn::BitCast(halves, raw);
       return {hn::BitCast(kWords, hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs))),
               hn::BitCast(kWords, hn::ShiftRight<8>(pairs))};
+    } else if constexpr (kDType == DType::kFloat8E4M3) {
+      return {bits_of(decode_float8(raw)), bits_of(decode_float8(shift_right<8>(raw))),
+              bits_of(decode_float8(shift_right<16>(raw))),
+              bits_of(decode_float8(shift_right<24>(raw)))};
     } else if constexpr (kDType == DType::kBFloat16) {
       return {shift_left<16>(raw), raw & splat_bits(0xFFFF0000)};
     } else if constexpr (kConvertsFloat16) {
@@ -107,8 +140,11 @@ struct PackedFormat {
       const Expanded expanded = expand(raw);
       if constexpr (kExpansion == 1) {
         hn::StoreU(expanded[0], kWords, words + byte / 4);
-      } else {
+      } else if constexpr (kExpansion == 2) {
         hn::StoreInterleaved2(expanded[0], expanded[1], kWords, words + byte / 2);
+      } else {
+        hn::StoreInterleaved4(expanded[0], expanded[1], expanded[2], expanded[3], kWords,
+                              words + byte);
       }
       if constexpr (kHasOffset) excess = multiply_add(raw, offset(), excess);
     });
@@ -206,7 +242,7 @@ struct PackedFormat {
   template <class Take>
   static HWY_INLINE void take_expanded(int index, Bits raw, const Take& take) {
     const Expanded expanded = expand_b(raw);
-    HWY_UNROLL(2)
+    HWY_UNROLL(4)
     for (int i = 0; i < kExpansion; ++i) take(index * kExpansion + i, expanded[i]);
   }
 };

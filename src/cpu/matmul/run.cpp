@@ -133,10 +133,14 @@ class Worker {
       kernels_.dots(a, b, length, totals);
       return;
     }
-    mainloop_.multiply(a.along(0, length), b.along(0, length), totals);
+    const Summation summation{.problem = &problem_,
+                              .batch = tile.batch,
+                              .row = tile.first_row,
+                              .column = tile.first_column};
+    mainloop_.multiply(a.along(0, length), b.along(0, length), summation, totals);
     for (std::int64_t k = length; k < a.depth; k += length) {
       const Accumulators accumulators = accumulators_in(slice_accumulators_, tile);
-      mainloop_.multiply(a.along(k, length), b.along(k, length), accumulators);
+      mainloop_.multiply(a.along(k, length), b.along(k, length), summation, accumulators);
       add(tile, accumulators, totals);
     }
   }
@@ -144,7 +148,7 @@ class Worker {
   const MatmulProblem& problem_;
   const MatmulTiling& tiling_;
   std::byte* shared_accumulators_;
-  MatmulKernels kernels_ = matmul_kernels(problem_.dtype());
+  MatmulKernels kernels_ = matmul_kernels(problem_);
   Mainloop mainloop_{tiling_, kernels_};
   Epilogue epilogue_{problem_, kernels_};
   Buffer totals_;

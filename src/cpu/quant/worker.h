@@ -30,13 +30,16 @@ class QuantWorker {
       inputs.linear = input_stream(segment, problem_.linear_column, halves_[1]);
     }
     inputs.smooth_scale = hoist(kSmoothScale, segment, 0, 1, smooth_scale_);
-    if (gated_ == nullptr)
-      return kernels_.load(inputs.gate.x, inputs.smooth_scale, segment.columns, values);
     inputs.integer_bias = operand(kBias).dtype == DType::kInt32;
     if (operand(kActivationScale).present) {
       inputs.activation_scale = number(kActivationScale, segment);
     }
-    return gated_(inputs, problem_.gate, segment.columns, values);
+    const std::uint32_t amax =
+        gated_ != nullptr
+            ? gated_(inputs, problem_.gate, segment.columns, values)
+            : kernels_.load(inputs.gate.x, inputs.smooth_scale, segment.columns, values);
+    return problem_.rotation > 1 ? kernels_.rotate(values, segment.columns, problem_.rotation)
+                                 : amax;
   }
 
   /// The dynamic sink.

@@ -140,8 +140,10 @@ class Normalizer {
     const auto* smooth_scale =
         reinterpret_cast<const std::byte*>(smooth_scale_.get(tile, quantizer_.widen));
     for (std::int64_t row = 0; row < tile.fibers; ++row) {
-      found(tile.first_fiber + row, quantizer_.load(held.line(row), smooth_scale, tile.length,
-                                                    reinterpret_cast<float*>(held.line(row))));
+      auto* values = reinterpret_cast<float*>(held.line(row));
+      std::uint32_t amax = quantizer_.load(held.line(row), smooth_scale, tile.length, values);
+      if (problem_.rotation > 1) amax = quantizer_.rotate(values, tile.length, problem_.rotation);
+      found(tile.first_fiber + row, amax);
     }
   }
 

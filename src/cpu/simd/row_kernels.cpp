@@ -1,5 +1,9 @@
 #include "cpu/simd/row_kernels.h"
 
+#include <array>
+
+#include "core/integer.h"
+#include "numeric/hadamard.h"
 #include "plan/hardware.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -24,6 +28,44 @@ std::uint32_t load_values(const std::byte* first, const std::byte* smooth_scale,
     prefetch_ahead(x, 1);
     amax = finish_step(load_as_float<kInput>(x, count), smooth_scale, column, count, values, amax);
   });
+  return hn::ReduceMax(kWords, amax);
+}
+
+std::uint32_t rotate(float* values, std::int64_t columns, int size) {
+  static_assert(kCpuStep % kMaxRotation == 0);
+  constexpr int kVectors = kMaxRotation / kLanes;
+  const Bits lanes = hn::Iota(kWords, 0);
+  const Float factor = splat(hadamard_factor(size));
+  Bits amax = splat_bits(0);
+  std::fill(values + columns, values + round_up(columns, kMaxRotation), 0.0F);
+  for (float* first = values; first < values + columns; first += kMaxRotation) {
+    std::array<Float, kVectors> held{};
+    HWY_UNROLL(16)
+    for (int i = 0; i < kVectors; ++i) held[i] = hn::Load(kFloats, first + i * kLanes);
+    HWY_UNROLL(4)
+    for (unsigned distance = 1; distance < kLanes; distance *= 2) {
+      if (static_cast<int>(distance) >= size) break;
+      const auto partners = hn::IndicesFromVec(kFloats, lanes ^ splat_bits(distance));
+      const Bits signs = (lanes & splat_bits(distance)) * splat_bits(0x80000000 / distance);
+      HWY_UNROLL(16)
+      for (Float& own : held)
+        own = hn::TableLookupLanes(own, partners) + from_bits(bits_of(own) ^ signs);
+    }
+    HWY_UNROLL(4)
+    for (int apart = 1; apart < kVectors; apart *= 2) {
+      if (apart * kLanes >= size) break;
+      HWY_UNROLL(16)
+      for (int i = 0; i < kVectors; ++i) {
+        if ((i & apart) != 0) continue;
+        const Float sum = held[i] + held[i + apart];
+        held[i + apart] = held[i] - held[i + apart];
+        held[i] = sum;
+      }
+    }
+    HWY_UNROLL(16)
+    for (int i = 0; i < kVectors; ++i)
+      amax = finish_step(held[i] * factor, nullptr, i * kLanes, Whole{}, first, amax);
+  }
   return hn::ReduceMax(kWords, amax);
 }
 
@@ -115,6 +157,7 @@ auto pick_store(DType output) {
 
 RowKernels pick_row_kernels(DType input, DType output, bool rescales) {
   return {.load = pick_load(input),
+          .rotate = rotate,
           .find_scales = find_scales,
           .encode = output == DType::kInt8 ? encode<DType::kInt8> : encode<DType::kFloat8E4M3>,
           .store = rescales ? pick_store<true>(output) : pick_store<false>(output),

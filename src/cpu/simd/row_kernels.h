@@ -21,6 +21,8 @@ struct RowKernels {
   /// of the amax, which order as magnitudes do, with NaN on top.
   std::uint32_t (*load)(const std::byte* x, const std::byte* smooth_scale, std::int64_t columns,
                         float* values);
+  /// Rotates whole blocks of `size` in place, as numeric/hadamard.h says. Returns as `load` does.
+  std::uint32_t (*rotate)(float* values, std::int64_t columns, int size);
   /// Turns each amax into its scale, in place, and gives what values are multiplied by.
   void (*find_scales)(float* amaxes, float* inverses, std::int64_t count, DType dtype);
   /// Quantizes dynamically, by an inverse that isn't zero.

@@ -34,6 +34,11 @@ __device__ __forceinline__ void cp_async_zfill(std::uint32_t target, const std::
                "r"(bytes));
 }
 
+/// Arrives at a barrier in shared memory once all of this thread's copies so far have landed.
+__device__ __forceinline__ void cp_async_arrive(std::uint32_t barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 /// Closes a batch of copies.
 __device__ __forceinline__ void cp_async_commit() { asm volatile("cp.async.commit_group;"); }
 

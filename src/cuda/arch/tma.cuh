@@ -46,12 +46,17 @@ __device__ __forceinline__ void tma_load_5d(TmaTarget to, const CUtensorMap& map
                                in_shared(to.address), at.x, 0, 0, at.y, at.z);
 }
 
-/// Lands in the same place in each of a cluster's `blocks`.
+/// Lands in the same place in each of a cluster's blocks that has a bit in `blocks`.
 __device__ __forceinline__ void tma_load_multicast(TmaTarget to, const CUtensorMap& map, int3 at,
-                                                   int blocks, std::uint64_t policy) {
-  cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&map, in_shared<std::uint64_t>(to.barrier),
-                                         static_cast<std::uint16_t>((1 << blocks) - 1), policy,
+                                                   std::uint16_t blocks, std::uint64_t policy) {
+  cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&map, in_shared<std::uint64_t>(to.barrier), blocks, policy,
                                          in_shared(to.address), at.x, at.y, at.z);
+}
+
+__device__ __forceinline__ void tma_load_multicast_5d(TmaTarget to, const CUtensorMap& map, int3 at,
+                                                      std::uint16_t blocks, std::uint64_t policy) {
+  cute::SM90_TMA_LOAD_MULTICAST_5D::copy(&map, in_shared<std::uint64_t>(to.barrier), blocks, policy,
+                                         in_shared(to.address), at.x, 0, 0, at.y, at.z);
 }
 
 // CuTe's prefetches take no cache policy.

@@ -30,6 +30,8 @@ struct WgmmaTypes;
 template <>
 struct WgmmaTypes<DType::kInt8> : std::pair<std::int8_t, std::int32_t> {};
 template <>
+struct WgmmaTypes<DType::kFloat8E4M3> : std::pair<cute::float_e4m3_t, float> {};
+template <>
 struct WgmmaTypes<DType::kFloat16> : std::pair<cute::half_t, float> {};
 template <>
 struct WgmmaTypes<DType::kBFloat16> : std::pair<cute::bfloat16_t, float> {};
@@ -59,12 +61,36 @@ __device__ __forceinline__ void wgmma_async(Accumulator (&accumulators)[kCount],
   }(std::make_integer_sequence<int, kWidth / 2>());
 }
 
+/// The same with `a` in registers. Word 2 i + h has line 16 (t / 32) + 8 h + t % 32 / 4, and of
+/// that the four bytes from 16 i + 4 (t % 4).
+template <DType kDType, int kWidth, class Accumulator, int kCount>
+__device__ __forceinline__ void wgmma_async(Accumulator (&accumulators)[kCount],
+                                            const std::uint32_t (&a)[4], std::uint64_t b_descriptor,
+                                            bool adds) {
+  using Operand = WgmmaTypes<kDType>::first_type;
+  using Shape = cute::tuple<cute::_64, cute::Int<kWidth>, cute::Int<32 / size_of(kDType)>>;
+  using cute::SM90::GMMA::ScaleOut;
+  using Atom =
+      decltype(cute::SM90::GMMA::rs_op_selector<Operand, Operand,
+                                                typename WgmmaTypes<kDType>::second_type, Shape>());
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    Atom::fma(a[0], a[1], a[2], a[3], b_descriptor, accumulators[kIndex]...,
+              adds ? ScaleOut::One : ScaleOut::Zero);
+  }(std::make_integer_sequence<int, kWidth / 2>());
+}
+
 /// Waits for every batch. The compiler may not read the accumulators before this.
 template <class Accumulator, int kCount>
 __device__ __forceinline__ void wgmma_wait_all(Accumulator (&accumulators)[kCount]) {
   cute::warpgroup_wait<0>();
 #pragma unroll
   for (Accumulator& accumulator : accumulators) cute::warpgroup_fence_operand(accumulator);
+}
+
+/// Each lane names a row of 16 bytes. Word i of lane t is then word t % 4 of lane 8 i + t / 4's.
+__device__ __forceinline__ void ldmatrix(std::uint32_t row, std::uint32_t* words) {
+  cute::SM75_U32x4_LDSM_N::copy(*in_shared<cute::uint128_t>(row), words[0], words[1], words[2],
+                                words[3]);
 }
 
 // These move four 8 x 8 matrices of 16-bit values between rows in shared memory, of which each lane

@@ -37,11 +37,22 @@ __device__ __forceinline__ EpilogueColumn epilogue_column(const MatmulProblem& p
           .bias = is_integer ? biases.fill : value_of(biases, bias)};
 }
 
+template <Accumulation kAccumulation>
+__device__ __forceinline__ float epilogue(std::uint32_t accumulator, EpilogueColumn column,
+                                          float row_scale) {
+  return kAccumulation == Accumulation::kFloat
+             ? scalar::float_epilogue(accumulator, column)
+             : scalar::scaled_epilogue<kAccumulation == Accumulation::kInteger>(accumulator, column,
+                                                                                row_scale);
+}
+
 /// A thread's results: kRows rows, at `Rows::offset(i)` from `row`, in each of kColumns columns
 /// that are 8 apart. Options are branches around all of them, and loads come before stores.
-template <bool kInteger, class Rows, int kColumns>
+template <Accumulation kAccumulation, class Rows, int kColumns>
 class Patch {
  public:
+  static constexpr bool kInteger = kAccumulation == Accumulation::kInteger;
+  static constexpr bool kPlain = kAccumulation == Accumulation::kFloat;
   static constexpr int kRows = Rows::kCount;
   static constexpr int kCount = kRows * kColumns;
 
@@ -68,10 +79,10 @@ class Patch {
     float values[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      values[i] = scalar::epilogue<kInteger>(accumulators[i], operands[i % kColumns],
-                                             row_scales[i / kColumns]);
+      values[i] = epilogue<kAccumulation>(accumulators[i], operands[i % kColumns],
+                                          row_scales[i / kColumns]);
     }
-    if (!kInteger && problem_[GemmOperand::kAdd].present) {
+    if (kPlain && problem_[GemmOperand::kAdd].present) {
       float added[kCount];
       load(GemmOperand::kAdd, added);
 #pragma unroll
@@ -83,7 +94,7 @@ class Patch {
       store([&](int i) { return __float2half_rn(values[i]); });
     } else if (kInteger && dtype == DType::kInt8) {
       write_codes(values);
-    } else if (!kInteger && atomic) {
+    } else if (kPlain && atomic) {
       for_each(GemmOperand::kC, [&](int i, std::byte* address) {
         atomicAdd(reinterpret_cast<float*>(address), values[i]);
       });
@@ -154,7 +165,7 @@ struct ConsecutiveRows {
 };
 
 /// Consecutive rows of one column, for kernels that haven't loaded their terms ahead.
-template <bool kInteger, int kRows>
+template <Accumulation kAccumulation, int kRows>
 class ColumnPatch {
  public:
   __device__ __forceinline__ ColumnPatch(const MatmulProblem& problem, const Origins& origins,
@@ -164,7 +175,7 @@ class ColumnPatch {
       return load_element(problem[operand], origins[operand], row + offset, column);
     };
     bias_ = load(GemmOperand::kBias, 0);
-    if constexpr (kInteger) {
+    if constexpr (kAccumulation != Accumulation::kFloat) {
       column_scale_ = load(GemmOperand::kColumnScale, 0);
 #pragma unroll
       for (int i = 0; i < kRows; ++i)
@@ -184,7 +195,7 @@ class ColumnPatch {
 
  private:
   const MatmulProblem& problem_;
-  Patch<kInteger, ConsecutiveRows<kRows>, 1> patch_;
+  Patch<kAccumulation, ConsecutiveRows<kRows>, 1> patch_;
   std::uint32_t bias_ = 0;
   std::uint32_t column_scale_ = 0;
   std::uint32_t row_scales_[kRows]{};

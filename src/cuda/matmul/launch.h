@@ -23,6 +23,8 @@ struct MatmulLaunch {
 
 void launch_wgmma(const MatmulLaunch& launch, const Queue& queue);
 void launch_wgmma_small_m(const MatmulLaunch& launch, const Queue& queue);
+void launch_wgmma_runs(const MatmulLaunch& launch, const Queue& queue);
+void launch_wgmma_small_m_runs(const MatmulLaunch& launch, const Queue& queue);
 void launch_portable(const MatmulLaunch& launch, const Queue& queue);
 
 /// Adds `slices` matrices of accumulators in order, and applies the problem's epilogue.

@@ -2,6 +2,7 @@
 // sm_80.
 
 #include "cuda/arch/cp_async.cuh"
+#include "cuda/matmul/decoding.cuh"
 #include "cuda/matmul/epilogue.cuh"
 #include "cuda/runtime/launch.cuh"
 #include "plan/matmul/blocks.h"
@@ -20,6 +21,7 @@ constexpr int kLinePackets = kGpuStepBytes / kCopyAlignment;
 template <int kForm>
 struct FmaMultiplier {
   static constexpr DType kDType = DType::kFloat32;
+  static constexpr Accumulation kAccumulation = Accumulation::kFloat;
   static constexpr PortableShape kShape = kFmaShapes[kForm];
   static constexpr int kSide = 16;
   static constexpr int kRows = kShape.rows / kSide;
@@ -67,6 +69,8 @@ struct FmaMultiplier {
 template <DType kInput>
 struct MmaMultiplier {
   static constexpr DType kDType = kInput;
+  static constexpr Accumulation kAccumulation =
+      kInput == DType::kInt8 ? Accumulation::kInteger : Accumulation::kFloat;
   static constexpr PortableShape kShape = kMmaShape;
   static constexpr int kAccumulators = 32;
 
@@ -210,7 +214,7 @@ __device__ __forceinline__ void write_tile(const MatmulLaunch& launch, const Mat
   const int rows = tile.first_column + column < launch.problem.n ? static_cast<int>(tile.rows) : 0;
   for (int row = thread / kShape.columns * kRows; row < rows;
        row += kThreads / kShape.columns * kRows) {
-    const ColumnPatch<Mainloop::kDType == DType::kInt8, kRows> patch(
+    const ColumnPatch<Mainloop::kAccumulation, kRows> patch(
         launch.problem, origins, tile.first_row + row, tile.first_column + column, rows - row);
     patch.write({staging[row * kPitch + column], staging[(row + 1) * kPitch + column]},
                 launch.tiling.split == SplitK::kAtomic);
@@ -235,7 +239,11 @@ __global__ __maxnreg__(Mainloop::kShape.registers) void portable_product(
     }
     for (std::int64_t slice = tile.first_slice; slice < tile.end_slice; ++slice) {
       std::uint32_t accumulators[round_up(Mainloop::kAccumulators, 4)]{};
-      multiply_slice<Mainloop>(launch, tile, slice, stages, accumulators);
+      if constexpr (requires { Mainloop::kDType; }) {
+        multiply_slice<Mainloop>(launch, tile, slice, stages, accumulators);
+      } else {
+        Mainloop::multiply_slice(launch, tile, slice, stages, accumulators);
+      }
       const bool is_last = slice + 1 == tile.end_slice;
       carry_total(accumulators, total + threadIdx.x, kThreads, slice == tile.first_slice, is_last);
       if (is_last) write_tile<Mainloop>(launch, tile, stages, accumulators);
@@ -252,6 +260,10 @@ void launch_with(const MatmulLaunch& arguments, const Queue& queue) {
 }
 
 auto launcher_for(const MatmulLaunch& launch) {
+  if (launch.tiling.kernel == MatmulKernel::kDecoding) {
+    return launch.problem.has_runs() ? launch_with<DecodingMultiplier<Accumulation::kScaled>>
+                                     : launch_with<DecodingMultiplier<Accumulation::kFloat>>;
+  }
   const DType dtype = launch.problem.dtype();
   if (dtype == DType::kInt8) return launch_with<MmaMultiplier<DType::kInt8>>;
   if (dtype == DType::kFloat16) return launch_with<MmaMultiplier<DType::kFloat16>>;

@@ -10,9 +10,9 @@ namespace {
 
 void multiply(const MatmulLaunch& launch, const Queue& queue) {
   if (launch.tiling.kernel == MatmulKernel::kWgmma) {
-    launch_wgmma(launch, queue);
+    (launch.problem.has_runs() ? launch_wgmma_runs : launch_wgmma)(launch, queue);
   } else if (launch.tiling.kernel == MatmulKernel::kWgmmaSmallM) {
-    launch_wgmma_small_m(launch, queue);
+    (launch.problem.has_runs() ? launch_wgmma_small_m_runs : launch_wgmma_small_m)(launch, queue);
   } else {
     launch_portable(launch, queue);
   }

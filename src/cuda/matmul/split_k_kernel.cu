@@ -30,7 +30,8 @@ __global__ __launch_bounds__(kJoinThreads) void join(const __grid_constant__ Mat
   accumulators += (batch * problem.m + row) * problem.n + column;
   pdl_wait_and_launch_dependents();
   if (column >= problem.n) return;
-  const ColumnPatch<kInteger, kRows> patch(problem, origins, row, column, rows);
+  const ColumnPatch<kInteger ? Accumulation::kInteger : Accumulation::kFloat, kRows> patch(
+      problem, origins, row, column, rows);
   std::uint32_t totals[kRows]{};
   for (; slices > 0; slices -= kSlices) {
     std::uint32_t parts[kSlices][kRows];

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cuda/common/dynamic_codes.cuh"
+#include "cuda/common/rotate.cuh"
 #include "cuda/quant/known_divisor.cuh"
 #include "cuda/quant/launch.h"
 #include "cuda/quant/thread.cuh"
@@ -96,6 +97,8 @@ class DynamicSink {
     const int count = row.computed - chunk * kChunk;
     // Without columns, this reads stale shared memory and keeps none of it.
     thread_.compute(row.step, chunk, row.activation_scale, values);
+    if (problem_.rotation > 1)
+      rotate<Thread::kPacket, Thread::kIsPlain>(values, problem_.rotation, thread_.columns().lanes, kAllLanes);
     if (count < kChunk) {
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) values[i] = i < count ? values[i] : 0.0F;
@@ -143,7 +146,11 @@ class StreamSink {
       float values[kChunk] = {};
       if (row.computed > 0) {
         thread_.compute(row.step, chunk, row.activation_scale, values);
-        if (problem_.sink != Sink::kFloat) apply_static_scale(chunk, values);
+        if (problem_.sink != Sink::kFloat) {
+          apply_static_scale(chunk, values);
+        } else if (problem_.rotation > 1) {
+          rotate<Thread::kPacket, Thread::kIsPlain>(values, problem_.rotation, thread_.columns().lanes, lanes_of_block());
+        }
       }
       if (problem_.sink == Sink::kStatic) {
         write<1>(target, chunk, values);
@@ -160,6 +167,12 @@ class StreamSink {
   __device__ __forceinline__ void flush(int /*step*/) const {}
 
  private:
+  // The lanes that share a block of the rotation. Unlike a warp's, they all have columns or none.
+  [[nodiscard]] __device__ __forceinline__ unsigned lanes_of_block() const {
+    const int lanes = min(max(problem_.rotation / Thread::kPacket, 1), thread_.columns().lanes);
+    return kAllLanes >> (kWarpThreads - lanes) << (thread_in_block() % kWarpThreads & -lanes);
+  }
+
   // Hoists an operand into its slots, or into `number` if it has one value for the span.
   __device__ __forceinline__ void refresh(QuantOperand index, int slot, int step, int group,
                                           bool new_group, float& number) const {

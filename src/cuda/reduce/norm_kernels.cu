@@ -1,6 +1,7 @@
 // The norms. A thread's values wait in registers until the whole fiber's statistic is known.
 
 #include "cuda/common/dynamic_codes.cuh"
+#include "cuda/common/rotate.cuh"
 #include "cuda/reduce/normalize.cuh"
 
 namespace tilewright::cuda {
@@ -53,6 +54,8 @@ __device__ __forceinline__ void quantize(const ReduceProblem& problem, const Fib
                                          const Team& team, typename Team::Values& values) {
   apply<Norm::kAddRms>(problem, team, Role::kSmoothScale,
                        [&](int i, float scale) { values[i] *= scale; });
+  if (problem.rotation > 1)
+    rotate<Team::kPacket, false>(values, problem.rotation, launch.teams.lanes, kAllLanes);
   // Magnitudes order as their bits do, with NaN on top.
   Largest<std::uint32_t> amax;
   if (launch.phase == Phase::kResults) {

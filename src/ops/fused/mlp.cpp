@@ -1,8 +1,8 @@
-// The W8A8 feed-forward block: up to four steps, whose intermediates share one workspace.
+// The feed-forward block: two layers, whose intermediates share one workspace.
 //
 //   x --quantize--> codes --gate_up--> values --SwiGLU, quantize--> codes --down--> y
 //
-// An int8 x skips the first step. On Hopper, the first product's epilogue applies SwiGLU.
+// On Hopper, the epilogue of a first product that is plain int8 applies SwiGLU.
 
 #include <fmt/format.h>
 
@@ -10,226 +10,125 @@
 #include <memory>
 #include <optional>
 
-#include "core/arena.h"
-#include "ops/matmul/product.h"
-#include "ops/matmul/repack.h"
+#include "ops/fused/layer.h"
 #include "ops/operator_call.h"
-#include "ops/quant/call.h"
 #include "plan/ascend/fields.h"
-#include "plan/matmul/tiling.h"
-#include "plan/quant/work.h"
-#include "tilewright/matmul.h"
 
 namespace tilewright {
 namespace {
 
 constexpr std::string_view kOp = "quant_mlp";
-// Rows of codes are padded to this, so that the products read them without a copy.
-constexpr std::int64_t kRowAlignment = 16;
 
-// Rows that will lie in the workspace, and have no address until there is one.
-MutableTensor intermediate(const Dims& leading, std::int64_t columns, DType dtype) {
-  const std::int64_t pitch = dtype == DType::kInt8 ? round_up(columns, kRowAlignment) : columns;
-  const Tensor padded(Spec{.shape = leading.append(pitch), .dtype = dtype});
-  return {nullptr, dtype, leading.append(columns), padded.strides()};
-}
-
-// A dynamic quantizer and the product that reads its codes.
-struct Layer {
-  // Absent if the product's input is int8 already.
-  std::optional<QuantProblem> quantizer;
-  RowTiling quantizer_tiling{};
-  MatmulProblem product;
-  MatmulTiling product_tiling{};
-  // Offsets in the workspace.
-  std::int64_t codes = 0;
-  std::int64_t scales = 0;
-
-  void plan(const Platform& platform, Arena& arena) {
-    product_tiling = plan_matmul(product, platform);
-    if (!quantizer) return;
-    quantizer_tiling = plan_rows(quant_work(*quantizer), platform);
-    codes = arena.take(quantizer->rows * round_up(quantizer->columns, kRowAlignment));
-    scales = arena.take(quantizer->rows * 4);
-  }
-
-  void dispatch(std::byte* workspace, std::byte* quantizer_scratch, std::byte* product_scratch,
-                Dispatcher& dispatcher) {
-    if (quantizer) {
-      quantizer->operands[kY].data = product[GemmOperand::kA].data = workspace + codes;
-      quantizer->operands[kDynamicScale].data = product[GemmOperand::kRowScale].data =
-          workspace + scales;
-      dispatcher.run(*quantizer, quantizer_tiling, quantizer_scratch);
-    }
-    dispatch_product(product, product_tiling, product_scratch, dispatcher);
-  }
+struct ScaledWeight {
+  WeightOrTensor weight;
+  std::optional<NumberOrTensor> scale{};
 };
 
 struct Steps {
-  Layer gate_up;
-  Layer down;
+  LayerSteps gate_up;
+  LayerSteps down;
   // Where in the workspace the first product's results are, and then what the steps use in turn.
   std::int64_t values = 0;
   std::int64_t scratch = 0;
   std::int64_t workspace = 0;
 };
 
+SwigluOptions gate_of(const QuantMlpOptions& options) {
+  return {.gate = options.gate,
+          .activation = options.activation,
+          .clamp = options.clamp,
+          .alpha = options.alpha,
+          .linear_bias = options.linear_bias};
+}
+
 class MlpCall final : public OperatorCall {
  public:
-  MlpCall(const Tensor& x, const MlpWeights& weights, const QuantMlpOptions& options)
-      : OperatorCall(kOp), x_(x), weights_(weights), options_(options) {
-    arguments().add("x", x, kFactorDTypes);
-    if (x.rank() == 0) arguments().fail("x", "have at least one axis", "shape []");
-    if (is_quantized() != options.x_scale.has_value()) {
-      arguments().fail(
-          "x_scale", "be given if and only if x is int8",
-          fmt::format("{} x {} it", name_of(x.dtype()), is_quantized() ? "without" : "with"));
-    }
-    if (options.group_sizes) groups_ = arguments().add_groups(*options.group_sizes);
-    add_weights();
-    result_ = {.shape = x.shape(),
-               .dtype = options.out_dtype.value_or(is_quantized() ? DType::kBFloat16 : x.dtype())};
-    check_sizes();
-    prepare_steps();
-    add_parameter("x_scale", options.x_scale);
-    add_parameter("gate_up_scale", weights.gate_up_scale);
-    add_parameter("down_scale", weights.down_scale);
-    add_parameter("gate_up_bias", options.gate_up_bias);
-    add_parameter("down_bias", options.down_bias);
-    add_parameter("smooth_scale", options.smooth_scale);
-  }
+  MlpCall(const Tensor& x, const ScaledWeight& gate_up, const ScaledWeight& down,
+          const QuantMlpOptions& options)
+      : OperatorCall(kOp),
+        x_(x),
+        gate_(gate_of(options)),
+        groups_(add_input(options.group_sizes)),
+        inner_size_(check_shapes(shape_of(gate_up.weight), shape_of(down.weight))),
+        gate_up_(arguments(), x, gate_up.weight, groups_,
+                 {.linear = {.bias = options.gate_up_bias,
+                             .x_scale = options.x_scale,
+                             .activations = options.activations,
+                             .precision = options.precision,
+                             .out_dtype = DType::kFloat32},
+                  .names = {.weight = "gate_up", .scale = "gate_up_scale", .bias = "gate_up_bias"},
+                  .weight_scale = gate_up.scale,
+                  .rotate = options.rotate}),
+        down_(arguments(), values(2), down.weight, groups_,
+              {.linear = {.bias = options.down_bias,
+                          .activations = options.activations,
+                          .precision = options.precision,
+                          .out_dtype = options.out_dtype.value_or(default_result_dtype(x.dtype())),
+                          .group_sizes = options.group_sizes},
+               .names = {.weight = "down", .scale = "down_scale", .bias = "down_bias"},
+               .weight_scale = down.scale,
+               .rotate = options.rotate,
+               .gate = gate_,
+               .float_dtype = default_result_dtype(x.dtype()),
+               .smooth_scale = options.smooth_scale}) {}
 
-  [[nodiscard]] std::span<const Spec> results() const override { return {&result_, 1}; }
+  [[nodiscard]] std::span<const Spec> results() const override { return {&down_.result(), 1}; }
 
  private:
-  [[nodiscard]] bool is_quantized() const { return x_.dtype() == DType::kInt8; }
   [[nodiscard]] Dims leading() const { return x_.shape().slice(0, x_.rank() - 1); }
-  [[nodiscard]] std::int64_t inner_size() const { return weights_.down.shape().back(); }
 
-  [[nodiscard]] SwigluOptions gate() const {
-    return {.gate = options_.gate,
-            .activation = options_.activation,
-            .clamp = options_.clamp,
-            .alpha = options_.alpha,
-            .linear_bias = options_.linear_bias};
+  // The first product's results, with 2 or, after the gate, 1 for each inner column.
+  [[nodiscard]] MutableTensor values(int each) const {
+    return {nullptr, DType::kFloat32, leading().append(each * inner_size_)};
   }
 
-  // A quantizer's codes and scales.
-  [[nodiscard]] std::array<MutableTensor, 2> quantized(std::int64_t columns) const {
-    return {intermediate(leading(), columns, DType::kInt8),
-            intermediate(leading(), 1, DType::kFloat32)};
+  RowGroups add_input(const std::optional<Tensor>& group_sizes) {
+    arguments().add("x", x_, kFactorDTypes);
+    if (x_.rank() == 0) arguments().fail("x", "have at least one axis", "shape []");
+    return group_sizes ? arguments().add_groups(*group_sizes) : RowGroups{};
   }
 
-  void add_parameter(std::string_view name, const std::optional<NumberOrTensor>& value) {
-    if (const Tensor* tensor = value ? std::get_if<Tensor>(&*value) : nullptr) {
-      arguments().add(name, *tensor, kAccumulatorDTypes);
-    }
-  }
-
-  void add_weights() {
-    arguments().add("gate_up", weights_.gate_up, std::array{DType::kInt8});
-    arguments().add("down", weights_.down, std::array{DType::kInt8});
+  // Returns I.
+  [[nodiscard]] std::int64_t check_shapes(const Dims& gate_up, const Dims& down) const {
     const std::int64_t hidden = x_.shape().back();
     const Dims groups = groups_.present ? Dims{groups_.count} : Dims{};
-    const Dims& shape = weights_.gate_up.shape();
-    const std::int64_t inner = shape.rank() < 2 ? 0 : shape[shape.rank() - 2] / 2;
-    if (shape.rank() == 3 && !groups_.present) {
+    const std::int64_t inner = gate_up.rank() < 2 ? 0 : gate_up[gate_up.rank() - 2] / 2;
+    if (gate_up.rank() == 3 && !groups_.present) {
       arguments().fail("group_sizes", "be given when gate_up has a first axis of groups", "none");
     }
-    if (shape != groups.append(2 * inner).append(hidden)) {
+    if (gate_up != groups.append(2 * inner).append(hidden)) {
       arguments().fail(
           "gate_up",
           fmt::format("have shape [{}2I, {}], with gate and linear rows",
                       groups_.present ? fmt::format("{}, ", groups_.count) : "", hidden),
-          to_string(shape));
+          to_string(gate_up));
     }
     const Dims expected = groups.append(hidden).append(inner);
-    if (weights_.down.shape() != expected) {
-      arguments().fail("down", "have shape " + to_string(expected),
-                       to_string(weights_.down.shape()));
-    }
-  }
-
-  // No intermediate is larger than padded float32 rows of x or of the first product.
-  void check_sizes() const {
-    arguments().check_size("out", result_);
-    const std::int64_t widest =
-        std::max({x_.shape().back(), 2 * weights_.down.shape().back(), kRowAlignment});
-    arguments().check_size("the workspace", {.shape = leading().append(widest)});
-  }
-
-  // The steps check the other arguments.
-  void prepare_steps() {
-    if (!is_quantized()) {
-      input_.emplace(kOp, "x", x_, kFloatDTypes).quantize_dynamically(DType::kInt8);
-    }
-    const auto [x_codes, x_scales] = quantized(x_.shape().back());
-    Product& gate_up = gate_up_.emplace(
-        of_steps_, Named<Tensor>{.name = "x", .value = is_quantized() ? x_ : Tensor(x_codes)},
-        Named<Tensor>{.name = "gate_up", .value = transposed(weights_.gate_up)}, groups_);
-    gate_up.set_row_scale("x_scale", is_quantized() ? options_.x_scale : x_scales);
-    gate_up.set_column_scale("gate_up_scale", weights_.gate_up_scale);
-    gate_up.set_bias("gate_up_bias", options_.gate_up_bias);
-
-    prepare_inner(inner_, /*gates=*/true);
-
-    const auto [codes, scales] = quantized(inner_size());
-    Product& down =
-        down_.emplace(of_steps_, Named<Tensor>{.name = "x", .value = codes},
-                      Named<Tensor>{.name = "down", .value = transposed(weights_.down)}, groups_);
-    down.set_out_dtype(result_.dtype, kFloatDTypes);
-    down.set_row_scale("x_scale", scales);
-    down.set_column_scale("down_scale", weights_.down_scale);
-    down.set_bias("down_bias", options_.down_bias);
-  }
-
-  [[nodiscard]] MutableTensor values(bool before_gate) const {
-    return intermediate(leading(), (before_gate ? 2 : 1) * inner_size(), DType::kFloat32);
-  }
-
-  // The quantizer between the products.
-  QuantCall& prepare_inner(std::optional<QuantCall>& place, bool gates) const {
-    QuantCall& inner = place.emplace(kOp, "x", values(gates), kFloatDTypes);
-    if (gates) inner.set_gate(gate(), Precision::kStrict);
-    inner.set_groups(options_.group_sizes);
-    inner.set_smoothing(options_.smooth_scale);
-    inner.quantize_dynamically(DType::kInt8);
+    if (down != expected)
+      arguments().fail("down", "have shape " + to_string(expected), to_string(down));
+    arguments().check_size("the workspace", {.shape = leading().append(2 * inner)});
     return inner;
   }
 
-  // `transposed` gets the copy of x, if the first quantizer needs one.
-  [[nodiscard]] Steps plan_steps(const Tensor& output, const Platform& platform,
-                                 TransposedInputs& transposed) const {
-    // NOLINTBEGIN(bugprone-unchecked-optional-access): the constructor has made them.
-    Steps steps;
-    if (input_)
-      steps.gate_up.quantizer = input_->problem_for(quantized(x_.shape().back()), transposed);
-    MatmulProblem& gate_up = steps.gate_up.product = gate_up_->problem_for(values(true));
+  [[nodiscard]] Steps plan_steps(const Tensor& output, const Platform& platform) const {
+    MatmulProblem first = gate_up_.product_for(values(2), platform);
     // Where the product can apply the gate, that halves what passes through memory.
-    const bool fuses = can_gate(gate_up, platform);
-    std::optional<QuantCall> ungated;
+    const bool fuses = can_gate(first, platform);
+    const Tensor between = values(fuses ? 1 : 2);
     if (fuses) {
-      gate_up = gate_up_->problem_for(values(false));
-      gate_up.gated = true;
-      gate_up.gate = options_.gate;
-      gate_up.formula = gate_formula(arguments(), gate(), Precision::kStrict);
+      first = gate_up_.product_for(between, platform);
+      first.gated = true;
+      first.gate = gate_.gate;
+      first.formula = gate_formula(arguments(), gate_, Precision::kStrict);
     }
-    TransposedInputs none(platform);
-    steps.down.quantizer = (fuses ? prepare_inner(ungated, false) : *inner_)
-                               .problem_for(quantized(inner_size()), none);
-    steps.down.product = down_->problem_for(output);
-    // NOLINTEND(bugprone-unchecked-optional-access)
-
     Arena arena;
-    steps.gate_up.plan(platform, arena);
-    steps.values = arena.take(leading().product() * (fuses ? 1 : 2) * inner_size() * 4);
-    steps.down.plan(platform, arena);
-    steps.scratch = arena.bytes();
+    Steps steps{.gate_up = gate_up_.plan(first, platform, arena),
+                .down = down_.plan(down_.product_for(output, platform), platform, arena,
+                                   fuses ? &between : nullptr),
+                .values = arena.take(4 * between.size()),
+                .scratch = arena.bytes()};
     steps.workspace =
-        steps.scratch +
-        std::max({transposed.bytes() + steps.gate_up.quantizer_tiling.workspace,
-                  steps.gate_up.product_tiling.workspace, steps.down.quantizer_tiling.workspace,
-                  steps.down.product_tiling.workspace});
+        steps.scratch + std::max(steps.gate_up.scratch_bytes(), steps.down.scratch_bytes());
     return steps;
   }
 
@@ -237,10 +136,9 @@ class MlpCall final : public OperatorCall {
     if (platform.is_ascend())
       ascend::refuse(kOp, platform,
                      "plan dynamic_quant, quant_matmul and dequant_swiglu_quant, its steps");
-    TransposedInputs transposed(platform);
-    const Steps steps = plan_steps(outputs[0], platform, transposed);
-    const Plan gate_up = describe(steps.gate_up.product, steps.gate_up.product_tiling, platform);
-    const Plan down = describe(steps.down.product, steps.down.product_tiling, platform);
+    const Steps steps = plan_steps(outputs[0], platform);
+    const Plan gate_up = describe(steps.gate_up.product, steps.gate_up.tiling, platform);
+    const Plan down = describe(steps.down.product, steps.down.tiling, platform);
     const bool fused = steps.gate_up.product.gated;
     Plan plan{
         .op = {},
@@ -248,7 +146,8 @@ class MlpCall final : public OperatorCall {
         .strategy = fused ? "gate_in_product" : "gate_in_quantizer",
         .reason = fmt::format("gate_up is {}, {} applies SwiGLU, and down is {}", gate_up.strategy,
                               fused ? "its epilogue" : "the quantizer after it", down.strategy),
-        .shape = {leading().product(), x_.shape().back(), weights_.down.shape().back()},
+        .tier = std::max(gate_up.tier, down.tier),
+        .shape = {leading().product(), x_.shape().back(), inner_size_},
         .cores = std::max(gate_up.cores, down.cores),
         .buffers = gate_up.buffers,
         .workspace = steps.workspace,
@@ -265,45 +164,44 @@ class MlpCall final : public OperatorCall {
 
   void dispatch(Outputs outputs, Dispatcher& dispatcher) const override {
     dispatcher.check_groups(groups_, leading().product());
-    TransposedInputs transposed(dispatcher.platform());
-    Steps steps = plan_steps(outputs[0], dispatcher.platform(), transposed);
+    Steps steps = plan_steps(outputs[0], dispatcher.platform());
     std::byte* workspace = dispatcher.workspace(steps.workspace);
-    std::byte* scratch = workspace + steps.scratch;
-    // NOLINTBEGIN(bugprone-unchecked-optional-access): only a quantizer has copies.
-    for (CopyProblem copy : transposed.copies()) {
-      copy.target = steps.gate_up.quantizer->operands[kX].data = scratch;
-      dispatcher.copy(copy);
-    }
-    steps.gate_up.product[GemmOperand::kC].data = steps.down.quantizer->operands[kX].data =
-        workspace + steps.values;
-    // NOLINTEND(bugprone-unchecked-optional-access)
-    steps.gate_up.dispatch(workspace, scratch + transposed.bytes(), scratch, dispatcher);
-    steps.down.dispatch(workspace, scratch, scratch, dispatcher);
+    std::byte* between = steps.gate_up.product[GemmOperand::kC].data = workspace + steps.values;
+    steps.gate_up.dispatch(writable_data(x_), workspace, workspace + steps.scratch, dispatcher);
+    steps.down.dispatch(between, workspace, workspace + steps.scratch, dispatcher);
   }
 
   Tensor x_;
-  MlpWeights weights_;
-  QuantMlpOptions options_;
+  SwigluOptions gate_;
   RowGroups groups_;
-  Spec result_;
-  // Not the call's own, as the intermediates aren't its arguments.
-  Arguments of_steps_{kOp};
-  std::optional<QuantCall> input_;
-  std::optional<Product> gate_up_;
-  std::optional<QuantCall> inner_;
-  std::optional<Product> down_;
+  std::int64_t inner_size_;
+  Layer gate_up_;
+  Layer down_;
 };
 
 }  // namespace
 
 std::unique_ptr<Call> prepare_quant_mlp(const Tensor& x, const MlpWeights& weights,
                                         const QuantMlpOptions& options) {
-  return std::make_unique<MlpCall>(x, weights, options);
+  return std::make_unique<MlpCall>(
+      x, ScaledWeight{.weight = weights.gate_up, .scale = weights.gate_up_scale},
+      ScaledWeight{.weight = weights.down, .scale = weights.down_scale}, options);
+}
+
+std::unique_ptr<Call> prepare_quant_mlp(const Tensor& x, const Weight& gate_up, const Weight& down,
+                                        const QuantMlpOptions& options) {
+  return std::make_unique<MlpCall>(x, ScaledWeight{.weight = gate_up}, ScaledWeight{.weight = down},
+                                   options);
 }
 
 void quant_mlp(const Tensor& x, const MlpWeights& weights, const MutableTensor& y,
                const QuantMlpOptions& options, const Context& context) {
   prepare_quant_mlp(x, weights, options)->run({&y, 1}, context);
+}
+
+void quant_mlp(const Tensor& x, const Weight& gate_up, const Weight& down, const MutableTensor& y,
+               const QuantMlpOptions& options, const Context& context) {
+  prepare_quant_mlp(x, gate_up, down, options)->run({&y, 1}, context);
 }
 
 }  // namespace tilewright

@@ -9,12 +9,12 @@
 #include "ops/matmul/repack.h"
 #include "ops/operator_call.h"
 #include "plan/ascend/cube.h"
+#include "plan/ascend/fields.h"
 #include "plan/matmul/tiling.h"
 
 namespace tilewright {
 namespace {
 
-constexpr std::array kInt8Only = {DType::kInt8};
 constexpr std::array kQuantResultDTypes = {DType::kBFloat16, DType::kFloat16, DType::kFloat32,
                                            DType::kInt8, DType::kInt32};
 
@@ -44,6 +44,8 @@ class MatmulCall final : public OperatorCall {
 
   [[nodiscard]] Plan make_plan(Outputs outputs, const Platform& platform) const override {
     const MatmulProblem problem = product.problem_for(outputs[0], platform.is_ascend());
+    if (platform.is_ascend() && (problem.has_runs() || problem.hopper))
+      ascend::refuse(arguments().op(), platform, "use neither float8 nor precision \"hopper\"");
     return platform.is_ascend() ? ascend::plan_for(arguments().op(), problem, platform)
                                 : describe(problem, plan_matmul(problem, platform), platform);
   }
@@ -67,24 +69,26 @@ class MatmulCall final : public OperatorCall {
 
 std::unique_ptr<Call> prepare_matmul(const Tensor& a, const Tensor& b,
                                      const MatmulOptions& options) {
-  if (a.dtype() == DType::kInt8) {
+  if (a.dtype() == DType::kInt8 || a.dtype() == DType::kFloat8E4M3) {
     Arguments("matmul").fail("a", "be float32, float16 or bfloat16",
-                             "int8, which quant_matmul takes");
+                             fmt::format("{}, which quant_matmul takes", name_of(a.dtype())));
   }
   auto call = std::make_unique<MatmulCall>("matmul", a, b, kFloatDTypes);
   Product& product = call->product;
   product.set_out_dtype(options.out_dtype.value_or(a.dtype()), kFloatDTypes);
   product.set_bias("bias", options.bias);
   product.set_elementwise(GemmOperand::kAdd, "add", options.add);
-  if (options.precision == Precision::kFast) product.allow_fast();
+  product.set_precision(options.precision);
   return call;
 }
 
 std::unique_ptr<Call> prepare_quant_matmul(const Tensor& a, const Tensor& b,
                                            const QuantMatmulOptions& options) {
-  auto call = std::make_unique<MatmulCall>("quant_matmul", a, b, kInt8Only);
+  auto call = std::make_unique<MatmulCall>("quant_matmul", a, b, kCodeDTypes);
   Product& product = call->product;
-  product.set_out_dtype(options.out_dtype, kQuantResultDTypes);
+  product.set_out_dtype(options.out_dtype, a.dtype() == DType::kInt8
+                                               ? std::span<const DType>(kQuantResultDTypes)
+                                               : kFloatDTypes);
   product.set_row_scale("a_scale", options.a_scale);
   product.set_column_scale("b_scale", options.b_scale);
   product.set_bias("bias", options.bias);
@@ -97,6 +101,7 @@ std::unique_ptr<Call> prepare_quant_matmul(const Tensor& a, const Tensor& b,
   }
   product.set_elementwise(GemmOperand::kOutScale, "out_scale", options.out_scale);
   product.set_elementwise(GemmOperand::kOutOffset, "out_offset", options.out_offset);
+  product.set_precision(options.precision);
   return call;
 }
 
@@ -105,16 +110,16 @@ std::unique_ptr<Call> prepare_grouped_matmul(const Tensor& a, const Tensor& b,
                                              const GroupedMatmulOptions& options) {
   auto call = std::make_unique<MatmulCall>("grouped_matmul", a, b, kFactorDTypes, &group_sizes);
   Product& product = call->product;
-  if (a.dtype() == DType::kInt8) {
-    product.set_out_dtype(options.out_dtype.value_or(DType::kBFloat16), kAccumulatorDTypes);
-  } else if (options.a_scale || options.b_scale) {
-    call->arguments().fail("a", "be int8 when a_scale or b_scale is given", name_of(a.dtype()));
-  } else {
-    product.set_out_dtype(options.out_dtype.value_or(a.dtype()), kFloatDTypes);
-  }
+  if (size_of(a.dtype()) > 1 && (options.a_scale || options.b_scale))
+    call->arguments().fail("a", "be int8 or float8_e4m3fn when a_scale or b_scale is given",
+                           name_of(a.dtype()));
+  product.set_out_dtype(
+      options.out_dtype.value_or(default_result_dtype(a.dtype())),
+      a.dtype() == DType::kInt8 ? std::span<const DType>(kAccumulatorDTypes) : kFloatDTypes);
   product.set_row_scale("a_scale", options.a_scale);
   product.set_column_scale("b_scale", options.b_scale);
   product.set_bias("bias", options.bias);
+  product.set_precision(options.precision);
   return call;
 }
 

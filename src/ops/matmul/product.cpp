@@ -10,9 +10,6 @@
 namespace tilewright {
 namespace {
 
-// 128 * 128 * 2^17 is 2^31.
-constexpr std::int64_t kOverflowingDepth = 1 << 17;
-
 Dims insert(const Dims& dims, int axis, std::int64_t value) {
   Dims result = dims.slice(0, axis).append(value);
   for (int rest = axis; rest < dims.rank(); ++rest) result = result.append(dims[rest]);
@@ -48,9 +45,13 @@ Tensor transposed(const Tensor& matrix) {
   return {matrix.data(), matrix.dtype(), shape, strides, matrix.device()};
 }
 
-Product::Product(Arguments& arguments, Named<Tensor> a, Named<Tensor> b, const RowGroups& groups)
+Product::Product(Arguments& arguments, Named<Tensor> a, Named<Tensor> b, const RowGroups& groups,
+                 const Runs& runs)
     : arguments_(arguments), a_is_vector_(a.value.rank() == 1), b_is_vector_(b.value.rank() == 1) {
   problem_.groups = groups;
+  problem_.runs = runs;
+  if (a.value.dtype() == DType::kFloat8E4M3 && !problem_.has_runs())
+    problem_.runs.length = kLongRun;
   for (const Named<Tensor>& factor : {a, b}) {
     if (factor.value.rank() == 0)
       arguments_.fail(factor.name, "have at least one axis", "shape []");
@@ -66,7 +67,7 @@ Product::Product(Arguments& arguments, Named<Tensor> a, Named<Tensor> b, const R
                                 to_string(a.value.shape())),
                     "shape " + to_string(b.value.shape()));
   }
-  if (left.dtype() == DType::kInt8 && problem_.k >= kOverflowingDepth) {
+  if (left.dtype() == DType::kInt8 && !problem_.has_runs() && problem_.k >= kOverflowingDepth) {
     arguments_.fail(
         b.name,
         fmt::format("have a K below {}, so that no int32 sum can overflow", kOverflowingDepth),
@@ -80,7 +81,8 @@ Product::Product(Arguments& arguments, Named<Tensor> a, Named<Tensor> b, const R
   if (!a_is_vector_) result_.shape = result_.shape.append(shape_[rank - 2]);
   if (!b_is_vector_) result_.shape = result_.shape.append(shape_[rank - 1]);
   // Absent scales multiply by 1 and absent terms add -0, which change no bit.
-  for (const GemmOperand operand : {GemmOperand::kRowScale, GemmOperand::kColumnScale})
+  for (const GemmOperand operand :
+       {GemmOperand::kRowScale, GemmOperand::kColumnScale, GemmOperand::kBlockScale})
     problem_[operand].fill = 1;
   for (const GemmOperand operand : {GemmOperand::kBias, GemmOperand::kOutOffset})
     problem_[operand].fill = -0.0F;
@@ -166,6 +168,20 @@ void Product::set_row_scale(std::string_view name, const std::optional<NumberOrT
                     "shape " + to_string(given->shape()));
   }
   place(GemmOperand::kRowScale, *given, *placed);
+}
+
+void Product::set_block_scale(std::string_view name, const Tensor& scale) {
+  arguments_.add(name, scale, std::array{DType::kFloat32});
+  const Dims& strides = scale.strides();
+  place(GemmOperand::kBlockScale, scale,
+        problem_.groups.present || a_is_vector_ ? insert(strides, 0, 0) : strides);
+}
+
+void Product::set_precision(Precision precision) {
+  const DType dtype = problem_.dtype();
+  if (dtype == DType::kInt8) return;  // Its sums are exact.
+  problem_.fast = precision == Precision::kFast && !problem_.has_runs();
+  problem_.hopper = precision == Precision::kHopper && dtype != DType::kFloat32;
 }
 
 void Product::place_per_column(GemmOperand operand, std::string_view name, const Tensor& tensor) {

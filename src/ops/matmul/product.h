@@ -7,12 +7,19 @@
 
 #include "core/problems/matmul.h"
 #include "ops/arguments.h"
+#include "tilewright/call.h"
 #include "tilewright/quant.h"
 
 namespace tilewright {
 
 inline constexpr std::array kFactorDTypes = {DType::kFloat32, DType::kFloat16, DType::kBFloat16,
-                                             DType::kInt8};
+                                             DType::kInt8, DType::kFloat8E4M3};
+
+/// 128 * 128 * 2^17 is 2^31, so a whole int32 sum must have fewer terms.
+inline constexpr std::int64_t kOverflowingDepth = 1 << 17;
+
+/// The dtype of a product's result if none is given.
+constexpr DType default_result_dtype(DType a) { return size_of(a) == 1 ? DType::kBFloat16 : a; }
 
 /// A view with the last two axes swapped.
 Tensor transposed(const Tensor& matrix);
@@ -29,17 +36,20 @@ struct Named {
 class Product {
  public:
   /// `a` is [..., M, K] or [K], and `b` is [..., K, N] or [K]. With groups, they are [M, K] and
-  /// [G, K, N].
-  Product(Arguments& arguments, Named<Tensor> a, Named<Tensor> b, const RowGroups& groups = {});
+  /// [G, K, N]. float8 has runs, whether they are given or not.
+  Product(Arguments& arguments, Named<Tensor> a, Named<Tensor> b, const RowGroups& groups = {},
+          const Runs& runs = {});
 
   void set_out_dtype(DType dtype, std::span<const DType> allowed);
   void set_row_scale(std::string_view name, const std::optional<NumberOrTensor>& scale);
+  /// In place of a row scale: float32 with the leading axes of `a`, and one for its blocks.
+  void set_block_scale(std::string_view name, const Tensor& scale);
   void set_column_scale(std::string_view name, const std::optional<NumberOrTensor>& scale);
   void set_bias(std::string_view name, const std::optional<Tensor>& bias);
   /// For kAdd, kOutScale and kOutOffset, which broadcast to the result.
   void set_elementwise(GemmOperand operand, std::string_view name,
                        const std::optional<NumberOrTensor>& value);
-  void allow_fast() { problem_.fast = true; }
+  void set_precision(Precision precision);
 
   [[nodiscard]] const Spec& result() const { return result_; }
   /// With `keeps_rows`, no other axis takes the place of a transposed `a`'s contiguous one.

@@ -7,6 +7,8 @@
 
 #include "ascend/replay/machine.h"
 #include "core/integer.h"
+#include "numeric/hadamard.h"
+#include "plan/ascend/fields.h"
 #include "plan/ascend/rows.h"
 #include "plan/quant/work.h"
 
@@ -134,6 +136,17 @@ void QuantCall::set_smoothing(const std::optional<Tensor>& smooth_scale) {
   add_per_column(kSmoothScale, "smooth_scale", *smooth_scale, kFloatDTypes, problem_.columns);
 }
 
+void QuantCall::set_rotation(bool rotates) {
+  if (!rotates) return;
+  problem_.rotation = rotation_for(problem_.columns);
+  if (problem_.span % problem_.rotation != 0) {
+    arguments().fail(
+        "block",
+        fmt::format("be a multiple of the {} columns that are rotated together", problem_.rotation),
+        std::to_string(problem_.span));
+  }
+}
+
 void QuantCall::set_sink(Sink sink, DType dtype, std::span<const DType> allowed) {
   arguments().check_dtype("dtype", dtype, allowed);
   problem_.sink = sink;
@@ -162,9 +175,7 @@ void QuantCall::rescale(const NumberOrTensor& scale, const std::optional<NumberO
   add_broadcast(kStaticOffset, "offset", offset.value_or(0.0F));
 }
 
-void QuantCall::store_floats() {
-  set_sink(Sink::kFloat, problem_.operands[kX].dtype, kFloatDTypes);
-}
+void QuantCall::store_floats(DType dtype) { set_sink(Sink::kFloat, dtype, kFloatDTypes); }
 
 void QuantCall::add_per_column(QuantOperand index, std::string_view name, const Tensor& tensor,
                                std::span<const DType> allowed, std::int64_t columns) {
@@ -245,6 +256,7 @@ QuantProblem QuantCall::problem_for(Outputs outputs, TransposedInputs& transpose
   for (const QuantOperand index : {kX, kY, kSmoothScale}) {
     problem.operands[index].span_stride = problem.operands[index].column_stride * problem.span;
   }
+  if (problem.pairing == Pairing::kInterleaved) problem.operands[kX].span_stride *= 2;
   problem.set_rows(leading_shape_, strides);
   if (problem.sink != Sink::kDynamic && problem.columns == 0) problem.spans = 0;
   if (problem.pairing == Pairing::kNone && problem.sink != Sink::kDynamic && !blocked_ &&
@@ -257,6 +269,8 @@ QuantProblem QuantCall::problem_for(Outputs outputs, TransposedInputs& transpose
 std::span<const std::string_view> QuantCall::output_names() const { return kOutputNames; }
 
 Plan QuantCall::make_plan(Outputs outputs, const Platform& platform) const {
+  if (platform.is_ascend() && problem_.rotation > 1)
+    ascend::refuse(arguments().op(), platform, "leave out rotate");
   TransposedInputs transposed(platform);
   const QuantProblem problem = problem_for(outputs, transposed);
   const RowWork work = quant_work(problem);

@@ -26,13 +26,14 @@ class QuantCall final : public OperatorCall {
   void set_block(std::optional<std::int64_t> block);
   void set_dequantization(const DequantSwigluQuantOptions& options);
   void set_smoothing(const std::optional<Tensor>& smooth_scale);
+  void set_rotation(bool rotates);
 
   void quantize_dynamically(DType dtype);
   void quantize_statically(const NumberOrTensor& scale, const std::optional<NumberOrTensor>& offset,
                            DType dtype);
   void rescale(const NumberOrTensor& scale, const std::optional<NumberOrTensor>& offset,
                DType dtype);
-  void store_floats();
+  void store_floats(DType dtype);
 
   [[nodiscard]] std::span<const Spec> results() const override {
     return std::span(results_).first(problem_.sink == Sink::kDynamic ? 2 : 1);

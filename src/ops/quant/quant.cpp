@@ -9,7 +9,7 @@ namespace tilewright {
 std::unique_ptr<Call> prepare_swiglu(const Tensor& x, const SwigluOptions& options) {
   auto call = std::make_unique<QuantCall>("swiglu", "x", x, kFloatDTypes);
   call->set_gate(options, Precision::kStrict);
-  call->store_floats();
+  call->store_floats(x.dtype());
   return call;
 }
 
@@ -25,7 +25,10 @@ std::unique_ptr<Call> prepare_dequant_swiglu_quant(const Tensor& x,
   call->set_groups(options.group_sizes);
   call->set_dequantization(options);
   call->set_smoothing(options.smooth_scale);
+  call->set_rotation(options.rotate);
   if (options.scale) {
+    if (options.rotate)
+      call->arguments().fail("rotate", "come with dynamic scales", "a static scale");
     call->quantize_statically(*options.scale, options.offset, options.dtype);
   } else if (options.offset) {
     call->arguments().fail("offset", "come with a static scale", "no scale");
@@ -40,6 +43,7 @@ std::unique_ptr<Call> prepare_dynamic_quant(const Tensor& x, const DynamicQuantO
   call->set_groups(options.group_sizes);
   call->set_block(options.block);
   call->set_smoothing(options.smooth_scale);
+  call->set_rotation(options.rotate);
   call->quantize_dynamically(options.dtype);
   return call;
 }

@@ -8,7 +8,9 @@
 #include "ascend/replay/machine.h"
 #include "core/axes.h"
 #include "core/float_mode.h"
+#include "numeric/hadamard.h"
 #include "plan/ascend/fibers.h"
+#include "plan/ascend/fields.h"
 #include "plan/reduce/tiling.h"
 
 namespace tilewright {
@@ -131,6 +133,8 @@ void ReduceCall::normalize(float epsilon) {
   arguments().allow_in_place();
 }
 
+void ReduceCall::rotate() { problem_.rotation = rotation_for(shape_.back()); }
+
 void ReduceCall::add_residual(const Tensor& residual) {
   arguments().add("residual", residual, {&dtype_, 1});
   arguments().allow_in_place();
@@ -243,6 +247,8 @@ ReduceProblem ReduceCall::problem_for(Outputs outputs, TransposedInputs& transpo
 }
 
 Plan ReduceCall::make_plan(Outputs outputs, const Platform& platform) const {
+  if (platform.is_ascend() && problem_.rotation > 1)
+    ascend::refuse(arguments().op(), platform, "leave out rotate");
   TransposedInputs transposed(platform);
   const ReduceProblem problem = problem_for(outputs, transposed);
   Plan plan = platform.is_ascend() ? ascend::plan_for(arguments().op(), problem, platform)

@@ -28,6 +28,7 @@ class ReduceCall final : public OperatorCall {
 
   void divide_by_count(double correction = 0);
   void normalize(float epsilon);
+  void rotate();
   void add_residual(const Tensor& residual);
   /// It has the shape of the reduced axes or, after `reduce_all_but_channels`, of the channels.
   void add_parameter(Role role, std::string_view name, const std::optional<Tensor>& tensor);

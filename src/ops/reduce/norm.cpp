@@ -110,6 +110,7 @@ std::unique_ptr<Call> prepare_add_rms_norm_quant(const Tensor& x, const Tensor& 
   call->add_residual(residual);
   call->add_parameter(Role::kBias, "bias", options.bias);
   call->add_parameter(Role::kSmoothScale, "smooth_scale", options.smooth_scale);
+  if (options.rotate) call->rotate();
   call->arguments().check_dtype("dtype", options.dtype, kCodeDTypes);
   call->add_element_result(Role::kY, "out", options.dtype);
   call->add_fiber_result(Role::kScale, "the scale in out", DType::kFloat32, /*keepdims=*/true);

@@ -23,6 +23,17 @@ inline constexpr int kRowGranule = 32;
 inline constexpr int kMinRows = 16;
 inline constexpr int kMaxSmallRows = 64;
 inline constexpr int kMaxRows = 256;
+/// Runs need a second set of accumulators, and so have fewer rows. Only float8, whose codes stay
+/// out of the registers, has room for two parts of this many.
+inline constexpr int kMaxSmallRunRows = 32;
+inline constexpr int kMaxRunRows = 128;
+/// With scales for the blocks of A, two parts must leave registers for those.
+inline constexpr int kMaxScaledRows = 192;
+/// The lines of each column in a step of runs. A few rows by decoded codes wait mostly on latencies,
+/// which two lines share.
+constexpr int lines_in_step(bool decodes, bool is_small) { return decodes && is_small ? 2 : 1; }
+/// Stages start on a multiple of this, where the swizzle's pattern does.
+inline constexpr int kSwizzleBytes = 8 * kGpuStepBytes;
 
 inline constexpr int kMaxStages = 24;
 /// Each holds 64 rows of a warpgroup's 16-bit results, on their way out.
@@ -53,5 +64,8 @@ inline constexpr std::array<PortableShape, 4> kFmaShapes = {
      {.rows = 64, .columns = 64, .stages = 3, .registers = 128},
      {.rows = 32, .columns = 32, .stages = 8, .registers = 128},
      {.rows = 16, .columns = 32, .stages = 8, .registers = 128}}};
+/// Its stage has kShortRun terms as float32.
+inline constexpr PortableShape kDecodingShape{
+    .rows = 32, .columns = 32, .stages = 1, .registers = 128};
 
 }  // namespace tilewright

@@ -28,16 +28,23 @@ constexpr double kPackB = 12;
 constexpr double kPackA = 6;
 // A term of a scalar chain, which takes a cycle if there are enough chains.
 constexpr double kDotTerm = 16;
+// A term that is rounded as Hopper does.
+constexpr double kHopperTerm = 5;
 // About 20 us, the price of waking a thread.
 constexpr double kWorkPerThread = 1e6;
 // Threads finish up to a tile apart.
 constexpr double kStraggling = 0.25;
 
 // A packed element is a float32, or at most an int16.
-std::int64_t packed_bytes(const MatmulProblem& problem) { return problem.is_integer() ? 2 : 4; }
+std::int64_t packed_bytes(const MatmulProblem& problem) {
+  return problem.dtype() == DType::kInt8 ? 2 : 4;
+}
 
 // Packing pays beyond this many rows. Integer dot products need no transpose, so they last longer.
-int most_unpacked_rows(const Matrix& b) {
+int most_unpacked_rows(const MatmulProblem& problem, const Matrix& b) {
+  if (problem.hopper) return 0;
+  if (problem.b_in_panels) return kGemvRows;
+  if (problem.has_runs()) return 0;
   if (b.has_contiguous_rows()) return (b.dtype == DType::kInt8 ? 2 : 1) * kGemvRows;
   return b.has_contiguous_columns() ? kGemvRows : 0;
 }
@@ -52,7 +59,7 @@ double tile_cost(const MatmulProblem& problem, const MatmulTiling& tiling) {
   auto rows = static_cast<double>(std::min(tiling.tile_rows, typical_rows(problem)));
   auto columns = static_cast<double>(tiling.tile_columns);
   if (tiling.cpu.swaps_factors) columns = std::exchange(rows, static_cast<double>(problem.n));
-  return (rows * columns + kPackB * columns + kPackA * rows) *
+  return ((problem.hopper ? kHopperTerm : 1) * rows * columns + kPackB * columns + kPackA * rows) *
          static_cast<double>(tiling.shares_slices() ? tiling.slice_length : problem.k + kCpuStep);
 }
 
@@ -64,18 +71,23 @@ std::int64_t even_part(std::int64_t size, std::int64_t most, std::int64_t granul
 }  // namespace
 
 MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& platform) {
-  const bool swaps = problem.n < kMinColumns && typical_rows(problem) >= kMinColumns;
+  const bool is_plain = !problem.b_in_panels && !problem.has_runs();
+  const bool swaps = is_plain && problem.n < kMinColumns && typical_rows(problem) >= kMinColumns;
   const Matrix& b = problem[swaps ? GemmOperand::kA : GemmOperand::kB];
-  const int unpacked_rows = most_unpacked_rows(b);
+  const int unpacked_rows = most_unpacked_rows(problem, b);
   const bool is_vector = (swaps ? problem.n : typical_rows(problem)) <= unpacked_rows;
   MatmulTiling tiling{.kernel = is_vector ? MatmulKernel::kMatrixVector : MatmulKernel::kPacked,
                       .row_granule = swaps ? static_cast<int>(kMinColumns) : kBaseRows,
                       .cpu = {.swaps_factors = swaps, .unpacked_rows = unpacked_rows}};
-  if (platform.techniques.shrink_tiles && problem.m <= kMaxDots / problem.n)
+  if (platform.techniques.shrink_tiles && is_plain && !problem.hopper &&
+      problem.m <= kMaxDots / problem.n)
     tiling.kernel = MatmulKernel::kDots;
   tiling.step_bytes = static_cast<int>(std::clamp<std::int64_t>(
       platform.near_bytes / kLevel1PerStepByte / kShortestStepBytes * kShortestStepBytes,
       kShortestStepBytes, kMaxCpuStepBytes));
+  // A step is whole runs.
+  if (problem.has_runs())
+    tiling.step_bytes = static_cast<int>(round_up(tiling.step_bytes, 4 * kLongRun));
   const std::int64_t row_bytes =
       std::clamp<std::int64_t>(problem.k * packed_bytes(problem), 1, tiling.step_bytes);
   const std::int64_t most_columns =

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdlib>
 #include <limits>
@@ -80,12 +81,18 @@ bool can_store_in_bulk(const MatmulProblem& problem) {
 bool suits_wgmma(const MatmulProblem& problem, const Platform& platform) {
   return platform.has_wgmma() && problem.k > 0 && problem.batches > 0 &&
          (problem.dtype() != DType::kFloat32 || problem.fast) &&
+         (!problem.runs.has_zeros || problem.code_bits() == 4 || problem.dtype() != DType::kInt8) &&
          std::max({problem.m, problem.n, problem.k, problem.batches}) <= kLongestAxis;
 }
 
-std::int64_t steps_in(const MatmulProblem& problem, std::int64_t depth) {
-  return ceil_div(depth * size_of(problem.dtype()), kGpuStepBytes);
+std::int64_t steps_in(const MatmulProblem& problem, const MatmulTiling& tiling, std::int64_t depth) {
+  return ceil_div(depth * size_of(problem.dtype()), tiling.step_bytes);
 }
+
+bool decodes(const MatmulProblem& problem) { return problem.has_runs() && problem.dtype() != DType::kFloat8E4M3; }
+
+// The columns that share a line of B.
+int columns_per_line(const MatmulProblem& problem) { return problem.code_bits() == 4 ? 2 : 1; }
 
 std::int64_t resident_clusters(const Platform& platform, int cluster) {
   return std::min<std::int64_t>(platform.cores, resident_blocks(platform, 1, cluster)) / cluster;
@@ -95,18 +102,30 @@ int consumers_of(const MatmulTiling& tiling) {
   return static_cast<int>(ceil_div(tiling.tile_columns, wgmma::kWarpgroupColumns));
 }
 
-int wgmma_stage_bytes(const MatmulTiling& tiling) {
-  return static_cast<int>(tiling.tile_rows + tiling.tile_columns) * kGpuStepBytes;
+// `lines` of B make a step.
+StageLayout lay_out_stage(const MatmulProblem& problem, const MatmulTiling& tiling, int lines) {
+  const Runs& runs = problem.runs;
+  const auto rows = static_cast<int>(tiling.tile_rows);
+  StageLayout stage{.a = lines * static_cast<int>(tiling.tile_columns) / columns_per_line(problem) * kGpuStepBytes};
+  stage.records = stage.a + rows * tiling.step_bytes;
+  stage.zeros = runs.has_scales ? size_of(runs.scale_dtype) * wgmma::kMaxColumns : 0;
+  stage.a_scales = stage.zeros + (runs.has_zeros ? wgmma::kMaxColumns : 0);
+  stage.record_bytes = stage.a_scales + (problem[GemmOperand::kBlockScale].present ? 4 * rows : 0);
+  const int records = problem.has_runs() ? lines * kLongRun / runs.length : 0;
+  stage.bytes = stage.records +
+                static_cast<int>(round_up(records * stage.record_bytes, wgmma::kSwizzleBytes));
+  return stage;
 }
 
-// An instruction reads 64 lines of B even if the tile has fewer, so they must be there.
+// A consumer reads 64 columns of B even if the tile has fewer, so they must be there.
 int bytes_beside_stages(const MatmulTiling& tiling) {
   const int consumers = consumers_of(tiling);
-  const auto overrun =
-      consumers * wgmma::kWarpgroupColumns - tiling.tile_columns - tiling.tile_rows;
+  const StageLayout& stage = tiling.gpu.stage;
+  const auto missing = static_cast<int>(consumers * wgmma::kWarpgroupColumns - tiling.tile_columns);
+  const int overrun = stage.a + missing * kGpuStepBytes - stage.bytes;
   return wgmma::kControlBytes + (tiling.gpu.stores_by_tma
                                      ? consumers * wgmma::kResultSlots * wgmma::kResultSlotBytes
-                                     : std::max(static_cast<int>(overrun), 0) * kGpuStepBytes);
+                                     : std::max(overrun, 0));
 }
 
 // Two limits overlap well if one is much the longer, and badly if they are alike.
@@ -135,7 +154,7 @@ class Search {
   void rank(const MatmulTiling& tiling, const StepTime& step_time) {
     const bool shares = tiling.shares_slices();
     const auto steps =
-        static_cast<double>(steps_in(problem_, shares ? tiling.slice_length : problem_.k));
+        static_cast<double>(steps_in(problem_, tiling, shares ? tiling.slice_length : problem_.k));
     const bool in_bulk = tiling.gpu.stores_by_tma && tiling.split == SplitK::kNone;
     const double epilogues =
         (kTileTime + static_cast<double>(tiling.tile_rows) * (in_bulk ? kBulkRowTime : kRowTime)) *
@@ -167,7 +186,8 @@ class Search {
     const std::int64_t matrices = problem_.distinct_matrices(problem_[operand]);
     return static_cast<double>(problem_.groups.present ? std::min(matrices, problem_.m)
                                                        : matrices) *
-           static_cast<double>(rows) * static_cast<double>(problem_.k) * size_of(problem_.dtype());
+           static_cast<double>(rows) * static_cast<double>(problem_.k) *
+           (operand == GemmOperand::kA ? 8 * size_of(problem_.dtype()) : problem_.code_bits()) / 8;
   }
 
   const MatmulProblem& problem_;
@@ -186,23 +206,36 @@ int small_form_bytes(const Platform& platform) {
   return static_cast<int>(platform.on_chip_bytes / 2);
 }
 
+struct Cluster {
+  int rows;
+  int columns;
+};
+constexpr auto kClusters = std::to_array<Cluster>({{.rows = 1, .columns = 2},
+                                                   {.rows = 2, .columns = 1},
+                                                   {.rows = 1, .columns = 4},
+                                                   {.rows = 2, .columns = 2},
+                                                   {.rows = 4, .columns = 1}});
+
 MatmulTiling wgmma_tiling(const MatmulProblem& problem, const Platform& platform, int rows,
-                          int columns, int cluster) {
-  const bool small = rows <= wgmma::kMaxSmallRows;
+                          int columns, Cluster cluster) {
+  const bool small = rows <= (problem.has_runs() ? wgmma::kMaxSmallRunRows : wgmma::kMaxSmallRows);
+  const int lines = wgmma::lines_in_step(decodes(problem), small);
   MatmulTiling tiling{.kernel = small ? MatmulKernel::kWgmmaSmallM : MatmulKernel::kWgmma,
                       .tile_rows = rows,
                       .tile_columns = columns,
                       .row_granule = std::min(rows, wgmma::kRowGranule),
-                      .cluster = cluster,
-                      .step_bytes = kGpuStepBytes};
+                      .cluster = cluster.rows * cluster.columns,
+                      .cluster_rows = cluster.rows,
+                      .step_bytes = lines * kGpuStepBytes * (problem.has_runs() ? size_of(problem.dtype()) : 1)};
   GpuMatmulTiling& gpu = tiling.gpu;
-  gpu.stores_by_tma =
-      !small && columns % wgmma::kWarpgroupColumns == 0 && can_store_in_bulk(problem);
-  const auto own_rows = cluster > 1 ? rows / cluster : std::min<std::int64_t>(rows, problem.m);
+  gpu.stage = lay_out_stage(problem, tiling, lines);
+  gpu.stores_by_tma = rows > wgmma::kMaxSmallRows && can_store_in_bulk(problem);
+  const auto own_rows =
+      cluster.columns > 1 ? rows / cluster.columns : std::min<std::int64_t>(rows, problem.m);
   gpu.copy_rows = problem.groups.present ? tiling.row_granule : static_cast<int>(own_rows);
   const std::int64_t room =
       small ? small_form_bytes(platform) : platform.on_chip_bytes - kReservedSharedBytes;
-  const std::int64_t stages = (room - bytes_beside_stages(tiling)) / wgmma_stage_bytes(tiling);
+  const std::int64_t stages = (room - bytes_beside_stages(tiling)) / gpu.stage.bytes;
   tiling.stages = static_cast<int>(std::clamp<std::int64_t>(stages, 2, wgmma::kMaxStages));
   return tiling;
 }
@@ -211,20 +244,37 @@ double wgmma_step_time(const MatmulProblem& problem, const MatmulTiling& tiling,
   // Groups' tiles are on average short of full.
   const auto rows = static_cast<double>(
       std::min(tiling.tile_rows, round_up(typical_rows(problem), tiling.row_granule)));
-  // A step is four instructions, each bound by the tensor cores or by reading shared memory.
-  const double multiply = 4 * kClock * consumers_of(tiling) * std::max(rows / 2, 16 + rows / 4);
-  const double bytes =
-      (rows / tiling.cluster + static_cast<double>(tiling.tile_columns)) * kGpuStepBytes;
+  // An instruction takes 32 bytes, and is bound by the tensor cores or by reading shared memory.
+  const double multiply =
+      tiling.step_bytes / 32.0 * kClock * consumers_of(tiling) * std::max(rows / 2, 16 + rows / 4);
+  const double bytes = rows * tiling.step_bytes / tiling.cluster_columns() +
+                       static_cast<double>(tiling.gpu.stage.a) / tiling.cluster_rows;
   return overlapped(std::max({multiply, bytes / kCoreBytesPerNs, kShortestStep}),
                     bytes * busy / kCacheBytesPerNs) *
          (tiling.cluster == 4 ? kWaitOfFour : 1);
+}
+
+// The most rows that a tile can have, up to `rows`. Two parts of a run are of one size.
+int legal_rows(const MatmulProblem& problem, std::int64_t rows) {
+  if (!problem.has_runs() || rows <= wgmma::kMaxRunRows)
+    return static_cast<int>(std::min<std::int64_t>(rows, wgmma::kMaxRows));
+  if (decodes(problem)) return wgmma::kMaxRunRows;
+  const int most = problem[GemmOperand::kBlockScale].present ? wgmma::kMaxScaledRows : wgmma::kMaxRows;
+  return static_cast<int>(std::min<std::int64_t>(rows, most)) / 64 * 64;
+}
+
+// Blocks above one another must all have rows, and each must load whole groups of 8 lines.
+bool can_share_b(const MatmulProblem& problem, int rows, int columns, int blocks) {
+  const int granule = problem.gated ? 16 : 8 * columns_per_line(problem);
+  return !problem.groups.present && !can_read_b_transposed(problem) &&
+         ceil_div(problem.m, rows) % blocks == 0 && columns % (blocks * granule) == 0;
 }
 
 MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform) {
   using wgmma::kMaxColumns;
   using wgmma::kWarpgroupColumns;
   Search search(problem, platform);
-  const auto consider = [&](int rows, int columns, int cluster) {
+  const auto consider = [&](int rows, int columns, Cluster cluster) {
     const MatmulTiling tiling = wgmma_tiling(problem, platform, rows, columns, cluster);
     search.consider(tiling, [&](double busy) { return wgmma_step_time(problem, tiling, busy); });
   };
@@ -233,18 +283,21 @@ MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform
       platform.techniques.multicast
           ? std::min({problem.groups.present ? 2 : 4, platform.cores, platform.max_cluster})
           : 1;
-  // A gated tile holds 8 gates and their 8 linear terms in turn.
-  const int line_granule = problem.gated ? 16 : 8;
+  // A gated tile holds 8 gates and their 8 linear terms in turn, and a warp decodes 16 columns.
+  const int line_granule = problem.gated || problem.has_runs() ? 16 : 8;
   const int granule = can_read_b_transposed(problem) ? kWarpgroupColumns : line_granule;
   // Uneven groups are served by tiles of twice the average.
   const std::int64_t needed = std::min(problem.m, 2 * typical_rows(problem));
-  const int most_rows = needed <= wgmma::kMinRows
-                            ? wgmma::kMinRows
-                            : static_cast<int>(std::min<std::int64_t>(
-                                  round_up(needed, wgmma::kRowGranule), wgmma::kMaxRows));
+  const int most_rows =
+      needed <= wgmma::kMinRows
+          ? wgmma::kMinRows
+          : legal_rows(problem, round_up(needed, problem.has_runs() && needed > wgmma::kMaxRunRows
+                                                     ? 64
+                                                     : wgmma::kRowGranule));
   const int fewest_rows =
       shrinks && !problem.groups.present ? std::min(most_rows, wgmma::kRowGranule) : most_rows;
-  for (int rows = most_rows; rows >= fewest_rows; rows -= wgmma::kRowGranule) {
+  for (int rows = most_rows; rows >= fewest_rows;
+       rows = legal_rows(problem, rows - wgmma::kRowGranule)) {
     // The narrowest tile that needs no more rounds than the widest does.
     const std::int64_t sharers =
         std::max<std::int64_t>(platform.cores / (ceil_div(problem.m, rows) * problem.batches), 1);
@@ -252,9 +305,13 @@ MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform
     const auto even = static_cast<int>(
         round_up(std::max<std::int64_t>(ceil_div(problem.n, tiles), kMinColumns), granule));
     for (const int columns : {kMaxColumns, kWarpgroupColumns, even}) {
-      consider(rows, columns, 1);
-      for (int blocks = 2; blocks <= most_blocks && rows >= wgmma::kMaxSmallRows; blocks *= 2) {
-        if (problem.n > (blocks - 1) * columns) consider(rows, columns, blocks);
+      consider(rows, columns, {.rows = 1, .columns = 1});
+      for (const Cluster cluster : kClusters) {
+        if (cluster.rows * cluster.columns <= most_blocks && rows >= wgmma::kMaxSmallRows &&
+            problem.n > (cluster.columns - 1) * columns &&
+            (cluster.rows == 1 || can_share_b(problem, rows, columns, cluster.rows))) {
+          consider(rows, columns, cluster);
+        }
       }
       if (!shrinks) break;
     }
@@ -271,35 +328,40 @@ MatmulTiling fit_wgmma(const MatmulProblem& problem, const Platform& platform) {
 
   // If every tile has the same B and each stage always holds the same step of it, it is loaded
   // once.
-  const std::int64_t steps = steps_in(problem, problem.k);
+  const std::int64_t steps = steps_in(problem, tiling, problem.k);
   const bool shares_b = problem.distinct_matrices(problem[GemmOperand::kB]) == 1;
-  tiling.resident = platform.techniques.resident && shares_b && tiling.column_tiles == 1 &&
-                    tiling.split == SplitK::kNone && steps <= tiling.stages &&
-                    tiling.tiles > clusters;
+  tiling.resident = platform.techniques.resident && !problem.has_runs() && tiling.cluster == 1 &&
+                    shares_b && tiling.column_tiles == 1 && tiling.split == SplitK::kNone &&
+                    steps <= tiling.stages && tiling.tiles > clusters;
   if (tiling.resident) tiling.stages -= static_cast<int>(tiling.stages % steps);
   gpu.schedules_dynamically = problem.groups.present && tiling.tile_rows >= wgmma::kMaxSmallRows &&
                               expected_tiles(problem, tiling) > 2 * clusters &&
                               tiling.tiles <= kLongestAxis;
   gpu.streams_a = tiling.column_tiles == 1;
-  gpu.streams_b = typical_rows(problem) * (problem.groups.present ? 2 : 1) <= tiling.tile_rows &&
+  gpu.streams_b = typical_rows(problem) * (problem.groups.present ? 2 : 1) <=
+                      tiling.tile_rows * tiling.cluster_rows &&
                   problem.distinct_matrices(problem[GemmOperand::kB]) == problem.batches;
-  gpu.shared_bytes = tiling.stages * wgmma_stage_bytes(tiling) + bytes_beside_stages(tiling);
+  gpu.shared_bytes = tiling.stages * gpu.stage.bytes + bytes_beside_stages(tiling);
   gpu.shared_bytes = std::max(gpu.shared_bytes, small_form_bytes(platform));
   return tiling;
 }
 
 MatmulTiling fit_portable(const MatmulProblem& problem, const Platform& platform) {
-  const bool is_fma = problem.dtype() == DType::kFloat32;
+  const bool decodes = problem.has_runs() || problem.hopper;
+  const bool is_fma = problem.dtype() == DType::kFloat32 && !decodes;
+  const MatmulKernel kernel = decodes  ? MatmulKernel::kDecoding
+                              : is_fma ? MatmulKernel::kFma
+                                       : MatmulKernel::kMma;
   Search search(problem, platform);
-  const auto shapes =
-      is_fma ? std::span<const PortableShape>(kFmaShapes) : std::span(&kMmaShape, 1);
+  const auto shapes = is_fma ? std::span<const PortableShape>(kFmaShapes)
+                             : std::span(decodes ? &kDecodingShape : &kMmaShape, 1);
   for (const PortableShape& shape :
        shapes.first(platform.techniques.shrink_tiles ? shapes.size() : 1)) {
     // 128 lanes multiply, and each loads its rows and columns from shared memory.
     const double outputs = shape.rows * shape.columns;
     const double time =
         kClock * (outputs / (is_fma ? 4 : 16) + (8.0 * (shape.rows + shape.columns) + 200));
-    search.consider({.kernel = is_fma ? MatmulKernel::kFma : MatmulKernel::kMma,
+    search.consider({.kernel = kernel,
                      .tile_rows = shape.rows,
                      .tile_columns = shape.columns,
                      .step_bytes = kGpuStepBytes,
@@ -319,8 +381,9 @@ MatmulTiling fit_portable(const MatmulProblem& problem, const Platform& platform
 
 void lay_out_workspace(const MatmulProblem& problem, bool by_wgmma, MatmulTiling& tiling) {
   const std::int64_t row_bytes = round_up(problem.k * size_of(problem.dtype()), kCopyAlignment);
-  // Only the TMA stops inside a packet. The others could reach past the end of a tensor.
-  const bool can_read_ends = by_wgmma || row_bytes == problem.k * size_of(problem.dtype());
+  // cp.async doesn't stop inside a packet, and so could reach past the end of a tensor.
+  const bool can_read_ends = by_wgmma || tiling.kernel == MatmulKernel::kDecoding ||
+                             row_bytes == problem.k * size_of(problem.dtype());
   Arena arena;
   const auto repack = [&](GemmOperand operand, std::int64_t rows) -> Repack {
     if (problem.k == 0 || problem.batches == 0) return {};
@@ -347,8 +410,8 @@ void lay_out_workspace(const MatmulProblem& problem, bool by_wgmma, MatmulTiling
 }  // namespace
 
 bool can_gate(const MatmulProblem& problem, const Platform& platform) {
-  return problem.dtype() == DType::kInt8 && suits_wgmma(problem, platform) &&
-         platform.techniques.fuse_gate && problem.n % 16 == 0;
+  return problem.is_integer() && suits_wgmma(problem, platform) && platform.techniques.fuse_gate &&
+         problem.n % 16 == 0;
 }
 
 MatmulTiling fit_matmul_to_gpu(const MatmulProblem& problem, const Platform& platform) {

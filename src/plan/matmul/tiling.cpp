@@ -35,18 +35,18 @@ void set_slices(const MatmulProblem& problem, std::int64_t length, MatmulTiling&
 }
 
 void count_tiles(const MatmulProblem& problem, MatmulTiling& tiling) {
-  tiling.column_tiles = ceil_div(problem.n, tiling.tile_columns * tiling.cluster);
+  tiling.column_tiles = ceil_div(problem.n, tiling.tile_columns * tiling.cluster_columns());
   // Each group may end in a short tile, and so may the rows after the last.
   const std::int64_t row_tiles =
       problem.groups.present
           ? std::min(problem.m, problem.m / tiling.tile_rows + problem.batches + 1)
-          : ceil_div(problem.m, tiling.tile_rows) * problem.batches;
+          : row_tiles_in(tiling, problem.m) * problem.batches;
   tiling.tiles = row_tiles * tiling.column_tiles * (tiling.shares_slices() ? tiling.slices : 1);
 }
 
 std::string strategy_of(const MatmulTiling& tiling) {
-  constexpr std::array<std::string_view, 7> kKernels = {
-      "packed", "matrix_vector", "dots", "wgmma", "wgmma_small_m", "mma", "fma"};
+  constexpr std::array<std::string_view, 8> kKernels = {
+      "packed", "matrix_vector", "dots", "wgmma", "wgmma_small_m", "mma", "fma", "decoding"};
   constexpr std::array<std::string_view, 4> kSplits = {"", "+split_k_in_order",
                                                        "+split_k_workspace", "+split_k_atomic"};
   return fmt::format("{}{}", kKernels.at(static_cast<int>(tiling.kernel)),
@@ -54,14 +54,15 @@ std::string strategy_of(const MatmulTiling& tiling) {
 }
 
 std::string reason_for(const MatmulTiling& tiling) {
-  constexpr std::array<std::string_view, 7> kKernels = {
+  constexpr std::array<std::string_view, 8> kKernels = {
       "enough rows share b to pay for packing it",
       "the rows are so few that b is read where it lies",
       "each matrix has too few results to fill a vector",
       "of the tensor cores' tiles, this one has the lowest estimated time",
       "tiles of a few rows have the lowest estimated time, which is mostly that of streaming b",
       "wgmma needs Hopper, and a K that isn't 0",
-      "float32 keeps its full precision"};
+      "float32 keeps its full precision",
+      "no tensor core here multiplies these formats, or rounds as asked"};
   constexpr std::array<std::string_view, 4> kSplits = {
       "", "; K dwarfs N, so the strict order has slices, which each core adds in turn",
       "; tiles are too few for the cores, which share K",
@@ -73,9 +74,11 @@ std::string reason_for(const MatmulTiling& tiling) {
                      tiling.gpu.b.needed ? "; b is first copied into aligned rows" : "");
 }
 
-// Tensor cores round in their own way, so 16-bit products differ between back ends.
+// Tensor cores round in their own way, so other products differ between back ends.
 int tier_of(const MatmulProblem& problem) {
-  return problem.is_integer() || (problem.dtype() == DType::kFloat32 && !problem.fast) ? 1 : 2;
+  const DType dtype = problem.dtype();
+  return problem.hopper || dtype == DType::kInt8 || (dtype == DType::kFloat32 && !problem.fast) ? 1
+                                                                                                : 2;
 }
 
 }  // namespace
@@ -107,7 +110,9 @@ std::int64_t expected_tiles(const MatmulProblem& problem, const MatmulTiling& ti
 
 void keep_k_together(const MatmulProblem& problem, MatmulTiling& tiling) {
   set_slices(problem,
-             has_free_order(problem) ? problem.k : strict_slice_length(problem.n, problem.k),
+             has_free_order(problem) || problem.has_runs()
+                 ? problem.k
+                 : strict_slice_length(problem.n, problem.k),
              tiling);
   tiling.split = tiling.slices > 1 ? SplitK::kInOrder : SplitK::kNone;
   count_tiles(problem, tiling);
@@ -147,7 +152,7 @@ TileOrder choose_order(const MatmulProblem& problem, const MatmulTiling& tiling,
       static_cast<double>(rows + problem.n) * line_bytes +
       static_cast<double>(rows * problem.n) * size_of(problem[GemmOperand::kC].dtype);
   const double budget = static_cast<double>(platform.shared_cache_bytes) / 2;
-  const std::int64_t row_tiles = ceil_div(problem.m, tiling.tile_rows);
+  const std::int64_t row_tiles = row_tiles_in(tiling, problem.m);
   if (!techniques.l2_tiles) return {.along = tiling.column_tiles};
 
   TileOrder order{.columns_first = rows > problem.n && !problem.groups.present,
@@ -161,8 +166,9 @@ TileOrder choose_order(const MatmulProblem& problem, const MatmulTiling& tiling,
   }
   // If little fits, the tiles that run at once share most when they form a square.
   const std::int64_t running = std::max(tiling.cores / tiling.cluster, 1);
-  const auto side = static_cast<double>(order.columns_first ? tiling.tile_columns * tiling.cluster
-                                                            : tiling.tile_rows);
+  const auto side =
+      static_cast<double>(order.columns_first ? tiling.tile_columns * tiling.cluster_columns()
+                                              : tiling.tile_rows * tiling.cluster_rows);
   const auto most = static_cast<std::int64_t>(
       std::max(budget / (side * line_bytes), std::round(std::sqrt(static_cast<double>(running)))));
   order.across = ceil_div(breadth, ceil_div(breadth, most));
@@ -234,8 +240,11 @@ Plan describe(const MatmulProblem& problem, const MatmulTiling& tiling, const Pl
                   on_cpu || tiling.gpu.schedules_dynamically ? Schedule::Dealing::kOnDemand
                                                              : Schedule::Dealing::kInTurn);
   if (!on_cpu) {
-    plan.tiling.insert(plan.tiling.end(), {{"stages", tiling.stages}, {"cluster", tiling.cluster}});
+    plan.tiling.insert(plan.tiling.end(), {{"stages", tiling.stages},
+                                           {"cluster", tiling.cluster},
+                                           {"cluster_rows", tiling.cluster_rows}});
   }
+  if (problem.has_runs()) plan.tiling.emplace_back("run_length", problem.runs.length);
   return plan;
 }
 

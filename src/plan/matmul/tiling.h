@@ -20,6 +20,7 @@ enum class MatmulKernel : std::uint8_t {
   kWgmmaSmallM,   // The same for up to 64 rows, which leaves room for other kernels.
   kMma,           // Earlier tensor cores.
   kFma,           // Full float32 on a GPU.
+  kDecoding,      // A GPU's ordinary cores, for any format and for Hopper's rounding.
 };
 
 /// How the accumulators of K's slices meet.
@@ -52,8 +53,21 @@ struct CpuMatmulTiling {
   int unpacked_rows = 0;
 };
 
+/// A stage of Hopper's kernel, in bytes. It has B's lines, A's, and then a record for each run:
+/// B's scales, B's zero points and A's scales, as far as there are any.
+struct StageLayout {
+  int a = 0;
+  int records = 0;
+  int bytes = 0;
+  /// Within a record.
+  int zeros = 0;
+  int a_scales = 0;
+  int record_bytes = 0;
+};
+
 struct GpuMatmulTiling {
   int shared_bytes = 0;
+  StageLayout stage{};
   /// The rows of A that one TMA load brings.
   int copy_rows = 0;
   /// Whether results can leave by TMA stores.
@@ -75,8 +89,10 @@ struct MatmulTiling {
   std::int64_t tile_columns = 1;
   /// A group's tiles start on multiples of this from its first row.
   int row_granule = 1;
-  /// Cores that take neighbouring columns together and share their loads of A.
+  /// Cores that take neighbouring tiles together. Those side by side share their loads of A, and
+  /// the `cluster_rows` above one another those of B.
   int cluster = 1;
+  int cluster_rows = 1;
   /// A row's bytes in one step along K, as they lie on chip, and the steps that are held at once.
   int step_bytes = 0;
   int stages = 1;
@@ -99,6 +115,8 @@ struct MatmulTiling {
   GpuMatmulTiling gpu{};
 
   [[nodiscard]] constexpr bool shares_slices() const { return split >= SplitK::kWorkspace; }
+  /// Both sides are 1, 2 or 4.
+  [[nodiscard]] constexpr int cluster_columns() const { return cluster >> cluster_rows / 2; }
 };
 
 /// What a core, or a cluster, computes at a time.
@@ -122,7 +140,7 @@ struct RowRange {
 };
 
 constexpr std::int64_t row_tiles_in(const MatmulTiling& tiling, std::int64_t rows) {
-  return rows == 0 ? 0 : quick_quotient(rows - 1, tiling.tile_rows) + 1;
+  return rows == 0 ? 0 : quick_quotient(rows - 1, tiling.tile_rows * tiling.cluster_rows) + 1;
 }
 
 /// Tile `index` of the range's `row_tiles * column_tiles`. A group's share its rows evenly.
@@ -133,12 +151,12 @@ constexpr MatmulTile tile_in_rows(const MatmulProblem& problem, const MatmulTili
   const std::int64_t rows =
       problem.groups.present
           ? round_up(quick_quotient(range.count - 1, row_tiles) + 1, tiling.row_granule)
-          : tiling.tile_rows;
+          : tiling.tile_rows * tiling.cluster_rows;
   const bool is_past_groups = range.batch == problem.batches;
   return {.batch = is_past_groups ? 0 : range.batch,
           .first_row = range.first + at.row * rows,
           .rows = std::min(rows, range.count - at.row * rows),
-          .first_column = at.column * tiling.tile_columns * tiling.cluster,
+          .first_column = at.column * tiling.tile_columns * tiling.cluster_columns(),
           .end_slice = is_past_groups ? 0 : tiling.slices};
 }
 

@@ -29,6 +29,8 @@ struct RowWork {
   /// On a GPU: the columns a thread holds, and how many of them are neighbours in memory.
   int values_per_thread = 0;
   int packet = 0;
+  /// On a GPU: neighbouring columns that meet in shuffles, so that a team's chunks must span them.
+  int rotation = 1;
   /// On a GPU: the most registers that the kernel is compiled to use.
   int registers = 0;
   /// On a GPU: the shared memory that a thread needs to realign its rows.

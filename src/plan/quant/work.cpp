@@ -49,6 +49,7 @@ RowWork quant_work(const QuantProblem& problem) {
           .parameter_bytes = 4 * parameters,
           .values_per_thread = thread.values,
           .packet = thread.packet,
+          .rotation = problem.rotation,
           .registers = thread.registers,
           .realigning_bytes = realigning_bytes,
           .is_heavy = realigning_bytes > 0 || (gates_16_bits && reduces)};

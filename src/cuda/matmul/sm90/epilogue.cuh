@@ -25,9 +25,11 @@ struct FragmentRows {
 
 /// Where the plan allows, 16-bit results are transposed into shared memory and stored a box at a
 /// time. All others are stored straight from registers, a chunk of rows at a time.
-template <bool kInteger, int kAccumulators>
+template <Accumulation kAccumulation, int kAccumulators>
 class Epilogue {
  public:
+  static constexpr bool kInteger = kAccumulation == Accumulation::kInteger;
+  static constexpr bool kScales = kAccumulation != Accumulation::kFloat;
   using Accumulator = AccumulatorOf<kInteger>;
 
   __device__ __forceinline__ Epilogue(const MappedLaunch& launch, const Block& block, int consumer)
@@ -39,7 +41,7 @@ class Epilogue {
     for (int half = 0; half < 2; ++half) {
       const std::int64_t column = min(source_column(job, half), problem_.n - 1);
       biases_[half] = load(job, GemmOperand::kBias, 0, column);
-      if constexpr (kInteger) {
+      if constexpr (kScales) {
         const int row = job.first_row + min(thread() + half * kThreads, job.rows - 1);
         column_scales_[half] = load(job, GemmOperand::kColumnScale, 0, column);
         if (half < kScalesEach) row_scales_[half] = load(job, GemmOperand::kRowScale, row, 0);
@@ -52,7 +54,7 @@ class Epilogue {
                                         const Accumulator (&accumulators)[kAccumulators]) {
     const EpilogueColumn operands[2] = {epilogue_column(problem_, column_scales_[0], biases_[0]),
                                         epilogue_column(problem_, column_scales_[1], biases_[1])};
-    if constexpr (kInteger) {
+    if constexpr (kScales) {
       synchronize();
 #pragma unroll
       for (int half = 0; half < kScalesEach; ++half) {
@@ -108,7 +110,7 @@ class Epilogue {
   }
 
   [[nodiscard]] __device__ __forceinline__ bool has_add() const {
-    return !kInteger && problem_[GemmOperand::kAdd].present;
+    return !kScales && problem_[GemmOperand::kAdd].present;
   }
   [[nodiscard]] __device__ __forceinline__ int first_column(const Job& job) const {
     return job.first_column + consumer_ * kColumns;
@@ -146,7 +148,7 @@ class Epilogue {
 
   // The scales of the thread's two rows among the eight from `row`.
   [[nodiscard]] __device__ __forceinline__ float2 row_scales(int row) const {
-    if constexpr (!kInteger) return {};
+    if constexpr (!kScales) return {};
     return *reinterpret_cast<const float2*>(
         &block_.control().row_scales[consumer_][row + 2 * (lane() % 4)]);
   }
@@ -168,12 +170,14 @@ class Epilogue {
     mbarrier_wait(barrier, boxes_ % 2);
   }
 
-  // The TMA can't stop at a group's last row, so the threads store a box that isn't whole.
+  // The TMA can't stop at a group's last row or a narrow tile's last column, so the threads store a
+  // box that isn't whole.
   __device__ __forceinline__ void store_rows(std::uint32_t slot, const Job& job, int first) const {
     constexpr int kPackets = kGpuStepBytes / kCopyAlignment;
     const int packet = thread() % kPackets;
     const int column = first_column(job) + packet * (kColumns / kPackets);
-    const int rows = column < problem_.n ? job.rows - first : 0;
+    const bool is_inside = column < problem_.n && column < first_column(job) + own_columns();
+    const int rows = is_inside ? min(job.rows - first, kBoxRows) : 0;
     const std::int64_t stride = problem_[GemmOperand::kC].row_stride;
     std::byte* target =
         job.origins[GemmOperand::kC] + (job.first_row + first) * stride + 2 * std::int64_t{column};
@@ -204,9 +208,8 @@ class Epilogue {
 #pragma unroll
       for (int i = 0; i < kBoxAccumulators; ++i) {
         const float2 scales = row_scales(row + i / 4 * 8);
-        values[i] =
-            scalar::epilogue<kInteger>(std::bit_cast<std::uint32_t>(accumulators[row / 2 + i]),
-                                       operands[i / 2 % 2], i % 2 == 0 ? scales.x : scales.y);
+        values[i] = epilogue<kAccumulation>(std::bit_cast<std::uint32_t>(accumulators[row / 2 + i]),
+                                            operands[i / 2 % 2], i % 2 == 0 ? scales.x : scales.y);
       }
       claim(slot, job, row);
       std::uint32_t words[kWords];
@@ -225,7 +228,7 @@ class Epilogue {
         stmatrix_trans(slot + in_slot + 4 * i * kGpuStepBytes, words + i);
       fence_proxy_async();
       synchronize();
-      if (row + kBoxRows > rows) {
+      if (row + kBoxRows > rows || own_columns() < kColumns) {
         store_rows(slot, job, row);
       } else if (thread() == 0) {
         tma_store(slot, launch_.maps[static_cast<int>(GemmOperand::kC)],
@@ -263,7 +266,7 @@ class Epilogue {
   __device__ __forceinline__ void write_chunk(const Job& job, int row,
                                               std::uint32_t (&chunk)[kChunkAccumulators],
                                               const EpilogueColumn (&operands)[2]) const {
-    if (!kInteger && launch_.tiling.split == SplitK::kInOrder) {
+    if (!kScales && launch_.tiling.split == SplitK::kInOrder) {
       auto* total = reinterpret_cast<uint4*>(
           launch_.running_accumulators + blockIdx.x * running_accumulators_bytes(launch_.tiling));
       carry_total(chunk, total + row * wgmma::kMaxColumns / 4 + threadIdx.x,
@@ -283,12 +286,12 @@ class Epilogue {
     if (kInteger && problem_.gated) {
       float values[FragmentRows::kCount];
       apply_gates(chunk, operands, scales, values);
-      Patch<kInteger, FragmentRows, 1>(problem_, job.origins, job.first_row + own_row,
-                                       gated_column(job), job.rows - own_row, columns)
+      Patch<kAccumulation, FragmentRows, 1>(problem_, job.origins, job.first_row + own_row,
+                                            gated_column(job), job.rows - own_row, columns)
           .store([&](int i) { return values[i]; });
     } else {
-      Patch<kInteger, FragmentRows, 2>(problem_, job.origins, job.first_row + own_row,
-                                       first_column(job) + column, job.rows - own_row, columns)
+      Patch<kAccumulation, FragmentRows, 2>(problem_, job.origins, job.first_row + own_row,
+                                            first_column(job) + column, job.rows - own_row, columns)
           .write(chunk, operands, scales, launch_.tiling.split == SplitK::kAtomic);
     }
   }
@@ -303,8 +306,8 @@ class Epilogue {
     float linear[kRows];
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const float low = scalar::epilogue<true>(chunk[2 * i], operands[0], scales[i]);
-      const float high = scalar::epilogue<true>(chunk[2 * i + 1], operands[1], scales[i]);
+      const float low = scalar::scaled_epilogue<true>(chunk[2 * i], operands[0], scales[i]);
+      const float high = scalar::scaled_epilogue<true>(chunk[2 * i + 1], operands[1], scales[i]);
       values[i] = second ? high : low;
       linear[i] = second ? low : high;
     }

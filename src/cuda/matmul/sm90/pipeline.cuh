@@ -98,7 +98,10 @@ class PipelineState {
   unsigned parity_ = 0;
 };
 
-/// A block's shared memory: the control, the stages (B's lines and then A's), and each consumer's
+/// Tells the compiler that all lanes have the same value.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+
+/// A block's shared memory: the control, the stages, and each consumer's
 /// slots for results. All are aligned to the 1,024 bytes of a swizzle.
 class Block {
  public:
@@ -119,7 +122,8 @@ class Block {
   [[nodiscard]] __device__ __forceinline__ PipelineState stages(int offset) const {
     // An address also holds the block's rank in its cluster, which wgmma has no room for.
     const std::uint32_t first = (stage(0) + offset) & (kUnit == 1 ? ~0U : 0x3FFFFU);
-    return {control().stage_barriers, tiling_.stages, first / kUnit, stage_bytes() / kUnit};
+    return {control().stage_barriers, tiling_.stages, first / kUnit,
+            static_cast<std::uint32_t>(layout().bytes) / kUnit};
   }
 
   [[nodiscard]] __device__ __forceinline__ int columns() const {
@@ -128,18 +132,32 @@ class Block {
   [[nodiscard]] __device__ __forceinline__ int consumers() const {
     return columns() > wgmma::kWarpgroupColumns ? 2 : 1;
   }
-  [[nodiscard]] __device__ __forceinline__ int b_bytes() const { return columns() * kGpuStepBytes; }
+  [[nodiscard]] __device__ __forceinline__ const StageLayout& layout() const {
+    return tiling_.gpu.stage;
+  }
+
+  /// This block's place in its cluster, whose blocks are numbered row by row.
+  [[nodiscard]] __device__ __forceinline__ int column_in_cluster() const {
+    return static_cast<int>(blockIdx.x) & (tiling_.cluster_columns() - 1);
+  }
+  [[nodiscard]] __device__ __forceinline__ int row_in_cluster() const {
+    return (static_cast<int>(blockIdx.x) & (tiling_.cluster - 1)) >> tiling_.cluster_columns() / 2;
+  }
+
+  /// Tells every block of the cluster, which may have loaded into a stage, that this warp has read
+  /// it.
+  __device__ __forceinline__ void release(std::uint32_t empty) const {
+    const int lane = static_cast<int>(threadIdx.x % kWarpThreads);
+    if (lane < tiling_.cluster) mbarrier_arrive_remote(lane, empty);
+  }
 
   [[nodiscard]] __device__ __forceinline__ std::uint32_t results(int consumer) const {
     return stage(tiling_.stages) + consumer * wgmma::kResultSlots * wgmma::kResultSlotBytes;
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t stage_bytes() const {
-    return b_bytes() + static_cast<int>(tiling_.tile_rows) * kGpuStepBytes;
-  }
   [[nodiscard]] __device__ __forceinline__ std::uint32_t stage(int index) const {
-    return shared_address(shared_) + wgmma::kControlBytes + index * stage_bytes();
+    return shared_address(shared_) + wgmma::kControlBytes + index * layout().bytes;
   }
 
   const MatmulTiling& tiling_;

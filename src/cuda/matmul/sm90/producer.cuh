@@ -1,4 +1,4 @@
-// The warps that feed Hopper's product: one turns tiles into jobs, and two start the loads.
+// The warps that feed Hopper's product: one turns tiles into jobs, and the others start the loads.
 #pragma once
 
 #include <cstdint>
@@ -79,8 +79,9 @@ class TileScheduler {
 };
 
 template <int kStepElements>
-__device__ __forceinline__ void fill_job(const MappedLaunch& launch, const MatmulTile& tile,
-                                         std::int64_t slice, bool is_last_tile, Job& job) {
+__device__ __forceinline__ void fill_job(const MappedLaunch& launch, const Block& block,
+                                         const MatmulTile& tile, std::int64_t slice,
+                                         bool is_last_tile, Job& job) {
   const unsigned lane = threadIdx.x % kWarpThreads;
   if (lane < kGemmOperands) {
     std::byte* origin = job.origins.of[lane] = origin_of(launch, tile, static_cast<int>(lane));
@@ -94,10 +95,11 @@ __device__ __forceinline__ void fill_job(const MappedLaunch& launch, const Matmu
   if (lane != 0) return;
   const MatmulTiling& tiling = launch.tiling;
   const Steps steps = steps_of<kStepElements>(launch, slice);
-  job.first_row = static_cast<int>(tile.first_row);
-  job.rows = static_cast<int>(tile.rows);
-  job.first_column = static_cast<int>(tile.first_column +
-                                      (blockIdx.x & (tiling.cluster - 1)) * tiling.tile_columns);
+  const std::int64_t above = block.row_in_cluster() * tiling.tile_rows;
+  job.first_row = static_cast<int>(tile.first_row + above);
+  job.rows = static_cast<int>(min(tile.rows - above, tiling.tile_rows));
+  job.first_column =
+      static_cast<int>(tile.first_column + block.column_in_cluster() * tiling.tile_columns);
   job.first_step = static_cast<int>(steps.first);
   job.steps = tile.is_past_groups() ? 0 : static_cast<int>(steps.count);
   job.is_first_slice = slice == tile.first_slice;
@@ -126,7 +128,7 @@ __device__ __forceinline__ void queue_jobs(const MappedLaunch& launch, const Blo
     std::int64_t slice = tile.first_slice;
     do {
       queue.wait_empty();
-      fill_job<kStepElements>(launch, tile, slice,
+      fill_job<kStepElements>(launch, block, tile, slice,
                               index + scheduler.clusters() >= launch.tiling.tiles,
                               block.job(queue));
       publish();
@@ -153,16 +155,19 @@ __device__ __forceinline__ void follow_jobs(const Block& block, const Load& load
   }
 }
 
-template <int kStepElements>
+/// A step takes kLines lines of each row, which lie as that many tiles.
+template <int kStepElements, int kLines>
 __device__ __forceinline__ void produce_a(const MappedLaunch& launch, const Block& block) {
   const CUtensorMap& map = launch.maps[static_cast<int>(GemmOperand::kA)];
   const int copy_rows = launch.tiling.gpu.copy_rows;
-  const int cluster = launch.tiling.cluster;
-  // The blocks of a cluster take the boxes in turn, and each box goes to all.
-  const int own_row = static_cast<int>(blockIdx.x & (cluster - 1)) * copy_rows;
+  const int tile_bytes = static_cast<int>(launch.tiling.tile_rows) * kGpuStepBytes;
+  // The blocks side by side take the boxes in turn, and each box goes to all.
+  const int sharers = launch.tiling.cluster_columns();
+  const int own_row = block.column_in_cluster() * copy_rows;
+  const auto mask =
+      static_cast<std::uint16_t>(((1 << sharers) - 1) << block.row_in_cluster() * sharers);
   const std::uint64_t policy = cache_policy(launch.tiling.gpu.streams_a);
-  PipelineState stages = block.stages(block.b_bytes());
-  cute::prefetch_tma_descriptor(&map);
+  PipelineState stages = block.stages(block.layout().a);
   follow_jobs(block, [&](const Job& job) {
     int rows = copy_rows;
     while (rows < job.rows) rows += copy_rows;
@@ -172,29 +177,42 @@ __device__ __forceinline__ void produce_a(const MappedLaunch& launch, const Bloc
 #pragma unroll 1
     for (int k = job.first_step * kStepElements; k < end; k += kStepElements, stages.advance()) {
       stages.wait_empty();
-      mbarrier_arrive_expect_tx(stages.full(), rows * kGpuStepBytes);
+      mbarrier_arrive_expect_tx(stages.full(), kLines * rows * kGpuStepBytes);
 #pragma unroll 1
-      for (int row = own_row; row < rows; row += cluster * copy_rows) {
-        const TmaTarget to{stages.slot() + row * kGpuStepBytes, stages.full()};
-        if (cluster > 1) {
-          tma_load_multicast(to, map, {k, first_row + row, layer}, cluster, policy);
-        } else {
-          tma_load(to, map, {k, first_row + row, layer}, policy);
+      for (int row = own_row; row < rows; row += sharers * copy_rows) {
+#pragma unroll
+        for (int line = 0; line < kLines; ++line) {
+          const TmaTarget to{stages.slot() + line * tile_bytes + row * kGpuStepBytes,
+                             stages.full()};
+          const int3 at{k + line * kStepElements / kLines, first_row + row, layer};
+          sharers > 1 ? tma_load_multicast(to, map, at, mask, policy)
+                      : tma_load(to, map, at, policy);
         }
       }
     }
   });
   // A block must outlive the others' arrivals at its barriers.
-  for (int stage = 0; cluster > 1 && stage < launch.tiling.stages; ++stage, stages.advance()) {
+  for (int stage = 0; launch.tiling.cluster > 1 && stage < launch.tiling.stages;
+       ++stage, stages.advance()) {
     stages.wait_empty();
   }
 }
 
-template <int kStepElements, bool kTransposed>
+template <int kStepElements, int kLines, bool kTransposed, bool kMayGate>
 __device__ __forceinline__ void produce_b(const MappedLaunch& launch, const Block& block) {
+  const MatmulTiling& tiling = launch.tiling;
   const CUtensorMap& map = launch.maps[static_cast<int>(GemmOperand::kB)];
-  const std::uint64_t policy = cache_policy(launch.tiling.gpu.streams_b);
-  const bool gated = kStepElements == kGpuStepBytes && launch.problem.gated;
+  const std::uint64_t policy = cache_policy(tiling.gpu.streams_b);
+  const bool gated = kMayGate && launch.problem.gated;
+  // The blocks above one another each load a part of the columns, for all.
+  const int sharers = kTransposed ? 1 : tiling.cluster_rows;
+  const int own_column = block.row_in_cluster() * block.columns() >> sharers / 2;
+  const int tile_bytes = block.layout().a / kLines;
+  const int own_byte = block.row_in_cluster() * tile_bytes >> sharers / 2;
+  const auto mask = static_cast<std::uint16_t>(
+      (sharers == 4 ? 15 : 1 | 1 << tiling.cluster_columns()) << block.column_in_cluster());
+  // The map counts gated columns by 16, and 4-bit ones by 2.
+  const int shift = gated ? 4 : launch.problem.codes == Codes::kElements ? 0 : 1;
   // Calls `copy(bytes into the stage, coordinates)` for a step's boxes.
   const auto for_each_box = [&](int k, int column, int layer, const auto& copy) {
     if constexpr (kTransposed) {
@@ -203,15 +221,16 @@ __device__ __forceinline__ void produce_b(const MappedLaunch& launch, const Bloc
       copy(wgmma::kWarpgroupColumns * kGpuStepBytes,
            int3{column + wgmma::kWarpgroupColumns, k, layer});
     } else {
-      copy(0, int3{k, gated ? column / 16 : column, layer});
+#pragma unroll
+      for (int line = 0; line < kLines; ++line)
+        copy(line * tile_bytes + own_byte, int3{k + line * kStepElements / kLines, (column + own_column) >> shift, layer});
     }
   };
 
   // The first weights needn't wait for the kernel before this one, which as a rule only writes A.
-  cute::prefetch_tma_descriptor(&map);
   block.jobs().wait_full();
   const Job& first = block.control().jobs[0];
-  const int ahead = first.rows == 0 ? 0 : min(first.steps, launch.tiling.stages);
+  const int ahead = first.rows == 0 ? 0 : min(first.steps, tiling.stages);
   for (int step = 0; step < ahead; ++step) {
     for_each_box((first.first_step + step) * kStepElements, first.first_column,
                  first.layer(GemmOperand::kB), [&](int /*offset*/, int3 at) {
@@ -234,15 +253,20 @@ __device__ __forceinline__ void produce_b(const MappedLaunch& launch, const Bloc
     for (int k = job.first_step * kStepElements; k < end; k += kStepElements) {
       if (k == asking) mbarrier_arrive(pace_barrier);
       stages.wait_empty();
-      mbarrier_arrive_expect_tx(stages.full(), holds_b ? 0 : block.b_bytes());
+      mbarrier_arrive_expect_tx(stages.full(), holds_b ? 0 : block.layout().a);
       if (!holds_b) {
         for_each_box(k, column, layer, [&](int offset, int3 at) {
           const TmaTarget to{stages.slot() + offset, stages.full()};
-          gated ? tma_load_5d(to, map, at, policy) : tma_load(to, map, at, policy);
+          if (sharers > 1) {
+            gated ? tma_load_multicast_5d(to, map, at, mask, policy)
+                  : tma_load_multicast(to, map, at, mask, policy);
+          } else {
+            gated ? tma_load_5d(to, map, at, policy) : tma_load(to, map, at, policy);
+          }
         });
       }
       stages.advance();
-      if (stages.is_at_start()) holds_b = launch.tiling.resident;
+      if (stages.is_at_start()) holds_b = tiling.resident;
     }
   });
 }

@@ -1,9 +1,9 @@
-#include "cuda/matmul/sm90/gemm.cuh"
+#include "cuda/matmul/sm90/plain_mainloop.cuh"
 
 namespace tilewright::cuda {
 
 void launch_wgmma_small_m(const MatmulLaunch& launch, const Queue& queue) {
-  hopper_launcher_for<wgmma::kMaxSmallRows>(launch.problem)(map_operands(launch), queue);
+  plain_launcher_for<false>(launch.problem)(launch, queue);
 }
 
 }  // namespace tilewright::cuda

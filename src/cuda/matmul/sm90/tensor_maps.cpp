@@ -32,6 +32,7 @@ CUtensorMapDataType element_type(DType dtype) {
     case DType::kBFloat16:
       return CU_TENSOR_MAP_DATA_TYPE_UINT16;
     case DType::kInt8:
+    case DType::kFloat8E4M3:
       return CU_TENSOR_MAP_DATA_TYPE_UINT8;
     default:
       throw std::logic_error(fmt::format("there is no tensor map for {}", name_of(dtype)));
@@ -80,22 +81,28 @@ MappedLaunch map_operands(const MatmulLaunch& launch) {
     return Axis{.size = size, .stride = stride, .box = box};
   };
   constexpr int kSide = wgmma::kWarpgroupColumns;
-  const Axis k = axis(problem.k, 0, kGpuStepBytes / size_of(problem.dtype()));
+  const auto along_k = [&](const Matrix& matrix) {
+    return axis(problem.k, 0, kGpuStepBytes / size_of(matrix.dtype));
+  };
 
   const Matrix& a = problem[GemmOperand::kA];
-  map(GemmOperand::kA) =
-      encode(a, {k, axis(problem.m, a.row_stride, tiling.gpu.copy_rows), layers(GemmOperand::kA)});
+  map(GemmOperand::kA) = encode(a, {along_k(a), axis(problem.m, a.row_stride, tiling.gpu.copy_rows),
+                                    layers(GemmOperand::kA)});
 
   const Matrix& b = problem[GemmOperand::kB];
+  const Axis k = along_k(b);
+  const std::int64_t columns = tiling.tile_columns / tiling.cluster_rows;
   if (problem.gated) {
     const bool even = problem.gate == Gate::kEven;
     const std::int64_t stride = (even ? 2 : 1) * b.row_stride;
-    map(GemmOperand::kB) = encode(
-        b, {k, axis(8, stride, 8), axis(2, (even ? 1 : problem.n / 2) * b.row_stride, 2),
-            axis(problem.n / 16, 8 * stride, tiling.tile_columns / 16), layers(GemmOperand::kB)});
-  } else if (b.has_contiguous_rows()) {
     map(GemmOperand::kB) =
-        encode(b, {k, axis(problem.n, b.row_stride, tiling.tile_columns), layers(GemmOperand::kB)});
+        encode(b, {k, axis(8, stride, 8), axis(2, (even ? 1 : problem.n / 2) * b.row_stride, 2),
+                   axis(problem.n / 16, 8 * stride, columns / 16), layers(GemmOperand::kB)});
+  } else if (b.has_contiguous_rows()) {
+    const Axis lines = problem.code_bits() == 4
+                           ? axis(round_up(problem.n, 16) / 2, b.row_stride, columns / 2)
+                           : axis(problem.n, b.row_stride, columns);
+    map(GemmOperand::kB) = encode(b, {k, lines, layers(GemmOperand::kB)});
   } else {
     map(GemmOperand::kB) =
         encode(b, {axis(problem.n, 0, kSide), axis(problem.k, b.column_stride, k.box),

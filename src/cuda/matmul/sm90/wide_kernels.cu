@@ -1,9 +1,9 @@
-#include "cuda/matmul/sm90/gemm.cuh"
+#include "cuda/matmul/sm90/plain_mainloop.cuh"
 
 namespace tilewright::cuda {
 
 void launch_wgmma(const MatmulLaunch& launch, const Queue& queue) {
-  hopper_launcher_for<wgmma::kMaxRows>(launch.problem)(map_operands(launch), queue);
+  plain_launcher_for<true>(launch.problem)(launch, queue);
 }
 
 }  // namespace tilewright::cuda

@@ -1,0 +1,132 @@
+// Promotes the sums of runs: takes off what offsets and zero points added, and applies the scales.
+// Included once for each instruction set.
+
+#if defined(TILEWRIGHT_CPU_MATMUL_RUNS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TILEWRIGHT_CPU_MATMUL_RUNS_INL_H
+#undef TILEWRIGHT_CPU_MATMUL_RUNS_INL_H
+#else
+#define TILEWRIGHT_CPU_MATMUL_RUNS_INL_H
+#endif
+
+#include <array>
+#include <cstdint>
+
+#include "cpu/matmul/operands-inl.h"
+#include "numeric/mxfp4.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewright::cpu::HWY_NAMESPACE {
+
+/// What the integer loops multiply by is B's code, plus this.
+constexpr int code_offset(Codes codes) {
+  if (codes == Codes::kElements) return kOffsetsB ? 128 : 0;
+  return codes == Codes::kInt4 ? 8 : kE2m1Offset;
+}
+
+/// What a row of A brings to a run.
+struct RunRow {
+  float scale;
+  /// The sum of its int8 codes.
+  float sum;
+};
+
+/// `line` has the run's contiguous elements.
+template <bool kInteger>
+HWY_INLINE RunRow run_row(const Summation& at, const std::byte* line, std::int64_t depth) {
+  const MatmulProblem& problem = *at.problem;
+  const Matrix& scales = problem[GemmOperand::kBlockScale];
+  RunRow row{.scale = 1, .sum = 0};
+  if (scales.present) {
+    row.scale = read_element<float>(
+        scales.data + problem.offset(scales, at.batch) + at.row * scales.row_stride +
+        quick_quotient(at.k, problem.runs.block) * scales.column_stride);
+  }
+  if constexpr (kInteger) {
+    const hn::ScalableTag<std::uint8_t> bytes;
+    const hn::ScalableTag<std::uint64_t> wide;
+    auto sums = hn::Zero(wide);
+    for_each_step<4 * kLanes>(depth, [&](std::int64_t k, auto count) HWY_ATTR {
+      sums = sums + hn::SumsOf8(load_lanes(bytes, line + k, count) ^ hn::Set(bytes, 128));
+    });
+    row.sum = static_cast<float>(static_cast<std::int64_t>(hn::ReduceSum(wide, sums)) -
+                                 128 * round_up(depth, 4 * kLanes));
+  }
+  return row;
+}
+
+/// A vector of columns' entries in B's tables. Every value here is a whole number that float32
+/// holds.
+class RunColumns {
+ public:
+  RunColumns() = default;
+  /// `entry` is the first column's.
+  HWY_INLINE RunColumns(const Runs& runs, std::int64_t entry, int offset)
+      : scale_(splat(1.0F)), zero_(splat(static_cast<float>(offset))) {
+    if (runs.has_scales) {
+      const std::byte* first = runs.scales + entry * size_of(runs.scale_dtype);
+      if (runs.scale_dtype == DType::kBFloat16) {
+        scale_ = load_as_float<DType::kBFloat16>(first, Whole{});
+      } else if (runs.scale_dtype == DType::kFloat32) {
+        scale_ = load_as_float<DType::kFloat32>(first, Whole{});
+      } else {
+        scale_ = load_as_float<DType::kFloat16>(first, Whole{});
+      }
+    }
+    if (runs.has_zeros) zero_ = zero_ + load_as_float<DType::kInt8>(runs.zeros + entry, Whole{});
+  }
+
+  /// The offset and the zero point.
+  [[nodiscard]] HWY_INLINE Float zero() const { return zero_; }
+
+  /// An integer `sum` lacks what `gain` multiplies it by.
+  template <bool kInteger>
+  [[nodiscard]] HWY_INLINE Float promoted(Float total, Bits sum, RunRow row, float gain) const {
+    const Float value = kInteger ? hn::NegMulAdd(zero_, splat(row.sum), to_float(sum)) * splat(gain)
+                                 : from_bits(sum);
+    return promote(total, value, scale_, splat(row.scale));
+  }
+
+ private:
+  Float scale_;
+  Float zero_;
+};
+
+/// MXFP4's gain is in its table already.
+constexpr float missing_gain(const MatmulProblem& problem) {
+  return problem.codes == Codes::kInt4 ? static_cast<float>(problem.code_gain()) : 1.0F;
+}
+
+HWY_INLINE std::int64_t table_entry(const Summation& at) {
+  const MatmulProblem& problem = *at.problem;
+  if (!problem.runs.has_scales && !problem.runs.has_zeros) return 0;
+  return problem.table_index(at.batch, at.column, quick_quotient(at.k, problem.runs.block));
+}
+
+/// Adds a micro-kernel's sums to `totals`, or sets them if `is_first`.
+template <bool kInteger>
+HWY_NOINLINE void promote_panel(const Summation& at, const RunRow* rows, std::int64_t count,
+                                Accumulators sums, Accumulators totals, bool is_first) {
+  const std::int64_t entry = table_entry(at);
+  const float gain = missing_gain(*at.problem);
+  std::array<RunColumns, kPanelVectors> columns;
+  HWY_UNROLL(4)
+  for (int i = 0; i < kPanelVectors; ++i)
+    columns[i] = RunColumns(at.problem->runs, entry + i * kLanes, code_offset(at.problem->codes));
+  for (std::int64_t row = 0; row < count; ++row) {
+    const RunRow terms = rows[row];
+    HWY_UNROLL(4)
+    for (int i = 0; i < kPanelVectors; ++i) {
+      std::byte* total = totals.from(row, i * kLanes).data;
+      const Bits sum = load_lanes(kWords, sums.from(row, i * kLanes).data, Whole{});
+      store_lanes(
+          columns[i].template promoted<kInteger>(
+              is_first ? splat(0.0F) : load_lanes(kFloats, total, Whole{}), sum, terms, gain),
+          total, Whole{});
+    }
+  }
+}
+
+}  // namespace tilewright::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
