@@ -13,6 +13,7 @@ nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   recent_call.cpp
   shutdown.cpp
   tensors.cpp
+  weights.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/operators.cpp)
 target_include_directories(_core PRIVATE .)
 target_link_libraries(_core PRIVATE tilewright_objects)

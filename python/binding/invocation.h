@@ -13,6 +13,7 @@
 #include "tilewright/elementwise.h"
 #include "tilewright/layout.h"
 #include "tilewright/quant.h"
+#include "tilewright/weight.h"
 
 namespace tilewright::python {
 
@@ -26,6 +27,9 @@ class Invocation {
   NumberOrTensor number_or_tensor(std::string_view name, nb::handle object);
   std::optional<NumberOrTensor> optional_number_or_tensor(std::string_view name, nb::handle object);
   Operand operand(std::string_view name, nb::handle object);
+  /// These two are in weights.cpp.
+  WeightOrTensor weight(std::string_view name, nb::handle object);
+  std::optional<WeightOrTensor> optional_weight(std::string_view name, nb::handle object);
 
   /// An integer stays one.
   [[nodiscard]] Number exact_number(std::string_view name, nb::handle object) const;
@@ -53,6 +57,12 @@ class Invocation {
   [[nodiscard]] Enum choice(std::string_view name, nb::handle object,
                             std::span<const std::string_view> names) const {
     return static_cast<Enum>(index_among(name, object, names));
+  }
+
+  template <class Enum>
+  [[nodiscard]] std::optional<Enum> optional_choice(std::string_view name, nb::handle object,
+                                                    std::span<const std::string_view> names) const {
+    return object.is_none() ? std::nullopt : std::optional(choice<Enum>(name, object, names));
   }
 
   /// Refuses the tensors so far if one of them can only be planned for.

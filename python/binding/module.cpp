@@ -160,6 +160,7 @@ void bind_all(nb::module_& module) {
   bind_plan(module);
   bind_compare(module);
   bind_operators(module);
+  bind_weights(module);
   bind_ascend(module);
   bind_harness(module);
 }

@@ -13,6 +13,7 @@
 #include "core/overlap.h"
 #include "tilewright/layout.h"
 #include "tilewright/tensor.h"
+#include "tilewright/weight.h"
 
 namespace tilewright::python {
 
@@ -74,6 +75,19 @@ class Signature {  // NOLINT(*-member-init): only what has been added is read.
     add(twin << 16 | misalignment << 8 | static_cast<std::uint64_t>(tensor.dtype()));
     add(tensor.shape());
     for (const std::int64_t stride : tensor.strides()) add(stride);
+  }
+
+  void add(WeightBlock block) { add(Dims{block.rows, block.columns}); }
+
+  void add(const Weight& weight) {
+    const auto& [shape, format, block, rotated, has_zero, scale_dtype] = weight.spec();
+    add(shape);
+    add(format);
+    add(block);
+    add(rotated);
+    add(has_zero);
+    add(scale_dtype);
+    add(weight.storage());
   }
 
   template <class Value>

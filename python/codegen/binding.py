@@ -15,6 +15,9 @@ _CONVERTERS = {
     "Array | None": "optional_tensor",
     "Array | float": "number_or_tensor",
     "Array | float | None": "optional_number_or_tensor",
+    "Array | Weight": "weight",
+    "Array | Weight | None": "optional_weight",
+    "Array | float | Weight | None": "optional_number_or_tensor",
     "Array | int": "operand",
     "Operand": "operand",
     "Operand | None": "operand",
@@ -37,8 +40,9 @@ _CHOICES = dict(choices())
 
 def _conversion(declaration: Declaration, parameter: Parameter, index: int) -> str:
     name, kind = parameter.name, parameter.annotation
-    if kind in _CHOICES:
-        return f'in.choice<{kind}>("{name}", given[{index}], k{kind}Names)'
+    if (enum := kind.removesuffix(" | None")) in _CHOICES:
+        method = "choice" if enum == kind else "optional_choice"
+        return f'in.{method}<{enum}>("{name}", given[{index}], k{enum}Names)'
     if kind not in _CONVERTERS:
         sys.exit(
             f"{declaration.place}: the binding can't convert {name}: {kind}. "
@@ -103,6 +107,7 @@ def source() -> str:
 #include "bindings.h"
 #include "execution.h"
 #include "tilewright/tilewright.h"
+#include "weights.h"
 
 namespace tilewright::python {{
 namespace {{

@@ -24,6 +24,9 @@ from tilewright._core import get_num_threads as get_num_threads
 from tilewright._core import set_num_threads as set_num_threads
 from tilewright._ops import OPERATORS as _OPERATORS
 from tilewright._plan import plan as plan
+from tilewright._weight import Weight as Weight
+from tilewright._weight import pack_weight as pack_weight
+from tilewright._weight import quantize_weight as quantize_weight
 
 if _typing.TYPE_CHECKING:
     from tilewright._ops.elementwise import *

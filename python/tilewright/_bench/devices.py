@@ -1,5 +1,6 @@
 """Holds data and takes times on the CPU or a GPU, with no framework."""
 
+import copy
 import ctypes
 import statistics
 import time
@@ -41,7 +42,7 @@ class Device(Protocol):
         """Bytes read and written in a second by a streaming copy."""
 
     def put(self, array: Array) -> Array:
-        """Copy a NumPy array to the device."""
+        """Copy a NumPy array or a Weight to the device."""
 
     def get(self, array: Array) -> Array:
         """Return an array of the device as a NumPy array."""
@@ -87,7 +88,7 @@ class Cpu:
         return 2 * COPY_BYTES / self.time([lambda: _core.stream_copy(target, source)])
 
     def put(self, array: Array) -> Array:
-        return array.copy()
+        return copy.copy(array) if isinstance(array, tw.Weight) else array.copy()
 
     def get(self, array: Array) -> Array:
         return array
@@ -129,6 +130,8 @@ class Cuda:
         return 2 * COPY_BYTES / self.time([lambda: _core.stream_copy(target, source)])
 
     def put(self, array: Array) -> Array:
+        if isinstance(array, tw.Weight):
+            return array.to("cuda")
         placed = _core.DeviceArray(tw.Spec(array.shape, array.dtype))
         placed.upload(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
         return placed

@@ -14,6 +14,7 @@ from torch import Tensor
 import tilewright as tw
 from tilewright._arrays import Array
 from tilewright._bench.devices import Cpu, time_graphs
+from tilewright._bench.linear import Linear
 from tilewright._bench.mappings import Mapping
 from tilewright._bench.products import Product
 from tilewright._bench.workloads import AnyWorkload, Workload
@@ -98,6 +99,12 @@ def _quant_matmul(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Ten
     return (torch._int_mm(a, b.mT) * b_scale * a_scale).bfloat16()
 
 
+def _float8_linear(
+    x: Tensor, weight: Tensor, x_scale: Tensor, weight_scale: Tensor, **_options: Any
+) -> Tensor:
+    return torch._scaled_mm(x, weight.mT, x_scale, weight_scale.mT, out_dtype=torch.bfloat16)
+
+
 def _w8a8_mlp(
     x: Tensor,
     residual: Tensor,
@@ -157,11 +164,15 @@ PEERS: dict[str, Callable[..., Any]] = {
     "gelu": F.gelu,
 }
 # These are one call of a library, which compiling doesn't change.
-_ONLY_EAGER = {"matmul", "grouped_matmul"}
+_ONLY_EAGER = {"matmul", "grouped_matmul", "linear"}
 
 
 def peer_of(workload: AnyWorkload) -> Callable[..., Any] | None:
     """Return a function of the workload's tensors and options, if PyTorch has one."""
+    if isinstance(workload, Linear):
+        return _float8_linear if workload.dtype == "float8_e4m3fn" else None
+    if workload.options.get("rotate"):
+        return None
     if not isinstance(workload, Mapping):
         return PEERS[workload.op]
     function = PEERS.get(workload.op) or getattr(torch, workload.op, None)
@@ -199,7 +210,12 @@ def _replay(enqueue: Callable[[], None], replays: int) -> list[float]:
 
 def arguments(tensors: dict[str, Array], device: str) -> dict[str, Tensor]:
     """Return a workload's tensors as its peer takes them."""
+    if isinstance(weight := tensors.get("weight"), tw.Weight):
+        codes, scale, _ = weight.unpack()
+        tensors = tensors | {"weight": codes, "weight_scale": scale}
     placed = {name: _to_torch(array, device) for name, array in tensors.items()}
+    if "weight_scale" in placed and "x_scale" in placed:  # cuBLAS wants a block's scales together.
+        placed["x_scale"] = placed["x_scale"].mT.contiguous().mT
     if "group_sizes" in placed:
         placed["group_ends"] = placed.pop("group_sizes").cumsum(0).int()
     return placed

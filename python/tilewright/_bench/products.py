@@ -1,7 +1,7 @@
 """The workloads that are matrix products. Their weights are stored [N, K], as in a model."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,6 +71,14 @@ class Product:
         return 2 * products * self.m * self.n * self.k
 
     @property
+    def checked_rows(self) -> Array:
+        return spread(self.m, _CHECKED_ROWS)
+
+    @property
+    def checked_columns(self) -> Array:
+        return spread(self.n, _CHECKED_COLUMNS)
+
+    @property
     def operator(self) -> Callable[..., Any]:
         if self.op == "w8a8_mlp":
             return w8a8_mlp
@@ -129,7 +137,7 @@ class Product:
 
     def check(self, tensors: dict[str, Array], results: list[Array]) -> list[tw.Comparison]:
         """Compare a sample of the results with float64."""
-        rows = spread(self.m, _CHECKED_ROWS)
+        rows, columns = self.checked_rows, self.checked_columns
         if self.op == "w8a8_mlp":
             weights = dict(tensors)
             x, residual, weight = (weights.pop(name) for name in ("x", "residual", "weight"))
@@ -139,7 +147,6 @@ class Product:
                 *_reference.judge("add_rms_norm_quant", normed, x[rows], residual[rows], weight),
                 *_reference.judge("quant_mlp", y, codes, x_scale=scale, **weights),
             ]
-        columns = spread(self.n, _CHECKED_COLUMNS)
         sample = {"a": tensors["a"][..., rows, :], "b": tensors["b"][..., columns, :].mT}
         if self.dtype == "int8":
             sample["a_scale"] = tensors["a_scale"][..., rows, :]
@@ -150,20 +157,24 @@ class Product:
         return _reference.judge(self.op, result, **sample, **self.options)
 
 
-def parse(entry: dict[str, Any]) -> Product:
-    """Return the product that an entry of a list of workloads describes."""
-    op, sizes = entry["op"], _SIZES[entry["op"]]
-    batches = ("batch",) if op in ("matmul", "quant_matmul") else ()
-    unknown = entry.keys() - {"id", "op", "dtype", "options", *sizes, *batches}
-    if unknown:
+def check_entry(entry: dict[str, Any], sizes: Sequence[str], others: Sequence[str] = ()) -> None:
+    """Check the keys of an entry of a list of workloads, its sizes and its dtype."""
+    if unknown := entry.keys() - {"id", "op", "dtype", "options", *sizes, *others}:
         raise tw.ArgumentError(f"unknown key {min(unknown)!r}")
-    for key in (*sizes, *(entry.keys() & batches)):
+    for key in sizes:
         if not is_shape([entry.get(key)]) or entry[key] < 1:
             raise tw.ArgumentError(f'"{key}" must be a positive integer, got {entry.get(key)!r}')
     if not isinstance(entry.get("dtype"), str):
         raise tw.ArgumentError(f'"dtype" must be a name, got {entry.get("dtype")!r}')
+
+
+def parse(entry: dict[str, Any]) -> Product:
+    """Return the product that an entry of a list of workloads describes."""
+    op = entry["op"]
+    is_batched = op in ("matmul", "quant_matmul") and "batch" in entry
+    check_entry(entry, _SIZES[op] + ("batch",) * is_batched)
     options = entry.get("options", {})
-    if options not in ({}, *({"precision": name} for name in ("strict", "fast") if op == "matmul")):
+    if options != {} and not (op == "matmul" and isinstance(options, dict) and [*options] == ["precision"]):
         raise tw.ArgumentError(f'"options" may only give a matmul its precision, got {options!r}')
     n, k = (entry["inter"], entry["hidden"]) if op == "w8a8_mlp" else (entry["n"], entry["k"])
     counts = {key: entry.get(key, 0) for key in ("batch", "groups")}

@@ -10,12 +10,12 @@ import numpy as np
 
 import tilewright as tw
 from tilewright._arrays import Array
-from tilewright._bench import mappings, products
+from tilewright._bench import linear, mappings, products
 from tilewright._json import is_shape, read_list, whole
 from tilewright._ops import OPERATORS
 
 GPT_OSS = {"gate": "even", "clamp": 7.0, "alpha": 1.702, "linear_bias": 1.0}
-_OPTIONS = {*GPT_OSS, "activation", "block", "correction", "dtype", "precision"}
+_OPTIONS = {*GPT_OSS, "activation", "block", "correction", "dtype", "precision", "rotate"}
 # The parameters that a norm gets, which have the dtype of x, as in a model.
 _PARAMETERS = {
     "rms_norm": ["weight"],
@@ -110,6 +110,8 @@ def load(path: Path | None, device: str) -> tuple[list[AnyWorkload], list[str]]:
                     workloads.append(mappings.parse(entry))
                 case {"id": str(name), "op": str(op)} if op not in OPS:
                     unsupported.append(name)
+                case {"id": str(), "op": "linear"}:
+                    workloads.append(linear.parse(entry))
                 case {"id": str(), "op": str(op)} if op in products.OPS:
                     workloads.append(products.parse(entry))
                 case {"id": str(), "op": str()}:

@@ -24,7 +24,8 @@ def check(call: Call) -> None:
     """Raise unless the recipe covers this call."""
     if call.op != "dequant_swiglu_quant":
         raise tw.ArgumentError(f"--arithmetic ascend is for dequant_swiglu_quant, got {call.op}")
-    for name, covered in {"activation": "silu", "dtype": "int8", "scale": None}.items():
+    recipe = {"activation": "silu", "dtype": "int8", "scale": None, "rotate": False}
+    for name, covered in recipe.items():
         if call.arguments.get(name, covered) != covered:
             raise tw.ArgumentError(
                 f"--arithmetic ascend is SiLU with dynamic int8 codes, and has no other {name}"

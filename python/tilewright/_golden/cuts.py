@@ -70,7 +70,7 @@ def _grouped(call: Call, rows: Axes, cutting: Cutting) -> Cutting:
 
 
 def _has_experts(call: Call) -> bool:
-    return call.op in ("grouped_matmul", "quant_mlp")
+    return call.op in ("grouped_matmul", "linear", "quant_mlp") and "group_sizes" in call.tensors
 
 
 def _elementwise(call: Call, shapes: Shapes) -> Cutting:
@@ -86,8 +86,9 @@ def _quantizer(call: Call, shapes: Shapes) -> Cutting:
     x = shapes["q" if call.op == "dequantize" else "x"]
     rows = Axes(x[:-1], range(len(x) - 1))
     block, is_gated = call.arguments.get("block"), "swiglu" in call.op
-    # A gate pairs distant columns, and a dynamic scale needs all of its own.
-    is_whole = is_gated or (call.op == "dynamic_quant" and block is None)
+    # A gate pairs distant columns, a rotation depends on the width, and a dynamic scale needs all
+    # of its own columns.
+    is_whole = is_gated or call.arguments.get("rotate") or (call.op == "dynamic_quant" and not block)
     labels = [*rows.labels, None if is_whole else "column"][: len(x)]
     units: dict[Label, int] = {"column": block or 1}
     inputs = {name: Axes(shape, labels[-1:], units) for name, shape in shapes.items()}
@@ -151,7 +152,24 @@ def _product(call: Call, shapes: Shapes) -> Cutting:
     return _grouped(call, rows, Cutting(inputs, [Axes((*batch_shape, *m, *n), labels)]))
 
 
+def _linear(call: Call, shapes: Shapes) -> Cutting:
+    x, weight = shapes["x"], shapes["weight"]
+    rows = Axes(x[:-1], range(len(x) - 1))
+    columns = [*["group"] * _has_experts(call), "column"]
+    inputs = _alike(shapes, columns)
+    inputs |= {"x": Axes(x, [*rows.labels, None]), "weight": Axes(weight, [*columns, None])}
+    if "x_scale" in shapes:
+        inputs["x_scale"] = _per_row(shapes["x_scale"], rows)
+    y = Axes((*rows.shape, weight[-2]), [*rows.labels, "column"])
+    return _grouped(call, rows, Cutting(inputs, [y]))
+
+
 def _mlp(call: Call, shapes: Shapes) -> Cutting:
+    if any(call.tensors[name].dtype != "int8" for name in ("gate_up", "down")):
+        raise tw.ArgumentError(
+            "quant_mlp has golden data only for int8 weights, as float8 sums are too coarse to fix "
+            "the codes between its products. Make golden data for each of its steps"
+        )
     x = shapes["x"]
     rows = Axes(x[:-1], range(len(x) - 1))
     inputs = {}
@@ -212,6 +230,7 @@ _RULES: dict[str, Callable[[Call, Shapes], Cutting]] = {
     "reduce": _reduction,
     "norm": _norm,
     "matmul": _product,
+    "linear": _linear,
     "quant_mlp": _mlp,
     "transpose": _transpose,
     "batch_to_space": _space_and_batch,

@@ -147,6 +147,7 @@ def add_rms_norm_quant(
     bias: Array | None = None,
     smooth_scale: Array | None = None,
     dtype: DTypeLike = "int8",
+    rotate: bool = False,
     out: tuple[Array, Array, Array] | None = None,
 ) -> tuple[Array, Array, Array]:
     """Apply `add_rms_norm`, then `dynamic_quant` to its float32 result, in one pass.
@@ -156,9 +157,12 @@ def add_rms_norm_quant(
         bias: [H]. Added to the normalized values.
         smooth_scale: [H]. Multiplies them next, before they are quantized.
         dtype: "int8" or "float8_e4m3fn".
+        rotate: As for `dynamic_quant`.
         out: ``(y, scale, total)``. `total` may be `x` or `residual`.
 
     Returns:
         The codes ``y``, their float32 scales [..., 1], and ``total``.
     """
-    return _core.add_rms_norm_quant(x, residual, weight, eps, bias, smooth_scale, dtype, out)
+    return _core.add_rms_norm_quant(
+        x, residual, weight, eps, bias, smooth_scale, dtype, rotate, out
+    )

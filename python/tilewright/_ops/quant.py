@@ -73,6 +73,7 @@ def dequant_swiglu_quant(
     offset: Array | float | None = None,
     dtype: DTypeLike = "int8",
     precision: Precision = "strict",
+    rotate: bool = False,
     out: tuple[Array, Array] | Array | None = None,
 ) -> tuple[Array, Array]:
     """Dequantize, apply SwiGLU and quantize, in one pass from [..., 2H] to [..., H].
@@ -92,6 +93,7 @@ def dequant_swiglu_quant(
         scale: Makes the quantization static. As for `quantize`, like `offset`.
         dtype: "int8" or "float8_e4m3fn".
         precision: "fast" lets a GPU use its approximate exponential and reciprocal.
+        rotate: As for `dynamic_quant`. Not with a static `scale`.
         out: ``(y, scale)``, or only ``y`` if the quantization is static.
 
     Returns:
@@ -115,6 +117,7 @@ def dequant_swiglu_quant(
         offset,
         dtype,
         precision,
+        rotate,
         out,
     )
     return result if scale is None or isinstance(out, _core.PlanRequest) else (result, scale)
@@ -138,6 +141,7 @@ def dynamic_quant(
     group_sizes: Array | None = None,
     block: int | None = None,
     dtype: DTypeLike = "int8",
+    rotate: bool = False,
     out: tuple[Array, Array] | None = None,
 ) -> tuple[Array, Array]:
     """Quantize each row by its own largest magnitude.
@@ -152,12 +156,13 @@ def dynamic_quant(
         group_sizes: [G] counts of consecutive rows, int32 or int64. Later rows come out as zeros.
         block: Gives each run of this many columns a scale of its own.
         dtype: "int8" or "float8_e4m3fn".
+        rotate: Multiplies `v` by the Hadamard matrix that a rotated `Weight` was multiplied by.
         out: ``(y, scale)``.
 
     Returns:
         The codes ``y``, and float32 scales of shape [..., 1] or [..., ceil(H / block)].
     """
-    return _core.dynamic_quant(x, smooth_scale, group_sizes, block, dtype, out)
+    return _core.dynamic_quant(x, smooth_scale, group_sizes, block, dtype, rotate, out)
 
 
 @operator(like_x)

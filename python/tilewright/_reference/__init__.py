@@ -13,6 +13,7 @@ from tilewright._reference import (
     product_bounds,
     quant,
     reduce,
+    weights,
 )
 
 
@@ -25,7 +26,8 @@ def expected(op: str, *args: Any, **options: Any) -> tuple[Array, ...]:
     """Return the float64 results of an operator's call on NumPy arrays."""
     if op in elementwise.FUNCTIONS:
         return (elementwise.apply(op, *args, **options),)
-    family = next(module for module in (quant, reduce, norm, matmul, layout) if hasattr(module, op))
+    families = quant, reduce, norm, matmul, weights, layout
+    family = next(module for module in families if hasattr(module, op))
     return as_tuple(getattr(family, op)(*args, **options))
 
 

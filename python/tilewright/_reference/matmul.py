@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright._arrays import Array
 from tilewright._reference import quant
+from tilewright._reference.activations import quantize_in_float32, rotate_in_float32
 from tilewright._reference.floats import Float64, wide
 
 _WIDENED_ELEMENTS = 1 << 22
@@ -57,9 +58,10 @@ def quant_matmul(
     out_dtype: str | None = None,
     out_scale: Array | None = None,
     out_offset: Array | None = None,
+    **_options: Any,
 ) -> Array:
     """Reference for `tilewright.quant_matmul`."""
-    sums = _integer_sums(a, b)
+    sums = _integer_sums(a, b) if a.dtype == np.int8 else matmul(a, b)
     if bias is not None and bias.dtype == np.int32:
         sums, bias = sums + bias, None
     if out_dtype == "int32":
@@ -92,24 +94,24 @@ def grouped_matmul(
     a: Array, b: Array, group_sizes: Array, *, a_scale: Array | None = None, **options: Any
 ) -> Array:
     """Reference for `tilewright.grouped_matmul`."""
-    product = quant_matmul if a.dtype == np.int8 else matmul
+    product = quant_matmul if a.itemsize == 1 else matmul
     result = for_each_group(product, a, b, group_sizes, a_scale, **options)
     return result.astype(np.int32) if options.get("out_dtype") == "int32" else result
 
 
-def linear(
+def scaled_product(
     codes: Array,
     scale: Array,
     weight: Array,
-    weight_scale: Array,
+    weight_scale: Array | None,
     bias: Array | None,
     group_sizes: Array | None,
 ) -> Float64:
-    """One of the feed-forward block's products."""
+    """A product with a weight of [N, K], or [G, N, K] with groups."""
     terms = {"a_scale": scale, "b_scale": weight_scale, "bias": bias}
     if group_sizes is None:
         return wide(quant_matmul(codes, weight.mT, **terms))
-    return wide(grouped_matmul(codes, weight.mT, group_sizes, **terms))
+    return for_each_group(quant_matmul, codes, weight.mT, group_sizes, **terms)
 
 
 @np.errstate(all="ignore")
@@ -122,20 +124,19 @@ def inner_values(
     gate_up_bias: Array | None = None,
     smooth_scale: Array | None = None,
     group_sizes: Array | None = None,
+    activations: str = "auto",  # noqa: ARG001 (they can only be int8)
+    precision: str = "strict",  # noqa: ARG001 (int8 sums are exact)
+    rotate: bool = False,
     **gate_options: Any,
 ) -> Float64:
     """What the feed-forward block quantizes between its products."""
     if x_scale is None:
-        # In float32, as the contract has it: one other code here would move all that follows.
-        narrow = x.astype(np.float32)
-        peak = abs(narrow).max(-1, keepdims=True, initial=0)
-        x_scale = np.where(peak < 2.0**-100, 0, peak / np.float32(127))
-        x = np.rint(narrow * (1 / np.where(x_scale > 0, x_scale, 1))).astype(np.int8)
-    values = linear(x, x_scale, gate_up, gate_up_scale, gate_up_bias, group_sizes)
+        x, x_scale = quantize_in_float32(rotate_in_float32(x) if rotate else x, "int8", x.shape[-1])
+    values = scaled_product(x, x_scale, gate_up, gate_up_scale, gate_up_bias, group_sizes)
     values = quant.swiglu(values, **gate_options)
-    if smooth_scale is None:
-        return values
-    return values * wide(quant.per_column(smooth_scale, values.shape, group_sizes))
+    if smooth_scale is not None:
+        values = values * wide(quant.per_column(smooth_scale, values.shape, group_sizes))
+    return quant.rotated(values) if rotate else values
 
 
 def quant_mlp(
@@ -149,7 +150,7 @@ def quant_mlp(
     out_dtype: str | None = None,  # noqa: ARG001 (the result stays float64)
     **options: Any,
 ) -> Float64:
-    """Reference for `tilewright.quant_mlp`."""
+    """Reference for `tilewright.quant_mlp`, on tensors of int8."""
     codes, scale = quant.dynamic_quant(inner_values(x, gate_up, gate_up_scale, **options))
     groups = options.get("group_sizes")
-    return linear(codes.astype(np.int8), scale, down, down_scale, down_bias, groups)
+    return scaled_product(codes.astype(np.int8), scale, down, down_scale, down_bias, groups)

@@ -6,8 +6,12 @@ import numpy as np
 
 from tilewright._arrays import Array
 from tilewright._reference import matmul as reference
-from tilewright._reference import quant
+from tilewright._reference import quant, weights
 from tilewright._reference.floats import ROUNDING, Float64, finite, wide
+
+
+# Hopper cuts 32 products, the accumulator and the sum to 13 bits, four times in each run.
+_FLOAT8_RUN = 4 * 34 * 2.0**-13
 
 
 def _longest_chain(n: int, k: int, precision: str) -> int:
@@ -49,7 +53,11 @@ def quant_matmul(
     out_dtype: str | None = None,
     **_options: Any,
 ) -> Float64:
-    """Only a float bias can cancel. Converting and scaling round twice before it."""
+    """In int8, only a float bias can cancel. Converting and scaling round twice before it."""
+    if a.dtype != np.int8:
+        scales = (None if scale is None else abs(wide(scale)) for scale in (a_scale, b_scale))
+        magnitudes = reference.quant_matmul(abs(wide(a)), abs(wide(b)), *scales)
+        return finite((_FLOAT8_RUN + a.shape[-1] * ROUNDING) * magnitudes)
     if bias is None or bias.dtype == np.int32 or out_dtype == "int8":
         return wide(0)
     return finite(3 * ROUNDING * abs(reference.quant_matmul(a, b, a_scale, b_scale)))
@@ -59,8 +67,21 @@ def grouped_matmul(
     a: Array, b: Array, group_sizes: Array, *, a_scale: Array | None = None, **options: Any
 ) -> Float64:
     """That of each group's product."""
-    bound = quant_matmul if a.dtype == np.int8 else matmul
+    bound = quant_matmul if a.itemsize == 1 else matmul
     return reference.for_each_group(bound, a, b, group_sizes, a_scale, **options)
+
+
+@np.errstate(all="ignore")
+def linear(x: Array, weight: Any, bias: Array | None = None, **options: Any) -> Float64:
+    """A run of integers is exact, and adding it rounds once. Floats are as in `matmul`."""
+    factors = weights.factors(x, weight, **options)
+    k, dtype = x.shape[-1], factors.dtype
+    share = (k / 32 + 4) * ROUNDING if dtype == "int8" else 2 * (k + 4) * ROUNDING
+    share += _FLOAT8_RUN if dtype == "float8_e4m3fn" else 0
+    if dtype == "float32" and options.get("precision") == "fast":
+        share += 2.0**-10
+    terms = None if bias is None else abs(wide(bias))
+    return finite(share * factors.magnitudes().product(terms, options.get("group_sizes")))
 
 
 @np.errstate(all="ignore")
@@ -83,8 +104,8 @@ def quant_mlp(
     groups = options.get("group_sizes")
     # The magnitude of -128 doesn't fit in int8, but its negative does.
     lowered = np.where(down > 0, -down, down)
-    moved = reference.linear(near_tie, scale, lowered, down_scale, None, groups)
-    product = reference.linear(codes.astype(np.int8), scale, down, down_scale, None, groups)
+    moved = reference.scaled_product(near_tie, scale, lowered, down_scale, None, groups)
+    product = reference.scaled_product(codes.astype(np.int8), scale, down, down_scale, None, groups)
     # A moved code uses up its whole share. Rounding the result adds at most as much again, or else
     # the error is within one ULP.
     return finite(2 * abs(moved) + drift * abs(product))

@@ -102,6 +102,14 @@ def swiglu(
     return wide(g * share * (linear + linear_bias))
 
 
+def rotated(values: Float64) -> Float64:
+    """Multiply the last axis by the block-diagonal Hadamard matrix."""
+    size = math.gcd(values.shape[-1], 64)
+    index = np.arange(size)
+    matrix = (-1.0) ** np.bitwise_count(index[:, None] & index) / math.sqrt(size)
+    return (values.reshape(-1, size) @ matrix).reshape(values.shape)
+
+
 @np.errstate(all="ignore")
 def dynamic_quant(
     x: Array,
@@ -110,12 +118,13 @@ def dynamic_quant(
     group_sizes: Array | None = None,
     block: int | None = None,
     dtype: str = "int8",
+    rotate: bool = False,
 ) -> tuple[Float64, Float64]:
     """Reference for `tilewright.dynamic_quant`."""
     values = wide(x)
     if smooth_scale is not None:
         values = values * wide(per_column(smooth_scale, x.shape, group_sizes))
-    values = _zero_after_groups(values, group_sizes)
+    values = _zero_after_groups(rotated(values) if rotate else values, group_sizes)
     if block is None:
         peak = np.abs(values).max(axis=-1, keepdims=True, initial=0)
     else:
@@ -173,6 +182,7 @@ def dequant_swiglu_quant(
     offset: Array | None = None,
     dtype: str = "int8",
     precision: str = "strict",  # noqa: ARG001 (both are judged against this)
+    rotate: bool = False,
     **gate_options: Any,
 ) -> tuple[Float64, Array]:
     """Reference for `tilewright.dequant_swiglu_quant`."""
@@ -189,5 +199,5 @@ def dequant_swiglu_quant(
     if smooth_scale is not None:
         values = values * wide(per_column(smooth_scale, values.shape, group_sizes))
     if scale is None:
-        return dynamic_quant(values, group_sizes=group_sizes, dtype=dtype)
+        return dynamic_quant(values, group_sizes=group_sizes, dtype=dtype, rotate=rotate)
     return quantize(values, scale, offset, group_sizes=group_sizes, dtype=dtype), scale

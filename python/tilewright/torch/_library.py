@@ -16,7 +16,8 @@ from tilewright._ops import OPERATORS, RULES, family_of
 from tilewright._ops.quant import NO_SCALE
 from tilewright._ops.results import Result
 from tilewright._plan import plan
-from tilewright.torch._schema import NUMBER, Schema, schema_of
+from tilewright._weight import Weight
+from tilewright.torch._schema import DESCRIPTION, NUMBER, Schema, schema_of
 
 type Results = Tensor | tuple[Tensor, ...]
 
@@ -30,6 +31,10 @@ def _by_name(schema: Schema, values: tuple[Any, ...]) -> dict[str, Any]:
         number = arguments.pop(name + NUMBER)
         if number is not None:
             arguments[name] = number
+    for name in schema.weights:
+        description = arguments.pop(name + DESCRIPTION)
+        if description is not None:
+            arguments[name] = Weight((arguments[name], tuple(description)))
     return arguments
 
 
@@ -45,6 +50,8 @@ def _example(value: Any) -> Any:
     """
     if isinstance(value, Tensor):
         return Spec(_example(list(value.shape)), value.dtype)
+    if isinstance(value, Weight):
+        return Weight((_example(value._parts[0]), value._parts[1]))
     if isinstance(value, list):
         return [_example(item) for item in value]
     if not isinstance(value, torch.SymInt | torch.SymFloat):
@@ -139,9 +146,13 @@ def _traceable(op: str, schema: Schema) -> Callable[..., Results]:
             raise TypeError(f"{op}() got too many positional arguments")
         arguments: dict[str, Any] = {}
         for name, value in given.items():
-            if isinstance(value, np.ndarray):  # A graph would take it for a tensor.
+            tensor = value._parts[0] if isinstance(value, Weight) else value
+            if isinstance(tensor, np.ndarray):  # A graph would take it for a tensor.
                 torch._dynamo.graph_break(f"{op}: {name} is from NumPy")
-            if name in operands and not isinstance(value, Tensor):
+            if isinstance(value, Weight):
+                description = [guard_scalar(each) for each in value._parts[1]]
+                arguments[name], arguments[name + DESCRIPTION] = tensor, description
+            elif name in operands and not isinstance(value, Tensor):
                 arguments[name], arguments[name + NUMBER] = None, value
             elif name in integers and isinstance(value, int):
                 arguments[name] = guard_scalar(value)  # `_specialize_floats` can't see these.

@@ -8,9 +8,13 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeAliasType
 
 from tilewright._arrays import Array, DTypeLike
+from tilewright._weight import Weight
 
 NUMBER = "_number"
 """A schema has no unions, so a number for the tensor `a` is passed as `a_number`."""
+
+DESCRIPTION = "_description"
+"""A `Weight` for `w` is passed as its storage, with the integers `w_description`."""
 
 _TYPES: dict[frozenset[object], str] = {
     frozenset({Array}): "Tensor",
@@ -38,7 +42,7 @@ def _alternatives(annotation: object) -> Iterator[object]:
 
 @dataclass(frozen=True)
 class Schema:
-    """The arguments are the function's, in its order and without `out`, and then the numbers."""
+    """The arguments are the function's, in its order and without `out`, then the numbers and descriptions."""
 
     text: str
     defaults: dict[str, Any]
@@ -47,6 +51,7 @@ class Schema:
     """What the function takes by position."""
     operands: tuple[str, ...]
     """What may be a tensor or a number."""
+    weights: tuple[str, ...]
     dtypes: tuple[str, ...]
     integers: tuple[str, ...]
     """What the dispatcher only takes as a known integer, such as an axis."""
@@ -56,11 +61,13 @@ def schema_of(function: Callable[..., Any]) -> Schema:
     """Derive a schema from a function's annotations."""
     signature = inspect.signature(function)
     parameters = [each for each in signature.parameters.values() if each.name != "out"]
-    declarations, defaults, operands, dtypes, integers = [], {}, [], [], []
+    declarations, defaults, operands, weights, dtypes, integers = [], {}, [], [], [], []
     for parameter in parameters:
         name, required = parameter.name, parameter.default is parameter.empty
         members = frozenset(_alternatives(parameter.annotation))
-        kinds = members - {NoneType}
+        kinds = members - {NoneType, Weight}
+        if Weight in members:
+            weights.append(name)
         if Array in kinds and len(kinds) > 1:
             operands.append(name)
             kind = "Tensor?"
@@ -75,12 +82,16 @@ def schema_of(function: Callable[..., Any]) -> Schema:
     for name in operands:
         declarations.append(f"Scalar? {name}{NUMBER}=None")
         defaults[name + NUMBER] = None
+    for name in weights:
+        declarations.append(f"int[]? {name}{DESCRIPTION}=None")
+        defaults[name + DESCRIPTION] = None
     results = ["Tensor"] * max(len(typing.get_args(signature.return_annotation)), 1)
     return Schema(
         text=f"({', '.join(declarations)}) -> ({', '.join(results)})",
         defaults=defaults,
         positional=tuple(each.name for each in parameters if each.kind != each.KEYWORD_ONLY),
         operands=tuple(operands),
+        weights=tuple(weights),
         dtypes=tuple(dtypes),
         integers=tuple(integers),
     )

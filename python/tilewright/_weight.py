@@ -1,0 +1,205 @@
+"""Weights that are packed once, for `linear` and `quant_mlp`."""
+
+import math
+import numbers
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilewright import _core
+from tilewright._arrays import Array, DTypeLike, numpy_dtype, torch_dtype
+
+type Block = int | tuple[int, int] | None
+"""The codes that share a scale: a row, that many columns of one, or (rows, columns)."""
+
+type Description = tuple[int, ...]
+"""What python/binding/weights.cpp needs to know beside the storage."""
+
+_ALIGNMENT = 64
+_PICKLE_VERSION = 1
+
+
+def _is_tensor(array: Array) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def _device_of(array: Array) -> str:
+    return (
+        "cuda:0" if isinstance(array, _core.DeviceArray) else str(getattr(array, "device", "cpu"))
+    )
+
+
+def _allocator(device: str, by_torch: bool) -> Callable[[int], Array]:
+    def allocate(size: int) -> Array:
+        if by_torch:
+            return sys.modules["torch"].empty(size, dtype=torch_dtype("uint8"), device=device)
+        if device != "cpu":
+            return _core.DeviceArray(_core.Spec([size], "uint8"))
+        room = np.empty(size + _ALIGNMENT, np.uint8)
+        return room[-room.ctypes.data % _ALIGNMENT :][:size]
+
+    return allocate
+
+
+class Weight:
+    """The matrix ``(codes - zero) * scale``, in the layout that its device reads fastest.
+
+    `quantize_weight` and `pack_weight` make one, and it never changes. Its memory and the arrays
+    that it gives back are of the kind that it was made from, NumPy's or PyTorch's.
+    """
+
+    __module__ = "tilewright"
+
+    def __init__(self, parts: tuple[Array, Description]) -> None:
+        if not isinstance(parts, tuple):
+            raise TypeError("a Weight is made by quantize_weight or pack_weight")
+        self._parts = parts
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """[N, K], or [G, N, K] for experts."""
+        shape = self._parts[1][:3]
+        return shape[1:] if shape[0] < 0 else shape
+
+    @property
+    def block(self) -> Block:
+        """None for a scale a row, a number of columns, or (rows, columns)."""
+        rows, columns = self._parts[1][3:5]
+        return (rows, columns) if rows > 1 else columns or None
+
+    @property
+    def format(self) -> str:
+        """The name of the codes' dtype, "int4" or "mxfp4"."""
+        return _core.WEIGHT_FORMATS[self._parts[1][5]]
+
+    @property
+    def rotated(self) -> bool:
+        """Whether the codes are those of the weight times a Hadamard matrix."""
+        return bool(self._parts[1][6])
+
+    @property
+    def device(self) -> str:
+        """Such as "cpu" or "cuda:0"."""
+        return _device_of(self._parts[0])
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes."""
+        storage = self._parts[0]
+        return math.prod(getattr(storage, "spec", storage).shape)
+
+    def to(self, device: Any) -> "Weight":
+        """Return it packed for "cpu", "cuda", "cuda:1" or a `torch.device`."""
+        name = str(device)
+        torch = sys.modules.get("torch")
+        match = re.fullmatch(r"cpu|cuda(?::(\d+))?", name)
+        if match is None:
+            raise _core.ArgumentError(f"Weight.to: device must be 'cpu' or 'cuda', got {device!r}")
+        gpu, count = None, _core.cuda_device_count()
+        if name != "cpu":
+            gpu = int(match[1] or (torch.cuda.current_device() if torch and count else 0))
+            if gpu >= count or (gpu > 0 and torch is None):
+                cause = f"there are {count} GPUs" if gpu >= count else "that takes PyTorch"
+                raise _core.DeviceError(f"Weight.to: cuda:{gpu} can't be used: {cause}")
+            name = f"cuda:{gpu}"
+        if name == self.device:
+            return self
+        by_torch = _is_tensor(self._parts[0]) if gpu is None else torch is not None
+        return Weight(_core.move_weight(self, gpu, _allocator(name, by_torch)))
+
+    def unpack(self) -> tuple[Array, Array | None, Array | None]:
+        """Return the codes, the float32 scales and the int8 zero points, as `pack_weight` takes them.
+
+        The last two are [..., blocks down, blocks across], or None if the weight has none.
+        """
+        codes, dtype, scale, zero, blocks = _core.unpack_weight(self)
+        has_scale, has_zero = dtype in ("int8", "float8_e4m3fn"), self._parts[1][7]
+        return (
+            self._array(codes, dtype, self.shape),
+            self._array(scale, "float32", blocks) if has_scale else None,
+            self._array(zero, "int8", blocks) if has_zero else None,
+        )
+
+    def dequantize(self) -> Array:
+        """Return the values as float32, with any rotation undone."""
+        return self._array(_core.dequantize_weight(self), "float32", self.shape)
+
+    def _array(self, raw: Array, dtype: str, shape: tuple[int, ...]) -> Array:
+        if not _is_tensor(self._parts[0]):
+            return raw.view(numpy_dtype(dtype)).reshape(shape)
+        words = raw.view(f"i{numpy_dtype(dtype).itemsize}").reshape(shape)
+        return sys.modules["torch"].from_numpy(words).view(torch_dtype(dtype)).to(self.device)
+
+    def __repr__(self) -> str:
+        return (
+            f"Weight({list(self.shape)}, {self.format!r}, block={self.block}, "
+            f"rotated={self.rotated}, device={self.device!r})"
+        )
+
+    # The layout is never stored.
+    def __getstate__(self) -> dict[str, Any]:
+        options = {"format": self.format, "block": self.block, "rotated": self.rotated}
+        # PyTorch's tensors know their device, and `torch.load` may change it.
+        device = None if _is_tensor(self._parts[0]) else self.device
+        return {
+            "version": _PICKLE_VERSION,
+            "parts": self.unpack(),
+            "options": options,
+            "device": device,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != _PICKLE_VERSION:
+            raise _core.ArgumentError(
+                f"this Weight was pickled in format {state['version']}, by a later Tilewright"
+            )
+        weight = pack_weight(*state["parts"], **state["options"])
+        self._parts = weight.to(state["device"] or weight.device)._parts
+
+
+def quantize_weight(
+    weight: Array, format: DTypeLike, *, block: Block = None, rotate: bool = False
+) -> Weight:
+    """Round a float weight to a format, and pack it for its device.
+
+    Args:
+        weight: [N, K], or [G, N, K] for experts, of float32, float16 or bfloat16.
+        format: A float dtype, "int8", "float8_e4m3fn", "int4" or "mxfp4".
+        block: The codes that share a scale. By default a row, or for "mxfp4" 32 columns.
+        rotate: Whether to spread outliers first, by a Hadamard matrix along K.
+    """
+    allocate = _allocator(_device_of(weight), _is_tensor(weight))
+    return Weight(_core.quantize_weight(weight, format, block, rotate, allocate))
+
+
+def pack_weight(
+    codes: Array,
+    scale: Array | float | None = None,
+    zero: Array | int | None = None,
+    *,
+    format: DTypeLike | None = None,
+    block: Block = None,
+    rotated: bool = False,
+) -> Weight:
+    """Pack the weight ``(codes - zero) * scale`` for its device, and change none of its values.
+
+    Args:
+        codes: [N, K] or [G, N, K]. For "int4", an int8 from -8 to 7 each. For "mxfp4", their values
+            in a float dtype, or each one's four bits in a byte.
+        scale: One value for each block, as [..., blocks down, blocks across]. Without `block`, one
+            for each row, or only one. For "mxfp4", it may be uint8 exponents.
+        zero: For "int8" and "int4": whole numbers, in the same shapes.
+        format: By default, the dtype of `codes`.
+        block: The codes that share a scale. It is never guessed from the shapes.
+        rotated: Whether the codes are those of a rotated weight.
+    """
+    scale, zero = (
+        np.asarray(each, np.float32) if isinstance(each, numbers.Real) else each
+        for each in (scale, zero)
+    )
+    allocate = _allocator(_device_of(codes), _is_tensor(codes))
+    return Weight(_core.pack_weight(codes, scale, zero, format, block, rotated, allocate))
