@@ -12,6 +12,7 @@
 #include "cuda/runtime/harness.h"
 #include "elementwise/random_elementwise.h"
 #include "layout/random_layout.h"
+#include "matmul/random_linear.h"
 #include "matmul/random_product.h"
 #include "quant/random_quant.h"
 #include "reduce/random_reduction.h"
@@ -166,6 +167,16 @@ TEST_F(SameBits, OfProductsOnEveryCpu) {
                                   "split_k_workspace", "gate_in_quantizer"});
 }
 
+TEST_F(SameBits, OfPackedWeightsOnEveryCpu) { try_cpus<RandomLinear>({"packed", "matrix_vector"}); }
+
+TEST_F(SameBits, OfPackedWeightsOnTheGpu) {
+  try_gpus<RandomLinear>({"wgmma", "wgmma_small_m", "decoding", "mma", "fma"},
+                         [](Platform& platform) {
+                           platform.cores = 7;
+                           platform.techniques.shrink_tiles = platform.techniques.split_k = false;
+                         });
+}
+
 Strategies layout_strategies() { return {"copy", "n_last", "gather", "small", "elements"}; }
 
 Strategies elementwise_strategies() { return {"contiguous", "broadcast", "strided"}; }
@@ -214,8 +225,8 @@ TEST_F(SameBits, OfReductionsOnTheGpu) {
 template <class Family>
 class LargeCalls : public SameBits {};
 
-using Families = testing::Types<RandomQuant, RandomReduction, RandomProduct<true>, RandomLayout,
-                                RandomElementwise>;
+using Families = testing::Types<RandomQuant, RandomReduction, RandomProduct<true>, RandomLinear,
+                                RandomLayout, RandomElementwise>;
 TYPED_TEST_SUITE(LargeCalls, Families);
 
 TYPED_TEST(LargeCalls, OnTheCpu) { this->template try_large<TypeParam>(Device::cpu(), 60); }

@@ -93,8 +93,9 @@ TEST(MatmulPlan, CoversTheResultWithinTheChipsLimits) {
       std::int64_t covered = 0;
       for (std::int64_t index = 0; index < tiling.tiles; ++index) {
         const MatmulTile tile = tile_in_batches(problem, tiling, index);
-        covered += tile.rows * (tile.end_slice - tile.first_slice) *
-                   std::min(tiling.tile_columns * tiling.cluster, problem.n - tile.first_column);
+        covered +=
+            tile.rows * (tile.end_slice - tile.first_slice) *
+            std::min(tiling.tile_columns * tiling.cluster_columns(), problem.n - tile.first_column);
       }
       ASSERT_EQ(covered, problem.m * problem.n * tiling.slices);
       ASSERT_LT((tiling.slices - 1) * tiling.slice_length, problem.k);

@@ -51,7 +51,7 @@ class RandomQuant : public RandomCall {
             smooth = maybe_per_column(columns, any_float()), gate = gate_options(),
             scale = is_static ? broadcast_operand(shape) : Optional(),
             offset = is_static && chance(2) ? broadcast_operand(shape) : Optional(),
-            dtype = any_code()] {
+            dtype = any_code(), rotate = !is_static && chance(3)] {
       return prepare_dequant_swiglu_quant(view(x), {.weight_scale = view(weights),
                                                     .activation_scale = view(rows),
                                                     .bias = view(bias),
@@ -64,7 +64,7 @@ class RandomQuant : public RandomCall {
                                                     .linear_bias = gate.linear_bias,
                                                     .scale = view(scale),
                                                     .offset = view(offset),
-                                                    .dtype = dtype});
+                                                    .dtype = dtype, .rotate = rotate});
     });
   }
 
@@ -82,11 +82,11 @@ class RandomQuant : public RandomCall {
   void make_dynamic(const Dims& shape) {
     finish([this, x = place(shape, any_float()),
             smooth = maybe_per_column(shape.back(), any_float()), block = maybe_block(),
-            dtype = any_code()] {
+            dtype = any_code(), rotate = chance(3)] {
       return prepare_dynamic_quant(view(x), {.smooth_scale = view(smooth),
                                              .group_sizes = view(groups_),
                                              .block = block,
-                                             .dtype = dtype});
+                                             .dtype = dtype, .rotate = rotate && block.value_or(64) % 64 == 0});
     });
   }
 

@@ -8,6 +8,7 @@
 
 #include "elementwise/random_elementwise.h"
 #include "layout/random_layout.h"
+#include "matmul/random_linear.h"
 #include "matmul/random_product.h"
 #include "quant/random_quant.h"
 #include "reduce/random_reduction.h"
@@ -99,7 +100,7 @@ class BoundCalls : public testing::Test {
   }
 };
 
-using Families = testing::Types<RandomQuant, RandomReduction, RandomProduct<true>, RandomLayout,
+using Families = testing::Types<RandomQuant, RandomReduction, RandomProduct<true>, RandomLinear, RandomLayout,
                                 RandomElementwise>;
 TYPED_TEST_SUITE(BoundCalls, Families);
 

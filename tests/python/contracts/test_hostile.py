@@ -63,7 +63,7 @@ def spoil_an_argument(calls, arguments):
         shape, dtype = arguments[name].shape, arguments[name].dtype.name
         shape, dtype = calls.pick((other_shape(calls, shape), dtype), (shape, calls.pick(*DTYPES)))
         arguments[name] = calls.tensor(shape, dtype, -1, 4, 0.5)
-        return True
+        return (calls.op, dtype) != ("quant_mlp", "float8_e4m3fn")  # Its reference is for int8.
     name = calls.pick(*(name for name in parameters_of(calls.op) if name != "out"))
     values = calls.pick(NUMBERS, NUMBERS, EXTREMES, SEQUENCES, OTHERS)
     arguments[name] = calls.pick(*values)

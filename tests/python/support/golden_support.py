@@ -46,6 +46,7 @@ CALLS = [
     f"{FUSED} smooth_scale=bfloat16:3x100 group_sizes=30,0,5 dtype=float8_e4m3fn",
     "dynamic_quant float16:0x40",
     "dynamic_quant bfloat16:9x300 smooth_scale=float32:4x300 group_sizes=int64:4 block=128",
+    "dynamic_quant float32:9x96 block=64 rotate=true",
     "quantize float32:9x40 float32:40 float32:40",
     "quantize float32:9x40 scale=0.02",
     "dequantize int8:9x40 float32:9x1 offset=0.1 dtype=float16",
@@ -57,7 +58,11 @@ CALLS = [
     "quant_matmul int8:9x64 int8:64x20 float32:9 float32:20 out_dtype=int8 out_scale=float32:20",
     "grouped_matmul float16:30x64 float16:4x64x20 int64:4",
     "grouped_matmul int8:30x64 int8:4x64x20 int32:4 a_scale=float32:30 b_scale=float32:4x20",
+    "quant_matmul float8_e4m3fn:9x300 float8_e4m3fn:300x20 float32:9 float32:20",
+    "linear bfloat16:2x9x300 bfloat16:20x300 float32:20 precision=hopper",
+    "linear int8:30x64 int8:4x20x64 x_scale=float32:30 group_sizes=int32:4",
     f"quant_mlp float16:20x64 {MLP}",
+    f"quant_mlp float16:20x64 {MLP} rotate=true",
     f"quant_mlp int8:20x64 {MLP} x_scale=float32:20",
 ]
 CALLS += [f"{op} float32:9x40" for op in sorted(OPERATORS.keys() - {c.split()[0] for c in CALLS})]

@@ -109,6 +109,8 @@ class Runner:
         self.device = device
 
     def place(self, value):
+        if isinstance(value, tw.Weight):
+            return value.to(self.device)
         return value if self.device == "cpu" else to_torch(value, self.device)
 
     def __call__(self, op, *args, **options):

@@ -33,6 +33,8 @@ class Calls:
     def draw(self):
         arguments = getattr(self, family_of(self.op))()
         arguments["precision"] = self.pick("strict", "strict", "fast")
+        if arguments.get("scale") is None and arguments.get("block") is None:
+            arguments["rotate"] = self.pick(False, False, True)
         return {name: arguments[name] for name in parameters_of(self.op) if name in arguments}
 
     def pick(self, *choices):
@@ -151,6 +153,8 @@ class Calls:
         m, n, k = self.shape(3, 3)
         if self.op == "quant_mlp":
             return self.mlp(m, n, k)
+        if self.op == "linear":
+            return self.linear(m, n, k)
         dtype = {"matmul": self.pick(*FLOATS), "quant_matmul": "int8"}.get(
             self.op, self.pick("int8", self.pick(*FLOATS))
         )
@@ -177,6 +181,21 @@ class Calls:
         return arguments | {
             "a_scale": self.pick(None, 2**-4, self.scale((*a[:-1], 1), 2**-4)),
             "b_scale": self.pick(2**-6, self.scale(columns, 2**-6)),
+        }
+
+    def linear(self, m, n, k):
+        groups = self.pick((), (self.pick(0, 1, 3),))
+        leading = (m,) if groups else (*self.shape(most=6), m)
+        stored = self.pick(*CODES, *FLOATS)
+        dtype = self.pick(stored, *FLOATS) if stored in CODES else stored
+        k = min(k, 2**17 - 1)
+        return {
+            "x": self.tensor((*leading, k), dtype),
+            "weight": self.tensor((*groups, n, k), stored, -8, 8),
+            "bias": self.maybe(self.tensor((*self.pick((), groups), n))),
+            "x_scale": self.scale((*leading, 1), 2**-4) if dtype in CODES else None,
+            "out_dtype": self.pick(None, *FLOATS),
+            "group_sizes": self.group_sizes(*groups, m) if groups else None,
         }
 
     def mlp(self, rows, hidden, inner):

@@ -10,14 +10,14 @@ from tilewright._bench import mappings, peers, products, workloads
 
 BUILT_IN = {one.id: one for name in ("cpu", "cuda") for one in workloads.load(None, name)[0]}
 PRODUCTS = {
-    name: BUILT_IN.pop(name) for name, one in list(BUILT_IN.items()) if one.op in products.OPS
+    name: BUILT_IN.pop(name) for name, one in list(BUILT_IN.items()) if isinstance(one, products.Product)
 }
 MAPPINGS = {
     name: BUILT_IN.pop(name) for name, one in list(BUILT_IN.items()) if one.op in mappings.OPS
 }
 
 
-@pytest.mark.parametrize("name", [name for name, one in BUILT_IN.items() if not one.groups])
+@pytest.mark.parametrize("name", [name for name, one in BUILT_IN.items() if not one.groups and peers.peer_of(one)])
 def test_peer_agrees(name):
     listed = BUILT_IN[name]
     shape = (*[3] * (len(listed.shape) - 1), 512)
@@ -29,11 +29,13 @@ def test_peer_agrees(name):
         assert verdict.passed, verdict
 
 
-@pytest.mark.parametrize("name", PRODUCTS)
-def test_peer_of_a_product_agrees(name):
-    product = dataclasses.replace(PRODUCTS[name], m=40, n=48, k=64)
+@pytest.mark.parametrize("name", [name for name, one in PRODUCTS.items() if peers.peer_of(one)])
+def test_peer_of_a_product_agrees(name, device):
+    product = dataclasses.replace(PRODUCTS[name], m=40, n=256, k=512)
+    if device == "cpu" and getattr(product, "block", None):
+        pytest.skip("PyTorch multiplies blocks only on a GPU")
     arrays = product.tensors()
-    theirs = _reference.as_tuple(peers.PEERS[product.op](**peers.arguments(arrays, "cpu")))
+    theirs = _reference.as_tuple(peers.peer_of(product)(**peers.arguments(arrays, device)))
     for verdict in product.check(arrays, list(map(to_numpy, theirs))):
         assert verdict.passed, verdict
 

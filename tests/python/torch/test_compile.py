@@ -86,6 +86,7 @@ def listed_calls(f):
         ("quant_matmul", call(a, b, out_dtype="int8", out_scale=500.0)),
         ("grouped_matmul", call(a, f.codes(3, n, 2 * n), f.groups(), b_scale=f(3, 2 * n))),
         ("grouped_matmul", call(x, f(3, 2 * n, n), f.groups())),
+        ("linear", call(cube, f(2 * m, n, dtype=half), f(2 * m))),
         ("quant_mlp", call(cube, *block, out_dtype="float32")),
         ("quant_mlp", call(a, *experts, x_scale=f(m), group_sizes=f.groups())),
         ("transpose", call(cube)),
