@@ -33,7 +33,9 @@ class Linear(products.Product):
 
     def tensors(self) -> dict[str, Array]:
         random = np.random.default_rng(0)
-        x, values = (random.standard_normal((rows, self.k), np.float32) for rows in (self.m, self.n))
+        x, values = (
+            random.standard_normal((rows, self.k), np.float32) for rows in (self.m, self.n)
+        )
         weight = tw.quantize_weight(values, self.format, block=self.block)
         if self.dtype not in _CODES:
             return {"x": x.astype(self.dtype), "weight": weight}

@@ -174,7 +174,9 @@ def parse(entry: dict[str, Any]) -> Product:
     is_batched = op in ("matmul", "quant_matmul") and "batch" in entry
     check_entry(entry, _SIZES[op] + ("batch",) * is_batched)
     options = entry.get("options", {})
-    if options != {} and not (op == "matmul" and isinstance(options, dict) and [*options] == ["precision"]):
+    if options != {} and not (
+        op == "matmul" and isinstance(options, dict) and [*options] == ["precision"]
+    ):
         raise tw.ArgumentError(f'"options" may only give a matmul its precision, got {options!r}')
     n, k = (entry["inter"], entry["hidden"]) if op == "w8a8_mlp" else (entry["n"], entry["k"])
     counts = {key: entry.get(key, 0) for key in ("batch", "groups")}

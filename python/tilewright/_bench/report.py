@@ -83,7 +83,11 @@ def _time_peers(
     try:
         eager, compiled = peers.time_peers(workload, peer, tensors, sets, report.device)
         row.eager_us, row.compiled_us = eager * 1e6, compiled and compiled * 1e6
-    except (RuntimeError, TypeError, ValueError) as error:  # No compiler, say, or an option that it lacks.
+    except (
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:  # No compiler, say, or an option that it lacks.
         report.notes.append(f"{workload.id}: PyTorch failed: {str(error).splitlines()[0]}")
     if workload.op == "quant_matmul" and report.device == "cpu" and tensors["a"].ndim == 2:
         try:

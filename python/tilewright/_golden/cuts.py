@@ -88,7 +88,9 @@ def _quantizer(call: Call, shapes: Shapes) -> Cutting:
     block, is_gated = call.arguments.get("block"), "swiglu" in call.op
     # A gate pairs distant columns, a rotation depends on the width, and a dynamic scale needs all
     # of its own columns.
-    is_whole = is_gated or call.arguments.get("rotate") or (call.op == "dynamic_quant" and not block)
+    is_whole = (
+        is_gated or call.arguments.get("rotate") or (call.op == "dynamic_quant" and not block)
+    )
     labels = [*rows.labels, None if is_whole else "column"][: len(x)]
     units: dict[Label, int] = {"column": block or 1}
     inputs = {name: Axes(shape, labels[-1:], units) for name, shape in shapes.items()}

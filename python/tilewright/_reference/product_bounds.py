@@ -9,7 +9,6 @@ from tilewright._reference import matmul as reference
 from tilewright._reference import quant, weights
 from tilewright._reference.floats import ROUNDING, Float64, finite, wide
 
-
 # Hopper cuts 32 products, the accumulator and the sum to 13 bits, four times in each run.
 _FLOAT8_RUN = 4 * 34 * 2.0**-13
 

@@ -11,7 +11,6 @@ from tilewright._reference.floats import Float64, wide
 from tilewright._weight import Weight
 
 
-
 def block_of(weight: Weight) -> tuple[int, int]:
     """Return the rows and columns that share a scale."""
     block = weight.block or max(weight.shape[-1], 1)

@@ -32,7 +32,7 @@ __device__ __forceinline__ void own_stages(float (&values)[kCount], int limit) {
 /// the thread's further packets, unless kTeamsSpanBlocks. `mask` has at least those neighbours.
 template <int kPacket, bool kTeamsSpanBlocks, int kCount>
 __device__ __forceinline__ void rotate_blocks(float (&values)[kCount], int size, int lanes,
-                                       unsigned mask) {
+                                              unsigned mask) {
   own_stages<1, kPacket>(values, size);
   const int sharers = kTeamsSpanBlocks ? size / kPacket : min(size / kPacket, lanes);
 #pragma unroll
@@ -50,7 +50,8 @@ __device__ __forceinline__ void rotate_blocks(float (&values)[kCount], int size,
 
 /// The usual size has a copy without branches, in which the additions overlap with the shuffles.
 template <int kPacket, bool kTeamsSpanBlocks, int kCount>
-__device__ __forceinline__ void rotate(float (&values)[kCount], int size, int lanes, unsigned mask) {
+__device__ __forceinline__ void rotate(float (&values)[kCount], int size, int lanes,
+                                       unsigned mask) {
   if (size == kMaxRotation && (kTeamsSpanBlocks || lanes * kPacket >= kMaxRotation)) {
     rotate_blocks<kPacket, true>(values, kMaxRotation, lanes, mask);
   } else {

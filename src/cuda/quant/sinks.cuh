@@ -98,7 +98,8 @@ class DynamicSink {
     // Without columns, this reads stale shared memory and keeps none of it.
     thread_.compute(row.step, chunk, row.activation_scale, values);
     if (problem_.rotation > 1)
-      rotate<Thread::kPacket, Thread::kIsPlain>(values, problem_.rotation, thread_.columns().lanes, kAllLanes);
+      rotate<Thread::kPacket, Thread::kIsPlain>(values, problem_.rotation, thread_.columns().lanes,
+                                                kAllLanes);
     if (count < kChunk) {
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) values[i] = i < count ? values[i] : 0.0F;
@@ -149,7 +150,8 @@ class StreamSink {
         if (problem_.sink != Sink::kFloat) {
           apply_static_scale(chunk, values);
         } else if (problem_.rotation > 1) {
-          rotate<Thread::kPacket, Thread::kIsPlain>(values, problem_.rotation, thread_.columns().lanes, lanes_of_block());
+          rotate<Thread::kPacket, Thread::kIsPlain>(values, problem_.rotation,
+                                                    thread_.columns().lanes, lanes_of_block());
         }
       }
       if (problem_.sink == Sink::kStatic) {

@@ -177,7 +177,7 @@ Runs Layer::choose_runs() const {
           .scale_dtype = spec_.scale_dtype,
           .has_scales = has_scales,
           .has_zeros = spec_.has_zero,
- .has_tall_blocks = spec_.block && spec_.block->rows % 16 == 0};
+          .has_tall_blocks = spec_.block && spec_.block->rows % 16 == 0};
 }
 
 // One scale for a row would waste what 8-bit blocks gain. It doesn't beside a 4-bit weight's own

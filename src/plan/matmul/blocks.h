@@ -29,8 +29,8 @@ inline constexpr int kMaxSmallRunRows = 32;
 inline constexpr int kMaxRunRows = 128;
 /// With scales for the blocks of A, two parts must leave registers for those.
 inline constexpr int kMaxScaledRows = 192;
-/// The lines of each column in a step of runs. A few rows by decoded codes wait mostly on latencies,
-/// which two lines share.
+/// The lines of each column in a step of runs. A few rows by decoded codes wait mostly on
+/// latencies, which two lines share.
 constexpr int lines_in_step(bool decodes, bool is_small) { return decodes && is_small ? 2 : 1; }
 /// Stages start on a multiple of this, where the swizzle's pattern does.
 inline constexpr int kSwizzleBytes = 8 * kGpuStepBytes;

@@ -85,11 +85,14 @@ bool suits_wgmma(const MatmulProblem& problem, const Platform& platform) {
          std::max({problem.m, problem.n, problem.k, problem.batches}) <= kLongestAxis;
 }
 
-std::int64_t steps_in(const MatmulProblem& problem, const MatmulTiling& tiling, std::int64_t depth) {
+std::int64_t steps_in(const MatmulProblem& problem, const MatmulTiling& tiling,
+                      std::int64_t depth) {
   return ceil_div(depth * size_of(problem.dtype()), tiling.step_bytes);
 }
 
-bool decodes(const MatmulProblem& problem) { return problem.has_runs() && problem.dtype() != DType::kFloat8E4M3; }
+bool decodes(const MatmulProblem& problem) {
+  return problem.has_runs() && problem.dtype() != DType::kFloat8E4M3;
+}
 
 // The columns that share a line of B.
 int columns_per_line(const MatmulProblem& problem) { return problem.code_bits() == 4 ? 2 : 1; }
@@ -106,7 +109,8 @@ int consumers_of(const MatmulTiling& tiling) {
 StageLayout lay_out_stage(const MatmulProblem& problem, const MatmulTiling& tiling, int lines) {
   const Runs& runs = problem.runs;
   const auto rows = static_cast<int>(tiling.tile_rows);
-  StageLayout stage{.a = lines * static_cast<int>(tiling.tile_columns) / columns_per_line(problem) * kGpuStepBytes};
+  StageLayout stage{.a = lines * static_cast<int>(tiling.tile_columns) / columns_per_line(problem) *
+                         kGpuStepBytes};
   stage.records = stage.a + rows * tiling.step_bytes;
   stage.zeros = runs.has_scales ? size_of(runs.scale_dtype) * wgmma::kMaxColumns : 0;
   stage.a_scales = stage.zeros + (runs.has_zeros ? wgmma::kMaxColumns : 0);
@@ -220,13 +224,14 @@ MatmulTiling wgmma_tiling(const MatmulProblem& problem, const Platform& platform
                           int columns, Cluster cluster) {
   const bool small = rows <= (problem.has_runs() ? wgmma::kMaxSmallRunRows : wgmma::kMaxSmallRows);
   const int lines = wgmma::lines_in_step(decodes(problem), small);
-  MatmulTiling tiling{.kernel = small ? MatmulKernel::kWgmmaSmallM : MatmulKernel::kWgmma,
-                      .tile_rows = rows,
-                      .tile_columns = columns,
-                      .row_granule = std::min(rows, wgmma::kRowGranule),
-                      .cluster = cluster.rows * cluster.columns,
-                      .cluster_rows = cluster.rows,
-                      .step_bytes = lines * kGpuStepBytes * (problem.has_runs() ? size_of(problem.dtype()) : 1)};
+  MatmulTiling tiling{
+      .kernel = small ? MatmulKernel::kWgmmaSmallM : MatmulKernel::kWgmma,
+      .tile_rows = rows,
+      .tile_columns = columns,
+      .row_granule = std::min(rows, wgmma::kRowGranule),
+      .cluster = cluster.rows * cluster.columns,
+      .cluster_rows = cluster.rows,
+      .step_bytes = lines * kGpuStepBytes * (problem.has_runs() ? size_of(problem.dtype()) : 1)};
   GpuMatmulTiling& gpu = tiling.gpu;
   gpu.stage = lay_out_stage(problem, tiling, lines);
   gpu.stores_by_tma = rows > wgmma::kMaxSmallRows && can_store_in_bulk(problem);
@@ -259,7 +264,8 @@ int legal_rows(const MatmulProblem& problem, std::int64_t rows) {
   if (!problem.has_runs() || rows <= wgmma::kMaxRunRows)
     return static_cast<int>(std::min<std::int64_t>(rows, wgmma::kMaxRows));
   if (decodes(problem)) return wgmma::kMaxRunRows;
-  const int most = problem[GemmOperand::kBlockScale].present ? wgmma::kMaxScaledRows : wgmma::kMaxRows;
+  const int most =
+      problem[GemmOperand::kBlockScale].present ? wgmma::kMaxScaledRows : wgmma::kMaxRows;
   return static_cast<int>(std::min<std::int64_t>(rows, most)) / 64 * 64;
 }
 

@@ -73,8 +73,7 @@ void shape_small_teams(const RowWork& work, RowTiling& tiling) {
            kSegmentAlignment, tiling);
   GpuGrid& grid = tiling.gpu;
   // Two neighbours' packets make a whole 32-byte sector.
-  const std::int64_t least =
-      std::max(tiling.segment > work.packet ? 2 : 1, work.rotation / kChunk);
+  const std::int64_t least = std::max(tiling.segment > work.packet ? 2 : 1, work.rotation / kChunk);
   const auto threads = std::max(ceil_div(tiling.segment, work.values_per_thread), least);
   grid.team_threads = static_cast<int>(std::bit_ceil(static_cast<unsigned>(threads)));
 

@@ -64,7 +64,8 @@ class RandomQuant : public RandomCall {
                                                     .linear_bias = gate.linear_bias,
                                                     .scale = view(scale),
                                                     .offset = view(offset),
-                                                    .dtype = dtype, .rotate = rotate});
+                                                    .dtype = dtype,
+                                                    .rotate = rotate});
     });
   }
 
@@ -86,7 +87,8 @@ class RandomQuant : public RandomCall {
       return prepare_dynamic_quant(view(x), {.smooth_scale = view(smooth),
                                              .group_sizes = view(groups_),
                                              .block = block,
-                                             .dtype = dtype, .rotate = rotate && block.value_or(64) % 64 == 0});
+                                             .dtype = dtype,
+                                             .rotate = rotate && block.value_or(64) % 64 == 0});
     });
   }
 

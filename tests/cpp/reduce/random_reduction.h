@@ -106,7 +106,8 @@ class RandomReduction : public RandomCall {
     finish(
         [=, this, weight = place({shape_.back()}, any_float()), smooth = maybe({shape_.back()}),
          dtype = any_code(), bias = chance(2) ? maybe({shape_.back()}) : Optional(),
-         rotate = chance(3), prepare = chance(2) ? prepare_add_rms_norm : prepare_add_rms_norm_with_rstd] {
+         rotate = chance(3),
+         prepare = chance(2) ? prepare_add_rms_norm : prepare_add_rms_norm_with_rstd] {
           if (!quantizes) return prepare(view(x), view(residual), view(weight), {});
           return prepare_add_rms_norm_quant(
               view(x), view(residual), view(weight),

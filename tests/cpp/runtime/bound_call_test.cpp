@@ -100,8 +100,8 @@ class BoundCalls : public testing::Test {
   }
 };
 
-using Families = testing::Types<RandomQuant, RandomReduction, RandomProduct<true>, RandomLinear, RandomLayout,
-                                RandomElementwise>;
+using Families = testing::Types<RandomQuant, RandomReduction, RandomProduct<true>, RandomLinear,
+                                RandomLayout, RandomElementwise>;
 TYPED_TEST_SUITE(BoundCalls, Families);
 
 TYPED_TEST(BoundCalls, GiveWhatARunDoesOnTheCpu) {

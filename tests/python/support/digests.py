@@ -111,14 +111,23 @@ PINNED = {
     ),
     "rotation": ("e00c614217c18cce", tw.dynamic_quant, [pattern(37, 640)], {"rotate": True}),
     **{
-        f"linear {name}": (expected, linear, [pattern(37, 640).astype("bfloat16"), pattern(70, 640) / 3], options | {"precision": "hopper", "out_dtype": "float32"})
+        f"linear {name}": (
+            expected,
+            linear,
+            [pattern(37, 640).astype("bfloat16"), pattern(70, 640) / 3],
+            options | {"precision": "hopper", "out_dtype": "float32"},
+        )
         for name, expected, options in [
             ("bfloat16", "4ab56342672ab968", {"format": "bfloat16"}),
             ("int8", "d37531d182cd3d27", {"format": "int8", "rotate": True}),
             ("int8 blocks", "bf484735910a3188", {"format": "int8", "block": 32}),
             ("float8", "67be1564df4692fe", {"format": "float8_e4m3fn", "block": (128, 128)}),
             ("int4", "a5d4d018f397cfb7", {"format": "int4", "block": 128}),
-            ("int4 by floats", "7bf91fb649f46e41", {"format": "int4", "block": 64, "activations": None}),
+            (
+                "int4 by floats",
+                "7bf91fb649f46e41",
+                {"format": "int4", "block": 64, "activations": None},
+            ),
             ("mxfp4", "85a58add5e8f1e7a", {"format": "mxfp4"}),
         ]
     },

@@ -79,7 +79,11 @@ def random_parts(random, shape, format, block=None, zeros=False):
         return (random.standard_normal(shape) * 8).astype(FLOAT8), scale, None
     if format == "mxfp4":
         values = random.choice(E2M1, shape) * random.choice([-1, 1], shape)
-        return values.astype(FLOAT8), np.exp2(random.integers(-9, -3, table), dtype=np.float32), None
+        return (
+            values.astype(FLOAT8),
+            np.exp2(random.integers(-9, -3, table), dtype=np.float32),
+            None,
+        )
     limit = 8 if format == "int4" else 128
     zero = random.integers(-limit, min(limit + 1, 128), table, np.int8) if zeros else None
     return random.integers(-limit, limit, shape, np.int8), scale, zero

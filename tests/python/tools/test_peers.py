@@ -10,14 +10,18 @@ from tilewright._bench import mappings, peers, products, workloads
 
 BUILT_IN = {one.id: one for name in ("cpu", "cuda") for one in workloads.load(None, name)[0]}
 PRODUCTS = {
-    name: BUILT_IN.pop(name) for name, one in list(BUILT_IN.items()) if isinstance(one, products.Product)
+    name: BUILT_IN.pop(name)
+    for name, one in list(BUILT_IN.items())
+    if isinstance(one, products.Product)
 }
 MAPPINGS = {
     name: BUILT_IN.pop(name) for name, one in list(BUILT_IN.items()) if one.op in mappings.OPS
 }
 
 
-@pytest.mark.parametrize("name", [name for name, one in BUILT_IN.items() if not one.groups and peers.peer_of(one)])
+@pytest.mark.parametrize(
+    "name", [name for name, one in BUILT_IN.items() if not one.groups and peers.peer_of(one)]
+)
 def test_peer_agrees(name):
     listed = BUILT_IN[name]
     shape = (*[3] * (len(listed.shape) - 1), 512)

@@ -62,7 +62,8 @@ struct HopperForm {
       (kIsWide || Mainloop::kRun > 0 ? wgmma::kWarpgroupThreads : 3 * kWarpThreads);
   static constexpr int kRegisters = kIsWide ? 168 : Mainloop::kSmallRegisters;
   // Totals for the most rows, with a run's sums beside them, take 192.
-  static constexpr int kConsumerRegisters = Mainloop::kRun > 0 && Mainloop::kMaxRows == wgmma::kMaxRows ? 232 : 224;
+  static constexpr int kConsumerRegisters =
+      Mainloop::kRun > 0 && Mainloop::kMaxRows == wgmma::kMaxRows ? 232 : 224;
   static constexpr int kProducerRegisters = 3 * kRegisters - wgmma::kConsumers * kConsumerRegisters;
 };
 
@@ -76,7 +77,8 @@ __global__ __maxnreg__(HopperForm<Mainloop>::kRegisters) void gemm_sm90(
   const Block block(launch.tiling, swizzled);
 
   const int thread = static_cast<int>(threadIdx.x);
-  if (thread % kWarpThreads == 0 && thread / kWarpThreads < (launch.tiling.gpu.stores_by_tma ? 3 : 2))
+  if (thread % kWarpThreads == 0 &&
+      thread / kWarpThreads < (launch.tiling.gpu.stores_by_tma ? 3 : 2))
     cute::prefetch_tma_descriptor(&launch.maps[thread / kWarpThreads]);
   const auto set_up = [](const SlotBarriers& barriers, int writers, int readers) {
     mbarrier_init(shared_address(&barriers.full), writers);

@@ -223,7 +223,8 @@ __device__ __forceinline__ void produce_b(const MappedLaunch& launch, const Bloc
     } else {
 #pragma unroll
       for (int line = 0; line < kLines; ++line)
-        copy(line * tile_bytes + own_byte, int3{k + line * kStepElements / kLines, (column + own_column) >> shift, layer});
+        copy(line * tile_bytes + own_byte,
+             int3{k + line * kStepElements / kLines, (column + own_column) >> shift, layer});
     }
   };
 

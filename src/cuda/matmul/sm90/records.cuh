@@ -35,7 +35,8 @@ __device__ __forceinline__ void produce_records(const MappedLaunch& launch, cons
   block.jobs().wait_full();
   const Job& first = block.control().jobs[0];
   if (const std::byte* scales = first.rows == 0 ? nullptr : packet(first, runs.scales, size)) {
-    for (int ahead = 0; ahead < launch.tiling.stages * (kStepElements / kRun) && ahead < runs.blocks; ++ahead)
+    for (int ahead = 0;
+         ahead < launch.tiling.stages * (kStepElements / kRun) && ahead < runs.blocks; ++ahead)
       prefetch_line(scales + ahead * kWeightPanel * size);
   }
 
@@ -78,7 +79,8 @@ __device__ __forceinline__ void produce_records(const MappedLaunch& launch, cons
 /// Reads the entries of a thread's two columns, 8 apart, without a branch.
 class RecordReader {
  public:
-  __device__ __forceinline__ RecordReader(const MatmulProblem& problem, const StageLayout& layout, int column)
+  __device__ __forceinline__ RecordReader(const MatmulProblem& problem, const StageLayout& layout,
+                                          int column)
       : runs_(problem.runs), layout_(layout), column_(column) {
     const int size = size_of(runs_.scale_dtype);
     word_ = column * size & ~3;
@@ -102,12 +104,14 @@ class RecordReader {
   }
 
   /// Of an even row and the next.
-  [[nodiscard]] __device__ __forceinline__ float2 a_scales(std::uint32_t stage, int run, int row) const {
+  [[nodiscard]] __device__ __forceinline__ float2 a_scales(std::uint32_t stage, int run,
+                                                           int row) const {
     return *in_shared<float2>(record(stage, run) + layout_.a_scales + 4 * row);
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t record(std::uint32_t stage, int run) const {
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t record(std::uint32_t stage,
+                                                                int run) const {
     return stage + layout_.records + run * layout_.record_bytes;
   }
 

@@ -27,7 +27,9 @@ class RunMainloop {
   static constexpr Accumulation kAccumulation = Accumulation::kScaled;
   static constexpr bool kIsWide = kWide;
   static constexpr bool kTransposesB = false;
-  static constexpr int kMaxRows = !kWide ? wgmma::kMaxSmallRunRows : kDecodes ? wgmma::kMaxRunRows : wgmma::kMaxRows;
+  static constexpr int kMaxRows = !kWide     ? wgmma::kMaxSmallRunRows
+                                  : kDecodes ? wgmma::kMaxRunRows
+                                             : wgmma::kMaxRows;
   static constexpr int kLinesOfB = wgmma::lines_in_step(kDecodes, !kWide);
   static constexpr int kLinesOfA = kLinesOfB * size_of(kDType);
   static constexpr int kStepElements = kLinesOfB * kLongRun;
@@ -49,7 +51,8 @@ class RunMainloop {
   template <int kRows = kMaxRows>
   __device__ __forceinline__ void multiply(int rows, int steps, float (&totals)[kMaxRows / 2]) {
     if constexpr (kRows > kNarrowest) {
-      constexpr int kNext = std::max(kRows - (kRows > wgmma::kMaxRunRows ? 2 : 1) * wgmma::kRowGranule, kNarrowest);
+      constexpr int kNext =
+          std::max(kRows - (kRows > wgmma::kMaxRunRows ? 2 : 1) * wgmma::kRowGranule, kNarrowest);
       if (rows <= kNext) return multiply<kNext>(rows, steps, totals);
     }
 #pragma unroll
@@ -79,20 +82,27 @@ class RunMainloop {
   // The named barriers after the epilogue's.
   static constexpr int kFirstTurn = 1 + wgmma::kConsumers;
 
-  static __device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % kWarpThreads); }
+  static __device__ __forceinline__ int lane() {
+    return static_cast<int>(threadIdx.x % kWarpThreads);
+  }
   [[nodiscard]] __device__ __forceinline__ int warp_column() const {
-    return index_ * wgmma::kWarpgroupColumns + static_cast<int>(threadIdx.x % wgmma::kWarpgroupThreads) / kWarpThreads * 16;
+    return index_ * wgmma::kWarpgroupColumns +
+           static_cast<int>(threadIdx.x % wgmma::kWarpgroupThreads) / kWarpThreads * 16;
   }
 
   __device__ __forceinline__ void await_turn() const {
-    if (takes_turns_) asm volatile("bar.sync %0, %1;" ::"r"(kFirstTurn + index_), "n"(2 * wgmma::kWarpgroupThreads));
+    if (takes_turns_)
+      asm volatile("bar.sync %0, %1;" ::"r"(kFirstTurn + index_),
+                   "n"(2 * wgmma::kWarpgroupThreads));
   }
   __device__ __forceinline__ void pass_turn() const {
-    if (takes_turns_) asm volatile("bar.arrive %0, %1;" ::"r"(kFirstTurn + 1 - index_), "n"(2 * wgmma::kWarpgroupThreads));
+    if (takes_turns_)
+      asm volatile("bar.arrive %0, %1;" ::"r"(kFirstTurn + 1 - index_),
+                   "n"(2 * wgmma::kWarpgroupThreads));
   }
 
-  // A pass is what the second accumulators hold at once: some runs of one part of the rows. All that
-  // doesn't need its sums is done while the tensor cores work on them.
+  // A pass is what the second accumulators hold at once: some runs of one part of the rows. All
+  // that doesn't need its sums is done while the tensor cores work on them.
   template <int kRows, Decoding kDecoding>
   __device__ __forceinline__ void loop(int steps, float (&totals)[kMaxRows / 2]) {
     constexpr int kParts = kRows > wgmma::kMaxRunRows ? 2 : 1;
@@ -107,7 +117,8 @@ class RunMainloop {
     typename Decoder::Codes codes[kLinesOfB];
     const auto load_codes = [&] {
 #pragma unroll
-      for (int line = 0; line < kLinesOfB && kDecodes; ++line) decoder.load(stages_.slot() + line * block_.layout().a / kLinesOfB, codes[line]);
+      for (int line = 0; line < kLinesOfB && kDecodes; ++line)
+        decoder.load(stages_.slot() + line * block_.layout().a / kLinesOfB, codes[line]);
     };
     // The small form has no registers for two steps of codes.
     constexpr bool kLoadsAhead = kWide || !kDecodes;
@@ -126,12 +137,14 @@ class RunMainloop {
         const int first_row = pass % kParts * kWidth;
         int2 zeros[kRuns]{};
 #pragma unroll
-        for (int run = 0; run < kRuns && Decoder::kMayHaveZeros; ++run) zeros[run] = records.zeros(stage, first_run + run);
+        for (int run = 0; run < kRuns && Decoder::kMayHaveZeros; ++run)
+          zeros[run] = records.zeros(stage, first_run + run);
         std::uint32_t fragments[kRuns * kChunksInRun][4];
         start_runs<Decoder>(stage, codes, zeros, first_run, first_row, fragments, sums);
         float2 of_columns[kRuns];
 #pragma unroll
-        for (int run = 0; run < kRuns; ++run) of_columns[run] = records.scales(stage, first_run + run);
+        for (int run = 0; run < kRuns; ++run)
+          of_columns[run] = records.scales(stage, first_run + run);
         if (pass + 1 == kPasses) {
           stages_.advance();
           is_loaded = kLoadsAhead && steps > 1 && __all_sync(kAllLanes, stages_.is_full());
@@ -143,17 +156,23 @@ class RunMainloop {
           for (int i = 0; i < kRuns * kWidth / 8; ++i) {
             const int run = i / (kWidth / 8);
             const int row = i % (kWidth / 8) * 8;
-            const float2 of_rows = has_a_scales ? records.a_scales(stage, first_run + run, first_row + row + 2 * (lane() % 4)) : float2{1, 1};
+            const float2 of_rows =
+                has_a_scales
+                    ? records.a_scales(stage, first_run + run, first_row + row + 2 * (lane() % 4))
+                    : float2{1, 1};
 #pragma unroll
             for (int j = 0; j < 4; ++j)
-              scales[run][row / 2 + j] = (j < 2 || has_tall_blocks ? of_columns[run].x : of_columns[run].y) * (j % 2 == 0 ? of_rows.x : of_rows.y);
+              scales[run][row / 2 + j] =
+                  (j < 2 || has_tall_blocks ? of_columns[run].x : of_columns[run].y) *
+                  (j % 2 == 0 ? of_rows.x : of_rows.y);
           }
 #pragma unroll
           for (int run = 0; run < kRuns; ++run) wgmma_wait_all(sums[run]);
           if constexpr (kDecodes && kLoadsAhead) keep(fragments);
           if (pass + 1 == kPasses) block_.release(empty);
 #pragma unroll
-          for (int run = 0; run < kRuns; ++run) promote(scales[run], sums[run], totals + first_row / 2);
+          for (int run = 0; run < kRuns; ++run)
+            promote(scales[run], sums[run], totals + first_row / 2);
         };
         if (!may_scale_a(kRows, kDecoding) || !problem_[GemmOperand::kBlockScale].present) {
           finish(false, false);
@@ -168,33 +187,43 @@ class RunMainloop {
 
   // Only codes have scales, which on Hopper includes int8 that was widened to bfloat16.
   static constexpr bool may_scale_a(int rows, Decoding decoding) {
-    return rows <= wgmma::kMaxScaledRows && (size_of(kDType) == 1 || (kDType == DType::kBFloat16 && decoding == Decoding::kInt8));
+    return rows <= wgmma::kMaxScaledRows &&
+           (size_of(kDType) == 1 || (kDType == DType::kBFloat16 && decoding == Decoding::kInt8));
   }
 
   // The compiler may neither compute these later than here, nor reuse their registers earlier.
   template <int kCount>
-  static __device__ __forceinline__ void keep(std::uint32_t (&fragments)[kCount][4], int first = 0, int end = kCount) {
+  static __device__ __forceinline__ void keep(std::uint32_t (&fragments)[kCount][4], int first = 0,
+                                              int end = kCount) {
 #pragma unroll
-    for (int i = 4 * first; i < 4 * end; ++i) cute::warpgroup_fence_operand(fragments[i / 4][i % 4]);
+    for (int i = 4 * first; i < 4 * end; ++i)
+      cute::warpgroup_fence_operand(fragments[i / 4][i % 4]);
   }
 
   // Decodes a few chunks at a time, while the tensor cores work on those before.
   template <class Decoder, int kChunks, int kRuns, int kCount>
-  __device__ __forceinline__ void start_runs(std::uint32_t stage, const Decoder::Codes (&codes)[kLinesOfB], const int2 (&zeros)[kRuns],
-                                             int first_run, int first_row, std::uint32_t (&fragments)[kChunks][4], Sum (&sums)[kRuns][kCount]) const {
+  __device__ __forceinline__ void start_runs(std::uint32_t stage,
+                                             const Decoder::Codes (&codes)[kLinesOfB],
+                                             const int2 (&zeros)[kRuns], int first_run,
+                                             int first_row, std::uint32_t (&fragments)[kChunks][4],
+                                             Sum (&sums)[kRuns][kCount]) const {
     constexpr int kAtATime = std::min(size_of(kDType) == 1 ? 4 : 2, kChunks);
     constexpr int kChunksInLineOfA = kGpuStepBytes / 32;
     // An address also holds the block's rank in its cluster, which wgmma has no room for.
     const std::uint32_t origin = (stage & 0x3FFFF) / kAddressUnit;
-    const std::uint32_t a = origin + static_cast<unsigned>(block_.layout().a + first_row * kGpuStepBytes) / kAddressUnit;
-    const std::uint32_t b = origin + index_ * (wgmma::kWarpgroupColumns * kGpuStepBytes / kAddressUnit);
+    const std::uint32_t a =
+        origin +
+        static_cast<unsigned>(block_.layout().a + first_row * kGpuStepBytes) / kAddressUnit;
+    const std::uint32_t b =
+        origin + index_ * (wgmma::kWarpgroupColumns * kGpuStepBytes / kAddressUnit);
 #pragma unroll
     for (int first = 0; first < kChunks; first += kAtATime) {
       if constexpr (kDecodes) {
 #pragma unroll
         for (int i = first; i < first + kAtATime; ++i) {
           const int chunk = first_run * kChunksInRun + i;
-          Decoder::decode(codes[chunk / Decoder::kChunksInLine], chunk % Decoder::kChunksInLine, zeros[i / kChunksInRun], fragments[i]);
+          Decoder::decode(codes[chunk / Decoder::kChunksInLine], chunk % Decoder::kChunksInLine,
+                          zeros[i / kChunksInRun], fragments[i]);
         }
         keep(fragments, first, first + kAtATime);
       }
@@ -204,11 +233,14 @@ class RunMainloop {
       for (int i = first; i < first + kAtATime; ++i) {
         const int chunk = first_run * kChunksInRun + i;
         const int along = chunk % kChunksInLineOfA * 32 / kAddressUnit;
-        const std::uint64_t of_a = smem_descriptor(a + chunk / kChunksInLineOfA * (bytes_of_line_ / kAddressUnit) + along);
+        const std::uint64_t of_a =
+            smem_descriptor(a + chunk / kChunksInLineOfA * (bytes_of_line_ / kAddressUnit) + along);
         if constexpr (kDecodes) {
-          wgmma_async<kDType, 2 * kCount>(sums[i / kChunksInRun], fragments[i], of_a, i % kChunksInRun > 0);
+          wgmma_async<kDType, 2 * kCount>(sums[i / kChunksInRun], fragments[i], of_a,
+                                          i % kChunksInRun > 0);
         } else {
-          wgmma_async<kDType, false, 2 * kCount>(sums[i / kChunksInRun], smem_descriptor(b + along), of_a, i % kChunksInRun > 0);
+          wgmma_async<kDType, false, 2 * kCount>(sums[i / kChunksInRun], smem_descriptor(b + along),
+                                                 of_a, i % kChunksInRun > 0);
         }
       }
     }
@@ -217,10 +249,14 @@ class RunMainloop {
   }
 
   template <int kCount>
-  static __device__ __forceinline__ void promote(const float (&scales)[kCount], const Sum (&sums)[kCount], float* totals) {
+  static __device__ __forceinline__ void promote(const float (&scales)[kCount],
+                                                 const Sum (&sums)[kCount], float* totals) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
-      totals[i] = scalar::promote(totals[i], kDType == DType::kInt8 ? scalar::to_float(sums[i]) : static_cast<float>(sums[i]), scales[i], 1.0F);
+      totals[i] = scalar::promote(
+          totals[i],
+          kDType == DType::kInt8 ? scalar::to_float(sums[i]) : static_cast<float>(sums[i]),
+          scales[i], 1.0F);
   }
 
   const MatmulProblem& problem_;

@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 import torch
 from recipes import FLOAT8, QUANTIZED, product_in_runs, random_weight
-from support import FLOATS, LAYOUTS, Runner, assert_same_bits, codes, normal, ones, positive, refused, to_torch
+from support import (
+    FLOATS,
+    LAYOUTS,
+    Runner,
+    assert_same_bits,
+    codes,
+    normal,
+    ones,
+    positive,
+    refused,
+    to_torch,
+)
 
 import tilewright as tw
 import tilewright.torch
@@ -48,7 +59,9 @@ def assert_follows_the_recipe(run, random, kind, rows, shape):
         expected = product_in_runs(x, weight, scale)
         for m in rows:
             own = None if scale is None else scale[:m]
-            assert_same_bits(run(tw.linear, x[:m], weight, x_scale=own, activations=None, **EXACT), expected[:m])
+            assert_same_bits(
+                run(tw.linear, x[:m], weight, x_scale=own, activations=None, **EXACT), expected[:m]
+            )
 
 
 @kinds
@@ -69,7 +82,9 @@ def test_a_gpu_has_the_cpus_bits_with_every_tile(random, kind, shape):
     weight = random_weight(random, shape, *kind)
     placed = weight.to("cuda")
     for x, scale in inputs_for(random, weight, 1100):
-        expected = to_torch(tw.linear(x, weight, x_scale=scale, activations=None, precision="hopper"), "cuda")
+        expected = to_torch(
+            tw.linear(x, weight, x_scale=scale, activations=None, precision="hopper"), "cuda"
+        )
         rows, scales = to_torch(x, "cuda"), to_torch(scale, "cuda")
         for m in (1, 16, 32, 64, 96, 128, 192, 256, 512, 1024, 1100):
             own = None if scale is None else scales[:m]
@@ -83,12 +98,20 @@ def test_a_gpu_has_the_cpus_bits_with_every_tile(random, kind, shape):
 def test_against_float64(run, random, kind, activations, dtype):
     weight = random_weight(random, (77, 520), *kind)
     for shape in [(520,), (2, 9, 520)]:
-        run.check(tw.linear, normal(random, shape, dtype), weight, normal(random, 77), activations=activations)
+        run.check(
+            tw.linear,
+            normal(random, shape, dtype),
+            weight,
+            normal(random, 77),
+            activations=activations,
+        )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("precision", ["strict", "hopper"])
-@pytest.mark.parametrize("shape", [(1, 200, 301), (3, 65, 31), (50, 130, 1000), (2, 20, 5000), (9, 20, 5000)])
+@pytest.mark.parametrize(
+    "shape", [(1, 200, 301), (3, 65, 31), (50, 130, 1000), (2, 20, 5000), (9, 20, 5000)]
+)
 def test_a_float_weight_has_the_bits_of_matmul(run, random, dtype, precision, shape):
     m, n, k = shape
     x, w, bias = normal(random, (m, k), dtype), normal(random, (n, k), dtype), normal(random, n)
@@ -125,7 +148,10 @@ def test_rotation_tames_an_outlier(random):
     x, w = normal(random, (32, 512)), normal(random, (64, 512))
     x[:, 7] *= 100
     w[:, 7] /= 100
-    errors = [np.linalg.norm(tw.linear(x, tw.quantize_weight(w, "int8", rotate=rotate)) - x @ w.T) for rotate in (False, True)]
+    errors = [
+        np.linalg.norm(tw.linear(x, tw.quantize_weight(w, "int8", rotate=rotate)) - x @ w.T)
+        for rotate in (False, True)
+    ]
     assert errors[1] < errors[0] / 3
 
 
@@ -133,8 +159,14 @@ def test_rotation_tames_an_outlier(random):
 @pytest.mark.parametrize("activations", ["auto", None])
 def test_each_group_has_the_bits_of_its_own_weight(run, random, kind, activations):
     weight = random_weight(random, (4, 72, 300), *kind)
-    x, bias, sizes = normal(random, (190, 300), "bfloat16"), normal(random, (4, 72)), [1, 0, 140, 37]
-    result = run.check(tw.linear, x, weight, bias, group_sizes=np.array(sizes), activations=activations)
+    x, bias, sizes = (
+        normal(random, (190, 300), "bfloat16"),
+        normal(random, (4, 72)),
+        [1, 0, 140, 37],
+    )
+    result = run.check(
+        tw.linear, x, weight, bias, group_sizes=np.array(sizes), activations=activations
+    )
     parts = (None if part is None else part[2] for part in weight.unpack())
     own = tw.pack_weight(*parts, format=weight.format, block=weight.block)
     assert_same_bits(result[1:141], run(tw.linear, x[1:141], own, bias[2], activations=activations))
@@ -149,7 +181,9 @@ def test_x_may_have_any_strides(run, random, layout, block):
     q, scale = tw.dynamic_quant(x, block=block)
     expected = run(tw.linear, x, weight)
     assert_same_bits(run(tw.linear, layout(x), weight), expected)
-    assert_same_bits(run(tw.linear, layout(q), weight, x_scale=layout(scale), out_dtype="float16"), expected)
+    assert_same_bits(
+        run(tw.linear, layout(q), weight, x_scale=layout(scale), out_dtype="float16"), expected
+    )
     kept = [run(tw.linear, each, weight, activations=None) for each in (x, layout(x))]
     assert_same_bits(*kept)
 
@@ -180,14 +214,26 @@ def test_a_nan_stays_in_its_row(run, random, kind):
         assert_same_bits(np.delete(result, 2, 0), np.delete(clean, 2, 0))
 
 
-@pytest.mark.parametrize(("format", "block"), [("int8", None), ("int8", 32), ("int4", 64), ("mxfp4", None), (FLOAT8, (128, 128)), ("bfloat16", None)])
+@pytest.mark.parametrize(
+    ("format", "block"),
+    [
+        ("int8", None),
+        ("int8", 32),
+        ("int4", 64),
+        ("mxfp4", None),
+        (FLOAT8, (128, 128)),
+        ("bfloat16", None),
+    ],
+)
 @pytest.mark.parametrize("rotate", [False, True])
 @pytest.mark.parametrize("activations", ["auto", None])
 @pytest.mark.parametrize(("gate", "groups"), [("first", ()), ("even", (3,))])
 def test_the_block_is_two_linears(run, random, format, block, rotate, activations, gate, groups):
     x = normal(random, (37, 192), "bfloat16")
     gate_up, down = (
-        tw.quantize_weight(normal(random, (*groups, *shape), spread=0.05), format, block=block, rotate=rotate)
+        tw.quantize_weight(
+            normal(random, (*groups, *shape), spread=0.05), format, block=block, rotate=rotate
+        )
         for shape in [(640, 192), (192, 320)]
     )
     options = {"activations": activations, "group_sizes": np.array([5, 0, 30]) if groups else None}
@@ -195,7 +241,10 @@ def test_the_block_is_two_linears(run, random, format, block, rotate, activation
     if activations is None or format == "bfloat16":
         if rotate:  # The block rotates before it rounds.
             inner = tw.quantize_weight(inner, "float32", rotate=True).unpack()[0]
-        inner, last = inner.astype("bfloat16"), tw.pack_weight(*down.unpack(), format=format, block=down.block)
+        inner, last = (
+            inner.astype("bfloat16"),
+            tw.pack_weight(*down.unpack(), format=format, block=down.block),
+        )
     else:
         last = down
     expected = run(tw.linear, inner, last, out_dtype="bfloat16", **options)
@@ -204,9 +253,15 @@ def test_the_block_is_two_linears(run, random, format, block, rotate, activation
 
 def test_the_block_takes_tensors_of_rotated_codes(run, random):
     x = normal(random, (5, 128))
-    weights = [tw.quantize_weight(normal(random, shape), "int8", rotate=True) for shape in [(128, 128), (128, 64)]]
+    weights = [
+        tw.quantize_weight(normal(random, shape), "int8", rotate=True)
+        for shape in [(128, 128), (128, 64)]
+    ]
     tensors = [part for weight in weights for part in weight.unpack()[:2]]
-    assert_same_bits(run(tw.quant_mlp, x, *tensors, rotate=True), run(tw.quant_mlp, x, gate_up=weights[0], down=weights[1]))
+    assert_same_bits(
+        run(tw.quant_mlp, x, *tensors, rotate=True),
+        run(tw.quant_mlp, x, gate_up=weights[0], down=weights[1]),
+    )
 
 
 def test_repeated_calls_read_the_weight_that_they_are_given(random):
@@ -220,7 +275,10 @@ def test_repeated_calls_read_the_weight_that_they_are_given(random):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_weights_pass_through_a_compiled_graph(device, dynamic):
     generator = torch.Generator().manual_seed(0)
-    x, *floats = (torch.randn(shape, generator=generator).to(device) for shape in [(5, 64), (128, 64), (64, 64)])
+    x, *floats = (
+        torch.randn(shape, generator=generator).to(device)
+        for shape in [(5, 64), (128, 64), (64, 64)]
+    )
 
     def block(x, gate_up, down):
         return tw.linear(tw.quant_mlp(x, gate_up, down), down, activations=None)
@@ -246,17 +304,31 @@ X, Q = ones(2, 64), ones(2, 64, dtype="int8")
 INT4 = tw.quantize_weight(ones(64, 64), "int4", block=32)
 HALF = tw.quantize_weight(ones(64, 64), "float16")
 REFUSALS = {
-    "weight must have shape [N, 63], for x of shape [2, 63], got [64, 64]": lambda: tw.linear(X[:, 1:], INT4),
+    "weight must have shape [N, 63], for x of shape [2, 63], got [64, 64]": lambda: tw.linear(
+        X[:, 1:], INT4
+    ),
     "x must be float16, as weight is float16, got float32": lambda: tw.linear(X, HALF),
-    "x must be floats or int8, as weight is int4, got float8_e4m3fn": lambda: tw.linear(X.astype(FLOAT8), INT4, x_scale=1.0),
-    "activations must be int8, auto or none, as weight is int4, got float8_e4m3fn": lambda: tw.linear(X, INT4, activations=FLOAT8),
-    "activations must be auto or none, as weight is float16, got int8": lambda: tw.linear(X, HALF, activations="int8"),
+    "x must be floats or int8, as weight is int4, got float8_e4m3fn": lambda: tw.linear(
+        X.astype(FLOAT8), INT4, x_scale=1.0
+    ),
+    "activations must be int8, auto or none, as weight is int4, got float8_e4m3fn": lambda: (
+        tw.linear(X, INT4, activations=FLOAT8)
+    ),
+    "activations must be auto or none, as weight is float16, got int8": lambda: tw.linear(
+        X, HALF, activations="int8"
+    ),
     "x_scale must be given if and only if x is int8": lambda: tw.linear(Q, INT4),
     "x_scale must have one value for each row": lambda: tw.linear(Q, INT4, x_scale=ones(2, 4)),
-    "weight must be a Weight to meet float32 activations": lambda: tw.linear(X, Q, activations=None),
-    "group_sizes must be given when weight has a first axis of groups": lambda: tw.linear(X, tw.pack_weight(Q[None])),
+    "weight must be a Weight to meet float32 activations": lambda: tw.linear(
+        X, Q, activations=None
+    ),
+    "group_sizes must be given when weight has a first axis of groups": lambda: tw.linear(
+        X, tw.pack_weight(Q[None])
+    ),
     "must be two Weights, or two tensors with": lambda: tw.quant_mlp(X, INT4, 1.0, INT4, 1.0),
-    "gate_up must be rotated when rotate is given": lambda: tw.quant_mlp(X, INT4, tw.pack_weight(ones(64, 32, dtype="int8")), rotate=True),
+    "gate_up must be rotated when rotate is given": lambda: tw.quant_mlp(
+        X, INT4, tw.pack_weight(ones(64, 32, dtype="int8")), rotate=True
+    ),
 }
 
 

@@ -22,7 +22,9 @@ def hostile(random, rows, k, dtype, centre, spread):
     """Rows of any size, some mostly zeros and a few with an infinity or NaN."""
     exponent_bits, mantissa_bits = BITS[dtype]
     top = 2**exponent_bits - 1
-    exponent = centre + spread * (random.standard_normal((rows, k)) + random.standard_normal((rows, 1)))
+    exponent = centre + spread * (
+        random.standard_normal((rows, k)) + random.standard_normal((rows, 1))
+    )
     bits = np.rint(exponent).clip(0, top - 1).astype(int) << mantissa_bits
     bits |= random.integers(0, 2**mantissa_bits, (rows, k))
     bits[random.random((rows, k)) < random.choice([0, 0, 0.5, 0.97], (rows, 1))] = 0
@@ -88,7 +90,10 @@ def test_it_is_tier_1_and_leaves_other_dtypes_strict(run, random):
     a = normal(random, (9, 300))
     assert_same_bits(product(run, a, a), product(run, a, a, "strict"))
     half = tw.Spec((512, 512), "bfloat16")
-    plans = [tw.plan(tw.matmul, half, half, precision=name, target="h100") for name in ("strict", "hopper")]
+    plans = [
+        tw.plan(tw.matmul, half, half, precision=name, target="h100")
+        for name in ("strict", "hopper")
+    ]
     assert [plan.tier for plan in plans] == [2, 1]
     assert plans[0].tiling == plans[1].tiling
     with refused("precision must be one of 'strict', 'fast', got 'hopper'"):
@@ -97,7 +102,11 @@ def test_it_is_tier_1_and_leaves_other_dtypes_strict(run, random):
 
 def test_float8_takes_scales_a_bias_and_groups(run, random):
     a, b = normal(random, (70, 300), FLOAT8), normal(random, (3, 300, 50), FLOAT8)
-    terms = {"a_scale": positive(random, 70), "b_scale": positive(random, 50), "bias": normal(random, 50)}
+    terms = {
+        "a_scale": positive(random, 70),
+        "b_scale": positive(random, 50),
+        "bias": normal(random, 50),
+    }
     whole = run.check(tw.quant_matmul, a, b[1], **terms)
     grouped = run.check(tw.grouped_matmul, a, b, np.array([10, 40, 5]), **terms)
     assert_same_bits(grouped[10:50], whole[10:50])
@@ -111,7 +120,10 @@ def test_a_cpu_has_the_gpus_bits_in_a_million_results(random, dtype, centre, spr
     a, w = (hostile(random, 1024, 288, dtype, centre, spread) for _ in range(2))
     on_gpu = product(Runner("cuda"), a, w)
     assert_same_bits(product(Runner("cpu"), a, w), on_gpu)
-    if tw.plan(tw.matmul, a.astype("float16"), w.T.astype("float16"), target="cuda").strategy == "wgmma":
+    if (
+        tw.plan(tw.matmul, a.astype("float16"), w.T.astype("float16"), target="cuda").strategy
+        == "wgmma"
+    ):
         assert_same_bits(product(Runner("cuda"), a, w, "strict"), on_gpu)
 
 

@@ -2,7 +2,17 @@
 
 import numpy as np
 import pytest
-from support import CODES, FLOATS, LAYOUTS, Runner, assert_same_bits, fused_inputs, normal, ones, refused
+from support import (
+    CODES,
+    FLOATS,
+    LAYOUTS,
+    Runner,
+    assert_same_bits,
+    fused_inputs,
+    normal,
+    ones,
+    refused,
+)
 
 import tilewright as tw
 from tilewright._reference.quant import rotated
@@ -23,14 +33,18 @@ def test_dynamic_quant(run, random, width, dtype):
     x, smooth = normal(random, (5, width), dtype), normal(random, width)
     for codes in CODES:
         expected = tw.dynamic_quant(rotate_in_float32(x.astype(np.float32) * smooth), dtype=codes)
-        assert_same_bits(run(tw.dynamic_quant, x, smooth_scale=smooth, dtype=codes, rotate=True), expected)
+        assert_same_bits(
+            run(tw.dynamic_quant, x, smooth_scale=smooth, dtype=codes, rotate=True), expected
+        )
 
 
 @pytest.mark.usefixtures("instruction_set")
 def test_every_instruction_set(random):
     for width in WIDTHS[:12]:
         x = normal(random, (5, width))
-        assert_same_bits(Runner("cpu")(tw.dynamic_quant, x, rotate=True), tw.dynamic_quant(rotate_in_float32(x)))
+        assert_same_bits(
+            Runner("cpu")(tw.dynamic_quant, x, rotate=True), tw.dynamic_quant(rotate_in_float32(x))
+        )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
@@ -46,7 +60,9 @@ def test_blocks_and_layouts(run, random, layout, block):
 def test_the_swiglu_quantizer(run, random, width, gate):
     x, scales = fused_inputs(random, 5, width)
     floats = x.astype(np.float32) * scales["weight_scale"] * scales["activation_scale"][:, None]
-    expected = tw.dynamic_quant(rotate_in_float32(tw.swiglu(floats, gate=gate) * scales["smooth_scale"]))
+    expected = tw.dynamic_quant(
+        rotate_in_float32(tw.swiglu(floats, gate=gate) * scales["smooth_scale"])
+    )
     assert_same_bits(run(tw.dequant_swiglu_quant, x, **scales, gate=gate, rotate=True), expected)
     half = floats.astype("bfloat16")
     expected = tw.dynamic_quant(rotate_in_float32(tw.swiglu(half.astype(np.float32), gate=gate)))
@@ -56,10 +72,14 @@ def test_the_swiglu_quantizer(run, random, width, gate):
 @pytest.mark.parametrize("width", WIDTHS)
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_add_rms_norm_quant(run, random, width, dtype):
-    x, residual, weight = (normal(random, shape, dtype) for shape in [(5, width), (5, width), width])
+    x, residual, weight = (
+        normal(random, shape, dtype) for shape in [(5, width), (5, width), width]
+    )
     total = tw.add(x, residual)
     expected = tw.dynamic_quant(rotate_in_float32(tw.rms_norm(total.astype(np.float32), weight)))
-    assert_same_bits(run(tw.add_rms_norm_quant, x, residual, weight, rotate=True), (*expected, total))
+    assert_same_bits(
+        run(tw.add_rms_norm_quant, x, residual, weight, rotate=True), (*expected, total)
+    )
 
 
 def test_refusals():
