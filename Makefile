@@ -92,7 +92,7 @@ test-arm: $(ENV)/.created $(ARM)/.created
 
 # Builds what has changed, and installs the Python package. The C++ tests share its objects.
 install: $(ENV)/.created
-	@echo "Building. The first time takes about 8 minutes on two cores."
+	@echo "Building. The first time takes about 10 minutes on two cores."
 	@CMAKE_PREFIX_PATH=$(ENV) python -m pip install $(PIP_BUILD) --force-reinstall
 
 # $(call create,PREFIX,FILE[,VARIABLE=VALUE])

@@ -90,7 +90,7 @@ class Weight:
     def nbytes(self) -> int:
         """The memory that it takes."""
         storage = self._parts[0]
-        return math.prod(getattr(storage, "spec", storage).shape)
+        return math.prod(storage.spec.shape if hasattr(storage, "spec") else storage.shape)
 
     def to(self, device: Any) -> "Weight":
         """Return it packed for "cpu", "cuda", "cuda:1" or a `torch.device`."""
@@ -112,7 +112,7 @@ class Weight:
         return Weight(_core.move_weight(self, gpu, _allocator(name, by_torch)))
 
     def unpack(self) -> tuple[Array, Array | None, Array | None]:
-        """Return the codes, the float32 scales and the int8 zero points, as `pack_weight` takes them.
+        """Return the codes, float32 scales and int8 zero points, as `pack_weight` takes them.
 
         The last two are [..., blocks down, blocks across], or None if the weight has none.
         """

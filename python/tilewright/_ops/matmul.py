@@ -105,7 +105,7 @@ def grouped_matmul(
         a_scale: For codes: one value for each row, or only one.
         b_scale: For codes: [G, N], [G, N, 1], [N], or one value.
         bias: [G, N] or [N].
-        out_dtype: A float dtype, or "int32" for int8. By default that of `a`, or bfloat16 for codes.
+        out_dtype: A float dtype, or "int32" for int8. By default as `a`, or bfloat16 for codes.
         precision: As for `matmul`.
         out: Where to write the result.
     """

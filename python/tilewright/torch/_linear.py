@@ -168,7 +168,12 @@ class QuantLinear(nn.Linear):
     def forward(self, x: Tensor, group_sizes: Tensor | None = None) -> Tensor:
         """Map [..., in_features] to [..., out_features], in the dtype of `x`."""
         codes, scale = self._quantize_input(x, group_sizes)
-        options = {"a_scale": scale, "b_scale": self.scale, "bias": self.bias, "out_dtype": x.dtype}
+        options: dict[str, Any] = {
+            "a_scale": scale,
+            "b_scale": self.scale,
+            "bias": self.bias,
+            "out_dtype": x.dtype,
+        }
         y: Tensor = (
             tw.quant_matmul(codes, self.codes.mT, **options)
             if group_sizes is None

@@ -42,7 +42,7 @@ def _alternatives(annotation: object) -> Iterator[object]:
 
 @dataclass(frozen=True)
 class Schema:
-    """The arguments are the function's, in its order and without `out`, then the numbers and descriptions."""
+    """The arguments are the function's, without `out`, and then the numbers and descriptions."""
 
     text: str
     defaults: dict[str, Any]

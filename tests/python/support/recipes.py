@@ -47,7 +47,7 @@ def _fma(a, b, c):
 
 @np.errstate(all="ignore")
 def product_in_runs(x, weight, x_scale=None):
-    """`linear` to float32, for int8 `x` or with Hopper's rounding, unless int8 meets int8 by rows."""
+    """`linear` to float32, for int8 `x` or with Hopper's rounding, where it has runs."""
     codes, scale, zero = weight.unpack()
     (n, k), (rows, block) = weight.shape, block_of(weight)
     block = min(block, k)

@@ -204,7 +204,7 @@ REFUSALS = {
     "codes must be int8, got uint8": lambda: tw.pack_weight(CODES.view("uint8"), format="int4"),
     "unless a format is given, got int32": lambda: tw.pack_weight(CODES.astype("int32")),
     "codes must be [N, K] or [G, N, K], got shape [64]": lambda: tw.pack_weight(CODES[0]),
-    "scale must have shape [4, 2], for codes [4, 64] in blocks of 1 x 32, got shape [2, 4]": lambda: (
+    "must have shape [4, 2], for codes [4, 64] in blocks of 1 x 32, got shape [2, 4]": lambda: (
         tw.pack_weight(CODES, ones(2, 4), block=32)
     ),
     "scale must be given for codes in blocks": lambda: tw.pack_weight(CODES, block=32),
