@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 
 #include "cpu/matmul/kernels.h"
 
@@ -30,6 +31,9 @@ struct Decoder {
   static constexpr int kDepth = kCodes == Codes::kElements ? 4 / size_of(kDType) : 8;
   static constexpr int kWordsEach = kInteger ? kDepth / 4 * Format::kExpansion : kDepth;
   static constexpr bool kIsIdentity = kWordsEach == 1 && (!kInteger || kOffsetsB);
+  /// 4-bit codes are too small to saturate AVX2's 8-bit multiply-add, so they needn't be widened.
+  static constexpr bool kKeepsBytes =
+      HWY_ARCH_X86 && !kHasDotProducts && kInteger && kCodes != Codes::kElements;
   /// What `RunColumns::zero` must include.
   static constexpr int kOffset = kInteger || kCodes != Codes::kElements ? code_offset(kCodes) : 128;
 
@@ -46,6 +50,18 @@ struct Decoder {
       decode_bytes(from_halves(stored), zero, 0, take);
       decode_bytes(from_halves(shift_right<4>(stored)), zero, kWordsEach / 2, take);
     }
+  }
+
+  /// With kKeepsBytes: the sums of a stored word's terms by the 8 bytes of `a`.
+  static HWY_INLINE Bits multiply_bytes(const std::uint32_t* a, Bits stored) {
+    const hn::ScalableTag<std::int16_t> halves;
+    const auto pairs = [&](Bits codes, std::uint32_t terms) HWY_ATTR {
+      return hn::SatWidenMulPairwiseAdd(
+          halves, hn::BitCast(hn::ScalableTag<std::uint8_t>(), from_halves(codes)),
+          hn::BitCast(hn::ScalableTag<std::int8_t>(), splat_bits(terms)));
+    };
+    const auto sums = pairs(stored, a[0]) + pairs(shift_right<4>(stored), a[1]);
+    return hn::BitCast(kWords, hn::WidenMulPairwiseAdd(kIntegers, sums, hn::Set(halves, 1)));
   }
 
  private:
@@ -127,7 +143,7 @@ struct FewRows {
 };
 
 template <DType kDType>
-FewRows prepare_rows(const Lines& a, const Summation& at, Buffer& scratch) {
+FewRows prepare_rows(const Lines& a, const Summation& at, bool keeps_bytes, Buffer& scratch) {
   using Format = PackedFormat<kDType>;
   const int run = at.problem->runs.length;
   // Room for a line as it is, for any that needs gathering, then each as words, then the runs.
@@ -144,8 +160,12 @@ FewRows prepare_rows(const Lines& a, const Summation& at, Buffer& scratch) {
       copy_strided(scratch.bytes(), Format::kSize, line, a.depth_stride, Format::kSize, a.depth);
       line = scratch.bytes();
     }
-    std::fill(words + Format::words_in(a.depth), words + pitch, 0);
-    rows.excess.at(row) = Format::widen_line(line, a.depth, words);
+    std::fill(words + (keeps_bytes ? a.depth / 4 : Format::words_in(a.depth)), words + pitch, 0);
+    if (keeps_bytes) {
+      std::memcpy(words, line, a.depth);
+    } else {
+      rows.excess.at(row) = Format::widen_line(line, a.depth, words);
+    }
     for (std::int64_t index = 0, k = 0; index < runs; ++index, k += run) {
       terms[index * kGemvRows + row] = run_row<Format::kIsInteger>(
           at.from(row, 0, k), line + k, std::min<std::int64_t>(run, a.depth - k));
@@ -225,21 +245,29 @@ class PanelGemv {
   static HWY_INLINE void add_products(const FewRows& a, std::int64_t k, std::int64_t depth,
                                       const std::byte* stored,
                                       const std::array<RunColumns, kVectors>& columns, Sums& sums) {
-    const std::uint32_t* words = a.words + k / Decoder::kDepth * Decoder::kWordsEach;
+    constexpr int kWordsOfA = Decoder::kKeepsBytes ? 2 : Decoder::kWordsEach;
+    const std::uint32_t* words = a.words + k / Decoder::kDepth * kWordsOfA;
     stored += k / Decoder::kDepth * kWordStride;
     const std::byte* end = stored + depth / Decoder::kDepth * kWordStride;
     const std::int64_t pitch = a.pitch;
-    for (; stored < end; stored += kWordStride, words += Decoder::kWordsEach) {
+    for (; stored < end; stored += kWordStride, words += kWordsOfA) {
       prefetch_ahead(stored, 4 * kColumns, kDistance);
       HWY_UNROLL(4)
       for (int i = 0; i < kVectors; ++i) {
-        Decoder::decode(load_lanes(kWords, stored + 4 * i * kLanes, Whole{}), columns[i].zero(),
-                        [&](int word, Bits vector) HWY_ATTR {
-                          HWY_UNROLL(4)
-                          for (int row = 0; row < kRows; ++row)
-                            sums[row][i] = settled(Decoder::Format::multiply_add(
-                                splat_bits(words[row * pitch + word]), vector, sums[row][i]));
-                        });
+        const Bits codes = load_lanes(kWords, stored + 4 * i * kLanes, Whole{});
+        if constexpr (Decoder::kKeepsBytes) {
+          HWY_UNROLL(4)
+          for (int row = 0; row < kRows; ++row)
+            sums[row][i] =
+                settled(sums[row][i] + Decoder::multiply_bytes(words + row * pitch, codes));
+        } else {
+          Decoder::decode(codes, columns[i].zero(), [&](int word, Bits vector) HWY_ATTR {
+            HWY_UNROLL(4)
+            for (int row = 0; row < kRows; ++row)
+              sums[row][i] = settled(Decoder::Format::multiply_add(
+                  splat_bits(words[row * pitch + word]), vector, sums[row][i]));
+          });
+        }
       }
     }
   }
@@ -249,7 +277,7 @@ template <class Decoder>
 void gemv(const Lines& a, const Lines& b, const Summation& summation, Accumulators accumulators,
           Buffer& scratch) {
   const FewRows rows = with_factor_type(summation.problem->dtype(), [&](auto type) {
-    return prepare_rows<type.value>(a, summation, scratch);
+    return prepare_rows<type.value>(a, summation, Decoder::kKeepsBytes, scratch);
   });
   constexpr std::array kLoops = {PanelGemv<Decoder, 1>::run, PanelGemv<Decoder, 2>::run,
                                  PanelGemv<Decoder, 3>::run};
