@@ -18,7 +18,8 @@ constexpr int rotation_for(std::int64_t columns) {
 
 /// 1 / sqrt(size), correctly rounded.
 constexpr float hadamard_factor(int size) {
-  const float whole = size >= 64 ? 0.125F : size >= 16 ? 0.25F : size >= 4 ? 0.5F : 1.0F;
+  float whole = 1;
+  for (int square = 4; square <= kMaxRotation; square *= 4) whole *= size >= square ? 0.5F : 1.0F;
   return (size & 0b101010) != 0 ? whole * 0.70710678F : whole;
 }
 

@@ -40,8 +40,8 @@ TW_ANYWHERE float hopper_step(const HopperRecipe& recipe, float accumulator, int
                               const B& b) {
   constexpr int kLowestFloat = -126;
   constexpr int kLowestStep = -133;
-  constexpr int kOfZero = -1000;
   const auto exponent = [](float x, int lowest) {
+    constexpr int kOfZero = -1000;
     return x == 0 ? kOfZero : std::max(static_cast<int>(bits_of(x) >> 23 & 0xFF) - 127, lowest);
   };
   const auto two_to = [](int power) {

@@ -63,7 +63,7 @@ struct PackedFormat {
   static constexpr bool kIsInteger = kDType == DType::kInt8;
   static constexpr bool kHasOffset = kIsInteger && kOffsetsB;
   /// The words that 4 bytes of an operand become.
-  static constexpr int kExpansion = !kIsInteger ? 4 / kSize : kHasDotProducts ? 1 : 2;
+  static constexpr int kExpansion = kIsInteger ? 2 - int{kHasDotProducts} : 4 / kSize;
   static constexpr int kPieceDepth = kPieceBytes / kSize;
   static constexpr int kPieceWords = 4 * kExpansion;
 

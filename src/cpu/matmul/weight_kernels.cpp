@@ -184,9 +184,8 @@ class PanelGemv {
     const float gain = missing_gain(*at.problem);
     const std::int64_t depth = round_up(b.depth, kShortRun);
     // Where a panel takes several passes, they follow each other closely enough to share the cache.
-    const std::int64_t length = runs.length > 0            ? runs.length
-                                : kColumns == kWeightPanel ? depth
-                                                           : kLongRun;
+    const std::int64_t pass = kColumns == kWeightPanel ? depth : kLongRun;
+    const std::int64_t length = runs.length > 0 ? runs.length : pass;
     for (std::int64_t panel = 0; panel < b.count; panel += kWeightPanel) {
       std::int64_t entry = table_entry(at.from(0, panel, 0));
       const RunRow* terms = a.runs;
@@ -205,10 +204,10 @@ class PanelGemv {
           for_each_sum([&](int row, int i) HWY_ATTR {
             if (row == 0)
               columns[i] = RunColumns(runs, entry + first + i * kLanes, Decoder::kOffset);
-            const Bits start = runs.length > 0 ? splat_bits(0)
-                               : k == 0
-                                   ? splat_bits(-a.excess[row])
-                                   : load_lanes(kWords, own.from(row, i * kLanes).data, Whole{});
+            Bits start = splat_bits(0);
+            if (runs.length == 0)
+              start = k == 0 ? splat_bits(-a.excess[row])
+                             : load_lanes(kWords, own.from(row, i * kLanes).data, Whole{});
             sums[row][i] = hn::BitCast(hn::DFromV<Sum>(), start);
           });
           add_products(a, k, std::min(length, depth - k), first_word(b, panel + first), columns,

@@ -1,6 +1,7 @@
 #include "cpu/simd/row_kernels.h"
 
 #include <array>
+#include <utility>
 
 #include "core/integer.h"
 #include "numeric/hadamard.h"
@@ -44,7 +45,7 @@ std::uint32_t rotate(float* values, std::int64_t columns, int size) {
     for (int i = 0; i < kVectors; ++i) held[i] = hn::Load(kFloats, first + i * kLanes);
     HWY_UNROLL(4)
     for (unsigned distance = 1; distance < kLanes; distance *= 2) {
-      if (static_cast<int>(distance) >= size) break;
+      if (std::cmp_greater_equal(distance, size)) break;
       const auto partners = hn::IndicesFromVec(kFloats, lanes ^ splat_bits(distance));
       const Bits signs = (lanes & splat_bits(distance)) * splat_bits(0x80000000 / distance);
       HWY_UNROLL(16)

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "ops/matmul/repack.h"
 #include "plan/matmul/blocks.h"
@@ -96,7 +95,7 @@ Layer::Layer(Arguments& arguments, const Tensor& x, const WeightOrTensor& weight
     : arguments_(arguments),
       x_(x),
       weight_(weight),
-      options_(std::move(options)),
+      options_(options),
       spec_(add_weight(arguments, weight, options_)),
       layout_(spec_),
       dtype_(choose_activations()),

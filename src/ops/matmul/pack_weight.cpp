@@ -119,12 +119,11 @@ class Packer {
     const std::vector<float> values = floats_of(table, stream_);
     for (std::int64_t row = 0; row < weight_.rows() && !values.empty(); ++row) {
       const std::int64_t group = row / layout.n;
-      const std::int64_t band = shape == full ? group * down + row % layout.n / weight_.band()
-                                : by_group    ? group
-                                              : 0;
+      const std::int64_t band = group * down + row % layout.n / weight_.band();
+      const std::int64_t shared = by_group ? group : 0;
       for (std::int64_t block = 0; block < layout.blocks; ++block)
         target[row * layout.blocks + block] =
-            convert(values[shape == full ? band * layout.blocks + block : band]);
+            convert(values[shape == full ? band * layout.blocks + block : shared]);
     }
   }
 

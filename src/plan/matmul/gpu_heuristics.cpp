@@ -355,9 +355,8 @@ MatmulTiling fit_wgmma(const MatmulProblem& problem, const Platform& platform) {
 MatmulTiling fit_portable(const MatmulProblem& problem, const Platform& platform) {
   const bool decodes = problem.has_runs() || problem.hopper;
   const bool is_fma = problem.dtype() == DType::kFloat32 && !decodes;
-  const MatmulKernel kernel = decodes  ? MatmulKernel::kDecoding
-                              : is_fma ? MatmulKernel::kFma
-                                       : MatmulKernel::kMma;
+  const MatmulKernel plain = is_fma ? MatmulKernel::kFma : MatmulKernel::kMma;
+  const MatmulKernel kernel = decodes ? MatmulKernel::kDecoding : plain;
   Search search(problem, platform);
   const auto shapes = is_fma ? std::span<const PortableShape>(kFmaShapes)
                              : std::span(decodes ? &kDecodingShape : &kMmaShape, 1);

@@ -212,7 +212,7 @@ __device__ __forceinline__ void produce_b(const MappedLaunch& launch, const Bloc
   const auto mask = static_cast<std::uint16_t>(
       (sharers == 4 ? 15 : 1 | 1 << tiling.cluster_columns()) << block.column_in_cluster());
   // The map counts gated columns by 16, and 4-bit ones by 2.
-  const int shift = gated ? 4 : launch.problem.codes == Codes::kElements ? 0 : 1;
+  const int shift = gated ? 4 : int{launch.problem.codes != Codes::kElements};
   // Calls `copy(bytes into the stage, coordinates)` for a step's boxes.
   const auto for_each_box = [&](int k, int column, int layer, const auto& copy) {
     if constexpr (kTransposed) {

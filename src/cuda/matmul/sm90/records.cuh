@@ -85,7 +85,8 @@ class RecordReader {
     const int size = size_of(runs_.scale_dtype);
     word_ = column * size & ~3;
     to_other_ = 8 * size;
-    selector_ = size == 4 ? 0x3210 : column % 2 == 0 ? 0x1044 : 0x3244;
+    const unsigned widens_half = column % 2 == 0 ? 0x1044 : 0x3244;
+    selector_ = size == 4 ? 0x3210 : widens_half;
   }
 
   [[nodiscard]] __device__ __forceinline__ float2 scales(std::uint32_t stage, int run) const {

@@ -27,14 +27,14 @@ class RunMainloop {
   static constexpr Accumulation kAccumulation = Accumulation::kScaled;
   static constexpr bool kIsWide = kWide;
   static constexpr bool kTransposesB = false;
-  static constexpr int kMaxRows = !kWide     ? wgmma::kMaxSmallRunRows
-                                  : kDecodes ? wgmma::kMaxRunRows
-                                             : wgmma::kMaxRows;
+  static constexpr int kMaxWideRows = kDecodes ? wgmma::kMaxRunRows : wgmma::kMaxRows;
+  static constexpr int kMaxRows = kWide ? kMaxWideRows : wgmma::kMaxSmallRunRows;
   static constexpr int kLinesOfB = wgmma::lines_in_step(kDecodes, !kWide);
   static constexpr int kLinesOfA = kLinesOfB * size_of(kDType);
   static constexpr int kStepElements = kLinesOfB * kLongRun;
   static constexpr int kRun = kRunLength;
-  static constexpr int kSmallRegisters = !kDecodes ? 104 : kDType == DType::kInt8 ? 128 : 168;
+  static constexpr int kDecodingRegisters = kDType == DType::kInt8 ? 128 : 168;
+  static constexpr int kSmallRegisters = kDecodes ? kDecodingRegisters : 104;
   using Accumulator = float;
 
   __device__ __forceinline__ RunMainloop(const MappedLaunch& launch, const Block& block, int index)
