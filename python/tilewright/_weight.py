@@ -20,11 +20,16 @@ type Description = tuple[int, ...]
 
 _ALIGNMENT = 64
 _PICKLE_VERSION = 1
+_FLOAT8_FORMATS = ("float8_e4m3fn", "mxfp4")  # Their codes unpack as float8.
 
 
 def _is_tensor(array: Array) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(array, torch.Tensor)
+
+
+def _viewed(array: Array, dtype: str) -> Array:
+    return array.view(torch_dtype(dtype) if _is_tensor(array) else numpy_dtype(dtype))
 
 
 def _device_of(array: Array) -> str:
@@ -145,9 +150,12 @@ class Weight:
         options = {"format": self.format, "block": self.block, "rotated": self.rotated}
         # PyTorch's tensors know their device, and `torch.load` may change it.
         device = None if _is_tensor(self._parts[0]) else self.device
+        codes, *tables = self.unpack()
+        if self.format in _FLOAT8_FORMATS:  # PyTorch can't unpickle a float8 tensor.
+            codes = _viewed(codes, "uint8")
         return {
             "version": _PICKLE_VERSION,
-            "parts": self.unpack(),
+            "parts": (codes, *tables),
             "options": options,
             "device": device,
         }
@@ -157,7 +165,10 @@ class Weight:
             raise _core.ArgumentError(
                 f"this Weight was pickled in format {state['version']}, by a later Tilewright"
             )
-        weight = pack_weight(*state["parts"], **state["options"])
+        codes, *tables = state["parts"]
+        if state["options"]["format"] in _FLOAT8_FORMATS:
+            codes = _viewed(codes, "float8_e4m3fn")
+        weight = pack_weight(codes, *tables, **state["options"])
         self._parts = weight.to(state["device"] or weight.device)._parts
 
 

@@ -166,8 +166,10 @@ Runs Layer::choose_runs() const {
   const auto table = [&](bool exists, std::int64_t offset) {
     return exists && storage != nullptr ? storage + offset : nullptr;
   };
+  // Only the kernels for short runs decode MXFP4.
+  const int granule = spec_.format == WeightFormat::kMxfp4 ? kShortRun : kLongRun;
   const std::int64_t block =
-      layout_.blocks > 1 ? layout_.block_pitch : round_up(layout_.block, kLongRun);
+      layout_.blocks > 1 ? layout_.block_pitch : round_up(layout_.block, granule);
   return {.length = block % kLongRun == 0 ? kLongRun : kShortRun,
           .block = block,
           .blocks = layout_.blocks,

@@ -4,37 +4,19 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <cstdlib>
 #include <limits>
 #include <span>
 #include <utility>
 
 #include "core/arena.h"
-#include "plan/clusters.h"
 #include "plan/hardware.h"
 #include "plan/matmul/blocks.h"
+#include "plan/matmul/gpu_cost.h"
 #include "plan/matmul/heuristics.h"
 #include "tilewright/error.h"
 
 namespace tilewright {
 namespace {
-
-// The cost model counts nanoseconds on an H100. It was fitted to sweeps of some 2,400 tilings of
-// products with 1 to 2,049 rows.
-constexpr double kClock = 0.57;
-constexpr double kMemoryBytesPerNs = 3000;
-constexpr double kCacheBytesPerNs = 8300;  // From L2 to all multiprocessors.
-constexpr double kCoreBytesPerNs = 127;    // From L2 to one.
-constexpr double kIdleMemoryShare = 0.35;
-constexpr double kWaitOfFour =
-    1.04;  // A stage is free only when a cluster's slowest block is done.
-constexpr double kShortestStep = 82;
-constexpr double kTileTime = 750;
-constexpr double kBulkRowTime = 6;
-constexpr double kRowTime = 8;
-constexpr double kJoinTime = 1400;
-constexpr double kJoinBytesPerNs = 1400;
 
 // Narrower tiles gain nothing, as every step has its least time.
 constexpr int kMinColumns = 32;
@@ -85,25 +67,8 @@ bool suits_wgmma(const MatmulProblem& problem, const Platform& platform) {
          std::max({problem.m, problem.n, problem.k, problem.batches}) <= kLongestAxis;
 }
 
-std::int64_t steps_in(const MatmulProblem& problem, const MatmulTiling& tiling,
-                      std::int64_t depth) {
-  return ceil_div(depth * size_of(problem.dtype()), tiling.step_bytes);
-}
-
-bool decodes(const MatmulProblem& problem) {
-  return problem.has_runs() && problem.dtype() != DType::kFloat8E4M3;
-}
-
 // The columns that share a line of B.
 int columns_per_line(const MatmulProblem& problem) { return problem.code_bits() == 4 ? 2 : 1; }
-
-std::int64_t resident_clusters(const Platform& platform, int cluster) {
-  return std::min<std::int64_t>(platform.cores, resident_blocks(platform, 1, cluster)) / cluster;
-}
-
-int consumers_of(const MatmulTiling& tiling) {
-  return static_cast<int>(ceil_div(tiling.tile_columns, wgmma::kWarpgroupColumns));
-}
 
 // `lines` of B make a step.
 StageLayout lay_out_stage(const MatmulProblem& problem, const MatmulTiling& tiling, int lines) {
@@ -132,73 +97,32 @@ int bytes_beside_stages(const MatmulTiling& tiling) {
                                      : std::max(overrun, 0));
 }
 
-// Two limits overlap well if one is much the longer, and badly if they are alike.
-double overlapped(double one, double other) {
-  return std::sqrt(std::sqrt(one * one * one * one + other * other * other * other));
-}
-
 // Keeps the best of the tilings that it is shown, each with and without sharing K.
 class Search {
  public:
   Search(const MatmulProblem& problem, const Platform& platform)
-      : problem_(problem), platform_(platform) {}
+      : problem_(problem), platform_(platform), model_(problem, platform) {}
 
-  /// `step_time(busy)` is the time of one step on one of `busy` multiprocessors.
-  template <class StepTime>
-  void consider(MatmulTiling tiling, const StepTime& step_time) {
+  void consider(MatmulTiling tiling) {
     keep_k_together(problem_, tiling);
-    rank(tiling, step_time);
-    if (share_k(problem_, platform_, tiling)) rank(tiling, step_time);
+    rank(tiling);
+    if (share_k(problem_, platform_, tiling)) rank(tiling);
   }
 
   [[nodiscard]] const MatmulTiling& best() const { return best_; }
 
  private:
-  template <class StepTime>
-  void rank(const MatmulTiling& tiling, const StepTime& step_time) {
-    const bool shares = tiling.shares_slices();
-    const auto steps =
-        static_cast<double>(steps_in(problem_, tiling, shares ? tiling.slice_length : problem_.k));
-    const bool in_bulk = tiling.gpu.stores_by_tma && tiling.split == SplitK::kNone;
-    const double epilogues =
-        (kTileTime + static_cast<double>(tiling.tile_rows) * (in_bulk ? kBulkRowTime : kRowTime)) *
-        static_cast<double>(shares ? 1 : tiling.slices);
-    const auto round_time = [&](std::int64_t tiles) {
-      return tiles == 0
-                 ? 0
-                 : steps * step_time(static_cast<double>(tiles * tiling.cluster)) + epilogues;
-    };
-    const std::int64_t clusters = resident_clusters(platform_, tiling.cluster);
-    const auto [rounds, rest] = std::div(expected_tiles(problem_, tiling), clusters);
-    const double own = static_cast<double>(rounds) * round_time(clusters) + round_time(rest);
-    const auto accumulators = static_cast<double>(shared_accumulators_bytes(problem_, tiling));
-    // A last round that only some blocks have doesn't keep memory as busy.
-    const double idle = rounds == 0 || rest == 0
-                            ? 0
-                            : 1 - static_cast<double>(rest) / static_cast<double>(clusters);
-    const double memory =
-        memory_time_ * (1 + kIdleMemoryShare * idle / static_cast<double>(rounds + 1));
-    const double time =
-        overlapped(own, memory) + (shares ? kJoinTime + accumulators / kJoinBytesPerNs : 0);
+  void rank(const MatmulTiling& tiling) {
+    const double time = model_.time_of(tiling);
     if (time < least_ || best_.tiles == 0) {
       least_ = time;
       best_ = tiling;
     }
   }
 
-  [[nodiscard]] double input_bytes(GemmOperand operand, std::int64_t rows) const {
-    const std::int64_t matrices = problem_.distinct_matrices(problem_[operand]);
-    return static_cast<double>(problem_.groups.present ? std::min(matrices, problem_.m)
-                                                       : matrices) *
-           static_cast<double>(rows) * static_cast<double>(problem_.k) *
-           (operand == GemmOperand::kA ? 8 * size_of(problem_.dtype()) : problem_.code_bits()) / 8;
-  }
-
   const MatmulProblem& problem_;
   const Platform& platform_;
-  double memory_time_ =
-      (input_bytes(GemmOperand::kA, problem_.m) + input_bytes(GemmOperand::kB, problem_.n)) /
-      kMemoryBytesPerNs;
+  GpuCostModel model_;
   MatmulTiling best_;
   double least_ = 0;
 };
@@ -245,20 +169,6 @@ MatmulTiling wgmma_tiling(const MatmulProblem& problem, const Platform& platform
   return tiling;
 }
 
-double wgmma_step_time(const MatmulProblem& problem, const MatmulTiling& tiling, double busy) {
-  // Groups' tiles are on average short of full.
-  const auto rows = static_cast<double>(
-      std::min(tiling.tile_rows, round_up(typical_rows(problem), tiling.row_granule)));
-  // An instruction takes 32 bytes, and is bound by the tensor cores or by reading shared memory.
-  const double multiply =
-      tiling.step_bytes / 32.0 * kClock * consumers_of(tiling) * std::max(rows / 2, 16 + rows / 4);
-  const double bytes = rows * tiling.step_bytes / tiling.cluster_columns() +
-                       static_cast<double>(tiling.gpu.stage.a) / tiling.cluster_rows;
-  return overlapped(std::max({multiply, bytes / kCoreBytesPerNs, kShortestStep}),
-                    bytes * busy / kCacheBytesPerNs) *
-         (tiling.cluster == 4 ? kWaitOfFour : 1);
-}
-
 // The most rows that a tile can have, up to `rows`. Two parts of a run are of one size.
 int legal_rows(const MatmulProblem& problem, std::int64_t rows) {
   if (!problem.has_runs() || rows <= wgmma::kMaxRunRows)
@@ -281,8 +191,7 @@ MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform
   using wgmma::kWarpgroupColumns;
   Search search(problem, platform);
   const auto consider = [&](int rows, int columns, Cluster cluster) {
-    const MatmulTiling tiling = wgmma_tiling(problem, platform, rows, columns, cluster);
-    search.consider(tiling, [&](double busy) { return wgmma_step_time(problem, tiling, busy); });
+    search.consider(wgmma_tiling(problem, platform, rows, columns, cluster));
   };
   const bool shrinks = platform.techniques.shrink_tiles;
   const int most_blocks =
@@ -362,17 +271,12 @@ MatmulTiling fit_portable(const MatmulProblem& problem, const Platform& platform
                              : std::span(decodes ? &kDecodingShape : &kMmaShape, 1);
   for (const PortableShape& shape :
        shapes.first(platform.techniques.shrink_tiles ? shapes.size() : 1)) {
-    // 128 lanes multiply, and each loads its rows and columns from shared memory.
-    const double outputs = shape.rows * shape.columns;
-    const double time =
-        kClock * (outputs / (is_fma ? 4 : 16) + (8.0 * (shape.rows + shape.columns) + 200));
     search.consider({.kernel = kernel,
                      .tile_rows = shape.rows,
                      .tile_columns = shape.columns,
                      .step_bytes = kGpuStepBytes,
                      .stages = shape.stages,
-                     .gpu = {.shared_bytes = shape.stages * shape.stage_bytes()}},
-                    [&](double /*busy*/) { return time; });
+                     .gpu = {.shared_bytes = shape.stages * shape.stage_bytes()}});
   }
   MatmulTiling tiling = search.best();
   const PortableShape& shape = *std::ranges::find(shapes, tiling.tile_rows, &PortableShape::rows);

@@ -53,17 +53,18 @@ __device__ __forceinline__ void consume(const MappedLaunch& launch, const Block&
   epilogue.finish();
 }
 
-/// The wide form has a whole third warpgroup, which hands registers to the consumers.
+/// Where the other warps make a whole third warpgroup, it hands registers to the consumers.
 template <class Mainloop>
 struct HopperForm {
   static constexpr bool kIsWide = Mainloop::kIsWide;
-  static constexpr int kThreads =
-      wgmma::kConsumers * wgmma::kWarpgroupThreads +
-      (kIsWide || Mainloop::kRun > 0 ? wgmma::kWarpgroupThreads : 3 * kWarpThreads);
+  static constexpr bool kHandsOver = kIsWide || Mainloop::kRun > 0;
+  static constexpr int kThreads = wgmma::kConsumers * wgmma::kWarpgroupThreads +
+                                  (kHandsOver ? wgmma::kWarpgroupThreads : 3 * kWarpThreads);
   static constexpr int kRegisters = kIsWide ? 168 : Mainloop::kSmallRegisters;
   // Totals for the most rows, with a run's sums beside them, take 192.
-  static constexpr int kConsumerRegisters =
+  static constexpr int kWideRegisters =
       Mainloop::kRun > 0 && Mainloop::kMaxRows == wgmma::kMaxRows ? 232 : 224;
+  static constexpr int kConsumerRegisters = kIsWide ? kWideRegisters : (3 * kRegisters - 64) / 2;
   static constexpr int kProducerRegisters = 3 * kRegisters - wgmma::kConsumers * kConsumerRegisters;
 };
 
@@ -103,7 +104,7 @@ __global__ __maxnreg__(HopperForm<Mainloop>::kRegisters) void gemm_sm90(
 
   const int warp = __shfl_sync(kAllLanes, thread / kWarpThreads, 0);
   if (warp >= wgmma::kConsumers * kGroupWarps) {
-    if constexpr (Form::kIsWide) {
+    if constexpr (Form::kHandsOver) {
       cutlass::arch::warpgroup_reg_dealloc<Form::kProducerRegisters>();
     }
     const int role = warp % kGroupWarps;
@@ -122,7 +123,7 @@ __global__ __maxnreg__(HopperForm<Mainloop>::kRegisters) void gemm_sm90(
       if (has_records) produce_records<kStepElements, Mainloop::kRun>(launch, block);
     }
   } else {
-    if constexpr (Form::kIsWide) {
+    if constexpr (Form::kHandsOver) {
       cutlass::arch::warpgroup_reg_alloc<Form::kConsumerRegisters>();
     }
     cluster_wait();

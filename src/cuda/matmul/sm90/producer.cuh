@@ -158,7 +158,7 @@ __device__ __forceinline__ void follow_jobs(const Block& block, const Load& load
 /// A step takes kLines lines of each row, which lie as that many tiles.
 template <int kStepElements, int kLines>
 __device__ __forceinline__ void produce_a(const MappedLaunch& launch, const Block& block) {
-  const CUtensorMap& map = launch.maps[static_cast<int>(GemmOperand::kA)];
+  const CUtensorMap* whole = &launch.maps[static_cast<int>(GemmOperand::kA)];
   const int copy_rows = launch.tiling.gpu.copy_rows;
   const int tile_bytes = static_cast<int>(launch.tiling.tile_rows) * kGpuStepBytes;
   // The blocks side by side take the boxes in turn, and each box goes to all.
@@ -169,7 +169,8 @@ __device__ __forceinline__ void produce_a(const MappedLaunch& launch, const Bloc
   const std::uint64_t policy = cache_policy(launch.tiling.gpu.streams_a);
   PipelineState stages = block.stages(block.layout().a);
   follow_jobs(block, [&](const Job& job) {
-    int rows = copy_rows;
+    // A group's last box runs on into the next group.
+    int rows = launch.problem.groups.present ? copy_rows : job.rows;
     while (rows < job.rows) rows += copy_rows;
     const int first_row = job.first_row;
     const int layer = job.layer(GemmOperand::kA);
@@ -180,6 +181,7 @@ __device__ __forceinline__ void produce_a(const MappedLaunch& launch, const Bloc
       mbarrier_arrive_expect_tx(stages.full(), kLines * rows * kGpuStepBytes);
 #pragma unroll 1
       for (int row = own_row; row < rows; row += sharers * copy_rows) {
+        const CUtensorMap& map = *(row + copy_rows <= rows ? whole : &launch.last_rows);
 #pragma unroll
         for (int line = 0; line < kLines; ++line) {
           const TmaTarget to{stages.slot() + line * tile_bytes + row * kGpuStepBytes,

@@ -33,8 +33,8 @@ class RunMainloop {
   static constexpr int kLinesOfA = kLinesOfB * size_of(kDType);
   static constexpr int kStepElements = kLinesOfB * kLongRun;
   static constexpr int kRun = kRunLength;
-  static constexpr int kDecodingRegisters = kDType == DType::kInt8 ? 128 : 168;
-  static constexpr int kSmallRegisters = kDecodes ? kDecodingRegisters : 104;
+  static constexpr int kDecodingRegisters = kDType == DType::kInt8 ? 128 : 144;
+  static constexpr int kSmallRegisters = kDecodes ? kDecodingRegisters : 96;
   using Accumulator = float;
 
   __device__ __forceinline__ RunMainloop(const MappedLaunch& launch, const Block& block, int index)
@@ -120,17 +120,17 @@ class RunMainloop {
       for (int line = 0; line < kLinesOfB && kDecodes; ++line)
         decoder.load(stages_.slot() + line * block_.layout().a / kLinesOfB, codes[line]);
     };
-    // The small form has no registers for two steps of codes.
-    constexpr bool kLoadsAhead = kWide || !kDecodes;
-    bool is_loaded = false;
+    // Only 4-bit codes by int8 leave registers for the next step's. int8 codes must not be loaded
+    // ahead at all: they are their own fragments, and ptxas would let the load overwrite them while
+    // wgmma still reads them.
+    constexpr bool kLoadsAhead = kDType == DType::kInt8 && Decoder::kHasPairs;
+    bool is_full = false;
 #pragma unroll 1
     for (; steps > 0; --steps) {
       const std::uint32_t stage = stages_.slot();
       const std::uint32_t empty = stages_.empty();
-      if (!is_loaded) {
-        stages_.wait_full();
-        load_codes();
-      }
+      if (!is_full) stages_.wait_full();
+      if (!is_full || !kLoadsAhead) load_codes();
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
         const int first_run = pass / kParts * kRuns;
@@ -147,8 +147,8 @@ class RunMainloop {
           of_columns[run] = records.scales(stage, first_run + run);
         if (pass + 1 == kPasses) {
           stages_.advance();
-          is_loaded = kLoadsAhead && steps > 1 && __all_sync(kAllLanes, stages_.is_full());
-          if (is_loaded) load_codes();
+          is_full = steps > 1 && __all_sync(kAllLanes, stages_.is_full());
+          if (kLoadsAhead && is_full) load_codes();
         }
         const auto finish = [&](bool has_a_scales, bool has_tall_blocks) {
           float scales[kRuns][kWidth / 2];
@@ -168,7 +168,7 @@ class RunMainloop {
           }
 #pragma unroll
           for (int run = 0; run < kRuns; ++run) wgmma_wait_all(sums[run]);
-          if constexpr (kDecodes && kLoadsAhead) keep(fragments);
+          if constexpr (kLoadsAhead) keep(fragments);
           if (pass + 1 == kPasses) block_.release(empty);
 #pragma unroll
           for (int run = 0; run < kRuns; ++run)

@@ -86,8 +86,13 @@ MappedLaunch map_operands(const MatmulLaunch& launch) {
   };
 
   const Matrix& a = problem[GemmOperand::kA];
-  map(GemmOperand::kA) = encode(a, {along_k(a), axis(problem.m, a.row_stride, tiling.gpu.copy_rows),
-                                    layers(GemmOperand::kA)});
+  const auto boxes_of_a = [&](std::int64_t rows) {
+    return encode(a, {along_k(a), axis(problem.m, a.row_stride, rows), layers(GemmOperand::kA)});
+  };
+  map(GemmOperand::kA) = boxes_of_a(tiling.gpu.copy_rows);
+  if (const std::int64_t rest = problem.m % tiling.gpu.copy_rows;
+      rest > 0 && !problem.groups.present)
+    mapped.last_rows = boxes_of_a(rest);
 
   const Matrix& b = problem[GemmOperand::kB];
   const Axis k = along_k(b);

@@ -19,6 +19,9 @@ struct MappedLaunch : MatmulLaunch {
   /// Zero where there is no map.
   std::array<std::int64_t, kMappedOperands> layer_strides{};
   std::array<CUtensorMap, kMappedOperands> maps{};
+  /// A again, with a box of just the rows that whole boxes leave over. TMA fills in a row past the
+  /// end much more slowly than it loads one.
+  CUtensorMap last_rows{};
 };
 
 MappedLaunch map_operands(const MatmulLaunch& launch);

@@ -70,6 +70,12 @@ def test_bits_follow_the_recipe_for_any_m(run, random, kind):
 
 
 @kinds
+@pytest.mark.parametrize("k", [1, 32])
+def test_a_single_block(run, random, kind, k):
+    assert_follows_the_recipe(run, random, kind, [2, 70], (40, k))
+
+
+@kinds
 @pytest.mark.usefixtures("instruction_set")
 def test_every_instruction_set(random, kind):
     assert_follows_the_recipe(Runner("cpu"), random, kind, [1, 3, 7], (70, 1700))

@@ -42,6 +42,12 @@ def test_parts_come_back_as_they_went_in(run, random, format, block, shape):
     assert_same_bits(to_numpy(weight.dequantize()), stored_values(on_host).astype(np.float32))
 
 
+@pytest.mark.parametrize("format", [*QUANTIZED, *FLOATS])
+def test_a_weight_of_tensors_can_be_pickled(format):
+    weight = tw.quantize_weight(torch.linspace(-3, 3, 200).reshape(5, 40), format)
+    assert torch.equal(pickle.loads(pickle.dumps(weight)).dequantize(), weight.dequantize())
+
+
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 def test_sources_may_have_any_strides(run, random, layout):
     values = normal(random, (2, 70, 96), "bfloat16")
