@@ -81,9 +81,9 @@ Step wgmma_step(const MatmulProblem& problem, const MatmulTiling& tiling, bool h
                 problem.has_runs() ? run_step_time(problem, tiling, rows, multiply) : 0});
   const double merged = has_one_round ? kMergedInOneRound : kMergedInManyRounds;
   const double sharers = tiling.cluster_columns() > 1 ? tiling.cluster_columns() : merged;
+  const double b_bytes = tiling.resident ? 0 : tiling.gpu.stage.a;
   return {.time = overlapped(compute, kLoadLatency / (tiling.stages - 1)),
-          .cache_bytes = rows * tiling.step_bytes / sharers +
-                         static_cast<double>(tiling.gpu.stage.a) / tiling.cluster_rows};
+          .cache_bytes = rows * tiling.step_bytes / sharers + b_bytes / tiling.cluster_rows};
 }
 
 // 128 lanes multiply, and each loads its rows and columns from shared memory.

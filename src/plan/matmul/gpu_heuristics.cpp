@@ -97,6 +97,16 @@ int bytes_beside_stages(const MatmulTiling& tiling) {
                                      : std::max(overrun, 0));
 }
 
+// If every tile has the same B and each stage always holds the same step of it, it is loaded once.
+bool can_keep_b(const MatmulProblem& problem, const Platform& platform,
+                const MatmulTiling& tiling) {
+  return platform.techniques.resident && tiling.column_tiles == 1 &&
+         tiling.tiles > platform.cores && tiling.cluster == 1 && tiling.split == SplitK::kNone &&
+         suits_wgmma(problem, platform) && !problem.has_runs() &&
+         problem.distinct_matrices(problem[GemmOperand::kB]) == 1 &&
+         steps_in(problem, tiling, problem.k) <= tiling.stages;
+}
+
 // Keeps the best of the tilings that it is shown, each with and without sharing K.
 class Search {
  public:
@@ -105,6 +115,7 @@ class Search {
 
   void consider(MatmulTiling tiling) {
     keep_k_together(problem_, tiling);
+    tiling.resident = can_keep_b(problem_, platform_, tiling);
     rank(tiling);
     if (share_k(problem_, platform_, tiling)) rank(tiling);
   }
@@ -241,14 +252,8 @@ MatmulTiling fit_wgmma(const MatmulProblem& problem, const Platform& platform) {
   const std::int64_t clusters = std::min(resident_clusters(platform, tiling.cluster), tiling.tiles);
   tiling.cores = static_cast<int>(clusters) * tiling.cluster;
 
-  // If every tile has the same B and each stage always holds the same step of it, it is loaded
-  // once.
-  const std::int64_t steps = steps_in(problem, tiling, problem.k);
-  const bool shares_b = problem.distinct_matrices(problem[GemmOperand::kB]) == 1;
-  tiling.resident = platform.techniques.resident && !problem.has_runs() && tiling.cluster == 1 &&
-                    shares_b && tiling.column_tiles == 1 && tiling.split == SplitK::kNone &&
-                    steps <= tiling.stages && tiling.tiles > clusters;
-  if (tiling.resident) tiling.stages -= static_cast<int>(tiling.stages % steps);
+  if (tiling.resident)
+    tiling.stages -= static_cast<int>(tiling.stages % steps_in(problem, tiling, problem.k));
   gpu.schedules_dynamically = problem.groups.present && tiling.tile_rows >= wgmma::kMaxSmallRows &&
                               expected_tiles(problem, tiling) > 2 * clusters &&
                               tiling.tiles <= kLongestAxis;
