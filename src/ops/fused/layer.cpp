@@ -41,6 +41,27 @@ LayerSteps::Rows plan_step(const QuantCall& call, std::span<const MutableTensor>
   return {.problem = problem, .tiling = plan_rows(quant_work(problem), platform)};
 }
 
+// Gathering a step's scales from many rows would slow a tall tile more than this copy takes.
+void plan_scale_transpose(LayerSteps& steps, Arena& arena) {
+  constexpr int kSize = sizeof(float);
+  const std::int64_t rows = steps.product.m;
+  const std::int64_t blocks = steps.product.runs.blocks;
+  Matrix& scales = steps.product[GemmOperand::kBlockScale];
+  if (!scales.present || scales.row_stride <= kSize ||
+      steps.tiling.tile_rows <= wgmma::kMaxSmallRows ||
+      steps.product.distinct_matrices(scales) > 1) {
+    return;
+  }
+  steps.scale_transpose = {.source = scales.data,
+                           .element_bytes = kSize,
+                           .shape = {blocks, rows},
+                           .source_strides = {scales.column_stride, scales.row_stride},
+                           .target_strides = {rows * kSize, kSize}};
+  steps.scales = arena.take(blocks * rows * kSize);
+  scales.row_stride = kSize;
+  scales.column_stride = rows * kSize;
+}
+
 }  // namespace
 
 // Rows are padded, so that the products read them without a copy.
@@ -78,6 +99,10 @@ void LayerSteps::dispatch(std::byte* x, std::byte* workspace, std::byte* scratch
               workspace + scales;
     }
     run(*quantizer, codes);
+  }
+  if (scale_transpose) {
+    scale_transpose->target = product[GemmOperand::kBlockScale].data = workspace + scales;
+    dispatcher.copy(*scale_transpose);
   }
   for (auto& [copy, source, target] : padding) {
     copy.source = copy.clears ? nullptr : x + source;
@@ -331,6 +356,7 @@ LayerSteps Layer::plan(const MatmulProblem& product, const Platform& platform, A
     steps.codes = arena.take(bytes_of(outputs[0]));
     if (quantizes()) steps.scales = arena.take(4 * outputs[1].size());
   }
+  if (platform.has_wgmma() && !quantizes()) plan_scale_transpose(steps, arena);
   if (!pads()) return steps;
   plan_padding(steps);
   const std::int64_t bytes = steps.padding[0].copy.shape[0];

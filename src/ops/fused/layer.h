@@ -45,6 +45,8 @@ struct LayerSteps {
   std::int64_t transposed_bytes = 0;
   std::optional<Rows> quantizer;
   std::optional<Rows> widening;
+  /// Lays the caller's scales of a block side by side, as the quantizer would.
+  std::optional<CopyProblem> scale_transpose;
   MatmulProblem product;
   MatmulTiling tiling;
 

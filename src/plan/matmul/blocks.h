@@ -20,6 +20,8 @@ inline constexpr int kWarpgroupColumns = 64;
 inline constexpr int kConsumers = 2;
 inline constexpr int kMaxColumns = kConsumers * kWarpgroupColumns;
 inline constexpr int kRowGranule = 32;
+/// The same for the wide form without runs, where a few rows too many cost the most.
+inline constexpr int kFineRowGranule = 16;
 inline constexpr int kMinRows = 16;
 inline constexpr int kMaxSmallRows = 64;
 inline constexpr int kMaxRows = 256;

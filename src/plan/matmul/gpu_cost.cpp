@@ -8,36 +8,35 @@
 namespace tilewright {
 namespace {
 
-// The cost model counts nanoseconds. It was fitted to the times of some 10,000 tilings of products
+// The cost model counts nanoseconds. It was fitted to the times of some 9,000 tilings of products
 // with 1 to 2,048 rows on an H200, which has an H100's multiprocessors. Memory's speed is an
 // H100's.
-constexpr double kClock = 0.55;
+constexpr double kClock = 0.565;
 constexpr double kMemoryBytesPerNs = 3350;
-constexpr double kCacheBytesPerNs = 9600;  // From L2 to all multiprocessors.
-constexpr double kIdleMemoryShare = 0.35;
-constexpr double kLoadLatency = 750;
+constexpr double kCacheBytesPerNs = 10200;  // From L2 to all multiprocessors.
+constexpr double kIdleMemoryShare = 0.2;
+constexpr double kLoadLatency = 825;
 constexpr double kShortestStep = 120;
-// A stage is free only when a cluster's slowest block is done.
-constexpr double kWaitOfFour = 1.01;
 // Without multicast, the chip itself merges this many requests for a line of A. In later rounds the
 // blocks have drifted apart.
-constexpr double kMergedInOneRound = 2.1;
-constexpr double kMergedInManyRounds = 1.3;
+constexpr double kMergedInOneRound = 2.5;
+constexpr double kMergedInManyRounds = 1.8;
 // A consumer's work on a step of runs, beside its wgmma. Two consumers slow each other.
-constexpr double kRunStepTime = 80;
+constexpr double kRunStepTime = 75;
 constexpr double kDecodeTime = 55;
-constexpr double kDecodeToFloatsTime = 200;
-constexpr double kPromoteRowTime = 0.6;
+constexpr double kDecodeToFloatsTime = 83;
+constexpr double kPromoteRowTime = 0.5;
 constexpr double kPromoteScaledRowTime = 1.9;
-constexpr double kWaitOfTwoConsumers = 1.4;
-constexpr double kTileTime = 950;
-constexpr double kBulkRowTime = 1;
+constexpr double kWaitOfTwoConsumers = 1.45;
+constexpr double kTileTime = 900;
+constexpr double kBulkRowTime = 0.7;
 constexpr double kRowTime = 13;
-constexpr double kJoinTime = 2400;
-constexpr double kJoinBytesPerNs = 3200;
+constexpr double kJoinTime = 2900;
+constexpr double kJoinBytesPerNs = 3800;
 // Lost where a kernel can't start beside its neighbours: by the wide form, and again by a launch
 // that takes most of the multiprocessors.
-constexpr double kExposedStart = 1000;
+constexpr double kWideStart = 2100;
+constexpr double kCrowdedStart = 1100;
 
 // Two limits overlap well if one is much the longer, and badly if they are alike.
 double overlapped(double one, double other) {
@@ -121,10 +120,7 @@ double GpuCostModel::time_of(const MatmulTiling& tiling) const {
   const auto round_time = [&](std::int64_t running) {
     const double loads =
         step.cache_bytes * static_cast<double>(running * tiling.cluster) / kCacheBytesPerNs;
-    return running == 0
-               ? 0
-               : steps * overlapped(step.time, loads) * (tiling.cluster == 4 ? kWaitOfFour : 1) +
-                     epilogues;
+    return running == 0 ? 0 : steps * overlapped(step.time, loads) + epilogues;
   };
   const auto [rounds, rest] = std::div(tiles, clusters);
   const double own = static_cast<double>(rounds) * round_time(clusters) + round_time(rest);
@@ -136,7 +132,7 @@ double GpuCostModel::time_of(const MatmulTiling& tiling) const {
       memory_time_ * (1 + kIdleMemoryShare * idle / static_cast<double>(rounds + 1));
   const bool crowds = by_wgmma && tiles > platform_.cores / (2 * tiling.cluster);
   const auto accumulators = static_cast<double>(shared_accumulators_bytes(problem_, tiling));
-  return overlapped(own, memory) + (int{is_wide} + int{crowds}) * kExposedStart +
+  return overlapped(own, memory) + (is_wide ? kWideStart : 0) + (crowds ? kCrowdedStart : 0) +
          (shares ? kJoinTime + accumulators / kJoinBytesPerNs : 0);
 }
 

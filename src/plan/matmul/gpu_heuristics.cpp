@@ -20,6 +20,8 @@ namespace {
 
 // Narrower tiles gain nothing, as every step has its least time.
 constexpr int kMinColumns = 32;
+// Every call is planned, so clusters aren't tried on a tile that is further behind than this.
+constexpr double kMostGainOfClusters = 1.25;
 
 constexpr std::int64_t kMaxWorkspace = std::int64_t{1} << 60;
 // The TMA takes 32-bit coordinates and 40-bit strides.
@@ -113,22 +115,25 @@ class Search {
   Search(const MatmulProblem& problem, const Platform& platform)
       : problem_(problem), platform_(platform), model_(problem, platform) {}
 
-  void consider(MatmulTiling tiling) {
+  /// Returns its time.
+  double consider(MatmulTiling tiling) {
     keep_k_together(problem_, tiling);
     tiling.resident = can_keep_b(problem_, platform_, tiling);
-    rank(tiling);
-    if (share_k(problem_, platform_, tiling)) rank(tiling);
+    const double time = rank(tiling);
+    return share_k(problem_, platform_, tiling) ? std::min(time, rank(tiling)) : time;
   }
 
   [[nodiscard]] const MatmulTiling& best() const { return best_; }
+  [[nodiscard]] double least() const { return least_; }
 
  private:
-  void rank(const MatmulTiling& tiling) {
+  double rank(const MatmulTiling& tiling) {
     const double time = model_.time_of(tiling);
     if (time < least_ || best_.tiles == 0) {
       least_ = time;
       best_ = tiling;
     }
+    return time;
   }
 
   const MatmulProblem& problem_;
@@ -155,9 +160,28 @@ constexpr auto kClusters = std::to_array<Cluster>({{.rows = 1, .columns = 2},
                                                    {.rows = 2, .columns = 2},
                                                    {.rows = 4, .columns = 1}});
 
+bool is_small(const MatmulProblem& problem, int rows) {
+  return rows <= (problem.has_runs() ? wgmma::kMaxSmallRunRows : wgmma::kMaxSmallRows);
+}
+
+// What a tile of about `rows` must be a multiple of. Two parts of a run are of one size.
+int row_granule(const MatmulProblem& problem, std::int64_t rows) {
+  if (problem.has_runs()) return (rows > wgmma::kMaxRunRows ? 2 : 1) * wgmma::kRowGranule;
+  return rows > wgmma::kMaxSmallRows && !problem.groups.present ? wgmma::kFineRowGranule
+                                                                : wgmma::kRowGranule;
+}
+
+// The most rows that a tile can have, up to `rows`.
+int legal_rows(const MatmulProblem& problem, std::int64_t rows) {
+  int most = problem[GemmOperand::kBlockScale].present ? wgmma::kMaxScaledRows : wgmma::kMaxRows;
+  if (decodes(problem)) most = wgmma::kMaxRunRows;
+  const int granule = row_granule(problem, rows);
+  return static_cast<int>(std::min<std::int64_t>(rows / granule * granule, most));
+}
+
 MatmulTiling wgmma_tiling(const MatmulProblem& problem, const Platform& platform, int rows,
                           int columns, Cluster cluster) {
-  const bool small = rows <= (problem.has_runs() ? wgmma::kMaxSmallRunRows : wgmma::kMaxSmallRows);
+  const bool small = is_small(problem, rows);
   const int lines = wgmma::lines_in_step(decodes(problem), small);
   MatmulTiling tiling{
       .kernel = small ? MatmulKernel::kWgmmaSmallM : MatmulKernel::kWgmma,
@@ -180,68 +204,70 @@ MatmulTiling wgmma_tiling(const MatmulProblem& problem, const Platform& platform
   return tiling;
 }
 
-// The most rows that a tile can have, up to `rows`. Two parts of a run are of one size.
-int legal_rows(const MatmulProblem& problem, std::int64_t rows) {
-  if (!problem.has_runs() || rows <= wgmma::kMaxRunRows)
-    return static_cast<int>(std::min<std::int64_t>(rows, wgmma::kMaxRows));
-  if (decodes(problem)) return wgmma::kMaxRunRows;
-  const int most =
-      problem[GemmOperand::kBlockScale].present ? wgmma::kMaxScaledRows : wgmma::kMaxRows;
-  return static_cast<int>(std::min<std::int64_t>(rows, most)) / 64 * 64;
-}
-
 // Blocks above one another must all have rows, and each must load whole groups of 8 lines.
-bool can_share_b(const MatmulProblem& problem, int rows, int columns, int blocks) {
+bool can_cluster(const MatmulProblem& problem, int rows, int columns, Cluster cluster) {
+  if (rows < wgmma::kMaxSmallRows || rows % (8 * cluster.columns) != 0 ||
+      problem.n <= (cluster.columns - 1) * columns) {
+    return false;
+  }
   const int granule = problem.gated ? 16 : 8 * columns_per_line(problem);
-  return !problem.groups.present && !can_read_b_transposed(problem) &&
-         ceil_div(problem.m, rows) % blocks == 0 && columns % (blocks * granule) == 0;
+  return cluster.rows == 1 ||
+         (!problem.groups.present && !can_read_b_transposed(problem) &&
+          ceil_div(problem.m, rows) % cluster.rows == 0 && columns % (cluster.rows * granule) == 0);
 }
 
-MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform) {
+void consider_rows(const MatmulProblem& problem, const Platform& platform, int rows,
+                   Search& search) {
   using wgmma::kMaxColumns;
   using wgmma::kWarpgroupColumns;
-  Search search(problem, platform);
-  const auto consider = [&](int rows, int columns, Cluster cluster) {
-    search.consider(wgmma_tiling(problem, platform, rows, columns, cluster));
-  };
-  const bool shrinks = platform.techniques.shrink_tiles;
   const int most_blocks =
       platform.techniques.multicast
           ? std::min({problem.groups.present ? 2 : 4, platform.cores, platform.max_cluster})
           : 1;
+  const auto consider = [&](int columns) {
+    const double alone =
+        search.consider(wgmma_tiling(problem, platform, rows, columns, {.rows = 1, .columns = 1}));
+    if (alone > kMostGainOfClusters * search.least()) return;
+    for (const Cluster cluster : kClusters) {
+      if (cluster.rows * cluster.columns <= most_blocks &&
+          can_cluster(problem, rows, columns, cluster))
+        search.consider(wgmma_tiling(problem, platform, rows, columns, cluster));
+    }
+  };
+  consider(kMaxColumns);
+  if (!platform.techniques.shrink_tiles) return;
+  consider(kWarpgroupColumns);
+
   // A gated tile holds 8 gates and their 8 linear terms in turn, and a warp decodes 16 columns.
   const int line_granule = problem.gated || problem.has_runs() ? 16 : 8;
   const int granule = can_read_b_transposed(problem) ? kWarpgroupColumns : line_granule;
+  // The narrowest tile that needs no more rounds than the widest does.
+  const std::int64_t sharers =
+      std::max<std::int64_t>(platform.cores / (ceil_div(problem.m, rows) * problem.batches), 1);
+  const std::int64_t tiles = round_up(ceil_div(problem.n, kMaxColumns), sharers);
+  const auto even = static_cast<int>(
+      round_up(std::max<std::int64_t>(ceil_div(problem.n, tiles), kMinColumns), granule));
+  if (even % kWarpgroupColumns != 0) consider(even);
+}
+
+MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform) {
+  Search search(problem, platform);
   // Uneven groups are served by tiles of twice the average.
   const std::int64_t needed = std::min(problem.m, 2 * typical_rows(problem));
-  const int most_rows =
-      needed <= wgmma::kMinRows
-          ? wgmma::kMinRows
-          : legal_rows(problem, round_up(needed, problem.has_runs() && needed > wgmma::kMaxRunRows
-                                                     ? 64
-                                                     : wgmma::kRowGranule));
-  const int fewest_rows =
-      shrinks && !problem.groups.present ? std::min(most_rows, wgmma::kRowGranule) : most_rows;
-  for (int rows = most_rows; rows >= fewest_rows;
-       rows = legal_rows(problem, rows - wgmma::kRowGranule)) {
-    // The narrowest tile that needs no more rounds than the widest does.
-    const std::int64_t sharers =
-        std::max<std::int64_t>(platform.cores / (ceil_div(problem.m, rows) * problem.batches), 1);
-    const std::int64_t tiles = round_up(ceil_div(problem.n, kMaxColumns), sharers);
-    const auto even = static_cast<int>(
-        round_up(std::max<std::int64_t>(ceil_div(problem.n, tiles), kMinColumns), granule));
-    for (const int columns : {kMaxColumns, kWarpgroupColumns, even}) {
-      consider(rows, columns, {.rows = 1, .columns = 1});
-      for (const Cluster cluster : kClusters) {
-        if (cluster.rows * cluster.columns <= most_blocks && rows >= wgmma::kMaxSmallRows &&
-            problem.n > (cluster.columns - 1) * columns &&
-            (cluster.rows == 1 || can_share_b(problem, rows, columns, cluster.rows))) {
-          consider(rows, columns, cluster);
-        }
-      }
-      if (!shrinks) break;
+  int rows = needed <= wgmma::kMinRows
+                 ? wgmma::kMinRows
+                 : legal_rows(problem, round_up(needed, row_granule(problem, needed)));
+  const bool shrinks = platform.techniques.shrink_tiles && !problem.groups.present;
+  while (shrinks && rows > wgmma::kRowGranule) {
+    // If fewer rows in the same form make as many tiles, these are no better.
+    const int fewer = legal_rows(problem, rows - 1);
+    if (ceil_div(problem.m, fewer) > ceil_div(problem.m, rows) ||
+        is_small(problem, fewer) != is_small(problem, rows)) {
+      consider_rows(problem, platform, rows, search);
     }
+    rows = fewer;
   }
+  consider_rows(problem, platform, rows, search);
   return search.best();
 }
 

@@ -34,7 +34,9 @@ class PlainMainloop {
   __device__ __forceinline__ void multiply(int rows, int steps,
                                            Accumulator (&accumulators)[kMaxRows / 2]) {
     if constexpr (kWidth > kNarrowest) {
-      constexpr int kNext = std::max(kWidth - wgmma::kRowGranule, kNarrowest);
+      constexpr int kGranule =
+          kWidth > wgmma::kMaxSmallRows ? wgmma::kFineRowGranule : wgmma::kRowGranule;
+      constexpr int kNext = std::max(kWidth - kGranule, kNarrowest);
       if (rows <= kNext) {
         multiply<kNext>(rows, steps, accumulators);
         return;

@@ -66,9 +66,11 @@ def test_has_the_bits_of_the_separate_operators(run, random, dtype, shape, inner
     assert_same_bits(run.check(tw.quant_mlp, x, **arguments), in_steps(x, **arguments))
 
 
-def test_a_gate_in_clusters_of_four(run, random):
-    x, arguments = normal(random, (257, 2048), "bfloat16"), weights(random, 2048, 2000)
-    assert tw.plan(tw.quant_mlp, x, **arguments, target="h100").tiling["gate_up.cluster"] == 4
+@pytest.mark.parametrize(("m", "cluster_rows"), [(121, 1), (257, 2)])
+def test_a_gate_in_clusters_of_four(run, random, m, cluster_rows):
+    x, arguments = normal(random, (m, 1024), "bfloat16"), weights(random, 1024, 7000)
+    tiling = tw.plan(tw.quant_mlp, x, **arguments, target="h100").tiling
+    assert (tiling["gate_up.cluster"], tiling["gate_up.cluster_rows"]) == (4, cluster_rows)
     assert_same_bits(run(tw.quant_mlp, x, **arguments), in_steps(x, **arguments))
 
 

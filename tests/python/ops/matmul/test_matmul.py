@@ -220,6 +220,17 @@ def test_graph_replay_with_new_group_sizes(random):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16"])
+@pytest.mark.parametrize("n", [4096, 6000, 17000])
+def test_every_height_of_tile_and_of_last_box(random, dtype, n):
+    a, b = (to_torch(factor, "cuda") for factor in factors(random, 1100, n, 1024, dtype))
+    multiply = tw.matmul if dtype == "bfloat16" else lambda x, y: tw.quant_matmul(x, y, 1.0, 1.0)
+    expected = torch.cat([multiply(rows, b) for rows in a.split(16)])
+    for m in range(17, 1100, 7):
+        assert torch.equal(multiply(a[:m], b), expected[:m]), m
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 def test_offsets_beyond_32_bits(dtype):
     a, b = (torch.ones(shape, dtype=dtype, device="cuda") for shape in ((70_000, 64), (64, 65536)))
@@ -260,9 +271,9 @@ def test_strategies(threads, shape, dtype, on_h100, on_cpu):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
 def test_four_blocks_share_a_where_the_last_ones_hang_over(run, random, dtype):
-    assert plan(257, 4000, 2048, dtype).tiling["cluster"] == 4
+    assert plan(90, 4000, 2048, dtype).tiling["cluster"] == 4
     op = tw.quant_matmul if dtype == "int8" else tw.matmul
-    a, b = factors(random, 257, 4000, 2048, dtype)
+    a, b = factors(random, 90, 4000, 2048, dtype)
     last_rows = run.check(op, a[-3:], b)
     whole = run(op, a, b)
     assert_same_bits(whole[-3:], last_rows)
