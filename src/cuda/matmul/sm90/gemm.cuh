@@ -120,7 +120,8 @@ __global__ __maxnreg__(HopperForm<Mainloop>::kRegisters) void gemm_sm90(
         produce_b<kStepElements, Mainloop::kLinesOfB, Mainloop::kTransposesB,
                   Mainloop::kAccumulation == Accumulation::kInteger>(launch, block);
     } else if constexpr (Mainloop::kRun > 0) {
-      if (has_records) produce_records<kStepElements, Mainloop::kRun>(launch, block);
+      if (has_records)
+        produce_records<kStepElements, Mainloop::kRun, Mainloop::kMaxRows>(launch, block);
     }
   } else {
     if constexpr (Form::kHandsOver) {

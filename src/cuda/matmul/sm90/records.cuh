@@ -1,6 +1,7 @@
 // The scales and zero points of a stage's runs, on their way into shared memory and out of it.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -13,8 +14,9 @@ namespace tilewright::cuda {
 
 /// A whole warp fills the records of the runs. Runs past the last block, whose sums are 0, repeat
 /// its entries. Columns past the tables' end, and rows past the tile's, are left as they are.
-template <int kStepElements, int kRun>
+template <int kStepElements, int kRun, int kMaxRows>
 __device__ __forceinline__ void produce_records(const MappedLaunch& launch, const Block& block) {
+  constexpr int kRows = std::min(kMaxRows, wgmma::kMaxScaledRows);
   const MatmulProblem& problem = launch.problem;
   const Runs& runs = problem.runs;
   const StageLayout& layout = block.layout();
@@ -59,12 +61,16 @@ __device__ __forceinline__ void produce_records(const MappedLaunch& launch, cons
                                  scales != nullptr);
         cp_async<kCopyAlignment>(record + layout.zeros + lane * kCopyAlignment, zeros + entry,
                                  zeros != nullptr);
-#pragma unroll 1
-        for (int row = 0; row < rows; row += kWarpThreads) {
-          cp_async<4>(record + layout.a_scales + 4 * (row + lane),
-                      a_scales + row * of_a.row_stride + index * of_a.column_stride,
-                      row + lane < rows);
-        }
+        // In a loop each copy would wait for the one before, and together for longer than a step.
+        const auto copy_rows = [&](std::int64_t stride) {
+          const std::byte* source = a_scales + index * of_a.column_stride;
+#pragma unroll
+          for (int row = 0; row < kRows; row += kWarpThreads) {
+            cp_async<4>(record + layout.a_scales + 4 * (row + lane), source + row * stride,
+                        row + lane < rows);
+          }
+        };
+        if (rows > 0) of_a.row_stride == 4 ? copy_rows(4) : copy_rows(of_a.row_stride);
         if (--left == 0 && index + 1 < runs.blocks) {
           left = runs_in_block;
           ++index;

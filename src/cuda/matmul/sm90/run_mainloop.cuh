@@ -169,7 +169,10 @@ class RunMainloop {
 #pragma unroll
           for (int run = 0; run < kRuns; ++run) wgmma_wait_all(sums[run]);
           if constexpr (kLoadsAhead) keep(fragments);
-          if (pass + 1 == kPasses) block_.release(empty);
+          if (pass + 1 == kPasses) {
+            __syncwarp();  // One lane speaks for the reads of all.
+            block_.release(empty);
+          }
 #pragma unroll
           for (int run = 0; run < kRuns; ++run)
             promote(scales[run], sums[run], totals + first_row / 2);
