@@ -11,16 +11,17 @@ namespace {
 // The cost model counts nanoseconds. It was fitted to the times of some 9,000 tilings of products
 // with 1 to 2,048 rows on an H200, which has an H100's multiprocessors. Memory's speed is an
 // H100's.
-constexpr double kClock = 0.565;
+constexpr double kClock = 0.56;
 constexpr double kMemoryBytesPerNs = 3350;
-constexpr double kCacheBytesPerNs = 10200;  // From L2 to all multiprocessors.
+constexpr double kCacheBytesPerNs = 10400;  // From L2 to all multiprocessors.
 constexpr double kIdleMemoryShare = 0.2;
 constexpr double kLoadLatency = 825;
 constexpr double kShortestStep = 120;
-// Without multicast, the chip itself merges this many requests for a line of A. In later rounds the
-// blocks have drifted apart.
-constexpr double kMergedInOneRound = 2.5;
-constexpr double kMergedInManyRounds = 1.8;
+// Without multicast, the chip itself merges the requests of nearby blocks for a line of A, if they
+// are on the same rows. In later rounds the blocks have drifted apart.
+constexpr double kNearbyBlocks = 8.8;
+constexpr double kMostMerged = 2.7;
+constexpr double kMergedInManyRounds = 1.3;
 // A consumer's work on a step of runs, beside its wgmma. Two consumers slow each other.
 constexpr double kRunStepTime = 75;
 constexpr double kDecodeTime = 55;
@@ -28,8 +29,8 @@ constexpr double kDecodeToFloatsTime = 83;
 constexpr double kPromoteRowTime = 0.5;
 constexpr double kPromoteScaledRowTime = 1.9;
 constexpr double kWaitOfTwoConsumers = 1.45;
-constexpr double kTileTime = 900;
-constexpr double kBulkRowTime = 0.7;
+constexpr double kTileTime = 820;
+constexpr double kBulkRowTime = 1.25;
 constexpr double kRowTime = 13;
 constexpr double kJoinTime = 2900;
 constexpr double kJoinBytesPerNs = 3800;
@@ -78,7 +79,9 @@ Step wgmma_step(const MatmulProblem& problem, const MatmulTiling& tiling, bool h
   const double compute =
       std::max({multiply * consumers_of(tiling), kShortestStep,
                 problem.has_runs() ? run_step_time(problem, tiling, rows, multiply) : 0});
-  const double merged = has_one_round ? kMergedInOneRound : kMergedInManyRounds;
+  const auto row_tiles = static_cast<double>(ceil_div(typical_rows(problem), tiling.tile_rows));
+  const double merged =
+      has_one_round ? std::clamp(kNearbyBlocks / row_tiles, 1.0, kMostMerged) : kMergedInManyRounds;
   const double sharers = tiling.cluster_columns() > 1 ? tiling.cluster_columns() : merged;
   const double b_bytes = tiling.resident ? 0 : tiling.gpu.stage.a;
   return {.time = overlapped(compute, kLoadLatency / (tiling.stages - 1)),
