@@ -282,6 +282,14 @@ def test_four_blocks_share_a_where_the_last_ones_hang_over(run, random, dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+@pytest.mark.parametrize("shape", [(8192, 8192, 8192), (16384, 4096, 14336)])
+def test_large_products_take_the_tiling_that_reads_least(shape, dtype):
+    tiling = plan(*shape, dtype).tiling
+    fields = ("tile_rows", "tile_columns", "cluster", "cluster_rows")
+    assert [tiling[field] for field in fields] == [256, 128, 2, 1]
+
+
 def test_plans():
     assert plan(100, 256, 512, batch=(4, 3)).shape == (1, 1200, 256, 512)
     assert plan(1, 256, 512, batch=(7,)).shape == (1, 7, 256, 512)
