@@ -165,7 +165,7 @@ bool is_small(const MatmulProblem& problem, int rows) {
 }
 
 // What a tile of about `rows` must be a multiple of. Two parts of a run are of one size.
-int row_granule(const MatmulProblem& problem, std::int64_t rows) {
+int height_granule(const MatmulProblem& problem, std::int64_t rows) {
   if (problem.has_runs()) return (rows > wgmma::kMaxRunRows ? 2 : 1) * wgmma::kRowGranule;
   return rows > wgmma::kMaxSmallRows && !problem.groups.present ? wgmma::kFineRowGranule
                                                                 : wgmma::kRowGranule;
@@ -175,7 +175,7 @@ int row_granule(const MatmulProblem& problem, std::int64_t rows) {
 int legal_rows(const MatmulProblem& problem, std::int64_t rows) {
   int most = problem[GemmOperand::kBlockScale].present ? wgmma::kMaxScaledRows : wgmma::kMaxRows;
   if (decodes(problem)) most = wgmma::kMaxRunRows;
-  const int granule = row_granule(problem, rows);
+  const int granule = height_granule(problem, rows);
   return static_cast<int>(std::min<std::int64_t>(rows / granule * granule, most));
 }
 
@@ -256,7 +256,7 @@ MatmulTiling search_wgmma(const MatmulProblem& problem, const Platform& platform
   const std::int64_t needed = std::min(problem.m, 2 * typical_rows(problem));
   int rows = needed <= wgmma::kMinRows
                  ? wgmma::kMinRows
-                 : legal_rows(problem, round_up(needed, row_granule(problem, needed)));
+                 : legal_rows(problem, round_up(needed, height_granule(problem, needed)));
   const bool shrinks = platform.techniques.shrink_tiles && !problem.groups.present;
   while (shrinks && rows > wgmma::kRowGranule) {
     // If fewer rows in the same form make as many tiles, these are no better.
@@ -293,13 +293,13 @@ MatmulTiling fit_wgmma(const MatmulProblem& problem, const Platform& platform) {
 }
 
 MatmulTiling fit_portable(const MatmulProblem& problem, const Platform& platform) {
-  const bool decodes = problem.has_runs() || problem.hopper;
-  const bool is_fma = problem.dtype() == DType::kFloat32 && !decodes;
+  const bool is_decoding = problem.has_runs() || problem.hopper;
+  const bool is_fma = problem.dtype() == DType::kFloat32 && !is_decoding;
   const MatmulKernel plain = is_fma ? MatmulKernel::kFma : MatmulKernel::kMma;
-  const MatmulKernel kernel = decodes ? MatmulKernel::kDecoding : plain;
+  const MatmulKernel kernel = is_decoding ? MatmulKernel::kDecoding : plain;
   Search search(problem, platform);
   const auto shapes = is_fma ? std::span<const PortableShape>(kFmaShapes)
-                             : std::span(decodes ? &kDecodingShape : &kMmaShape, 1);
+                             : std::span(is_decoding ? &kDecodingShape : &kMmaShape, 1);
   for (const PortableShape& shape :
        shapes.first(platform.techniques.shrink_tiles ? shapes.size() : 1)) {
     search.consider({.kernel = kernel,
