@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tilewright/ascend.h"       // IWYU pragma: export
+#include "tilewright/attention.h"    // IWYU pragma: export
 #include "tilewright/call.h"         // IWYU pragma: export
 #include "tilewright/compare.h"      // IWYU pragma: export
 #include "tilewright/device.h"       // IWYU pragma: export
@@ -17,6 +18,7 @@
 #include "tilewright/platform.h"     // IWYU pragma: export
 #include "tilewright/quant.h"        // IWYU pragma: export
 #include "tilewright/reduce.h"       // IWYU pragma: export
+#include "tilewright/rope.h"         // IWYU pragma: export
 #include "tilewright/tensor.h"       // IWYU pragma: export
 #include "tilewright/threads.h"      // IWYU pragma: export
 #include "tilewright/weight.h"       // IWYU pragma: export

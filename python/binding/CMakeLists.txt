@@ -5,6 +5,7 @@ add_custom_command(OUTPUT operators.cpp DEPENDS ${declarations}
 
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ascend.cpp
+  attention.cpp
   harness.cpp
   execution.cpp
   outputs.cpp

@@ -59,6 +59,7 @@ struct Outputs {
   }
 
   nb::object release() {
+    if (objects.empty()) return nb::none();
     if (objects.size() == 1) return std::move(objects.front());
     auto tuple = nb::steal(PyTuple_New(std::ssize(objects)));
     if (!tuple.is_valid()) throw nb::python_error();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tensors.h"
+#include "tilewright/attention.h"
 #include "tilewright/call.h"
 #include "tilewright/elementwise.h"
 #include "tilewright/layout.h"
@@ -30,6 +31,8 @@ class Invocation {
   /// These two are in weights.cpp.
   WeightOrTensor weight(std::string_view name, nb::handle object);
   std::optional<WeightOrTensor> optional_weight(std::string_view name, nb::handle object);
+  /// It is in attention.cpp.
+  KVCache cache(std::string_view name, nb::handle object);
 
   /// An integer stays one.
   [[nodiscard]] Number exact_number(std::string_view name, nb::handle object) const;

@@ -161,6 +161,7 @@ void bind_all(nb::module_& module) {
   bind_compare(module);
   bind_operators(module);
   bind_weights(module);
+  bind_attention(module);
   bind_ascend(module);
   bind_harness(module);
 }

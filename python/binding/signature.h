@@ -11,6 +11,7 @@
 
 #include "core/bytes.h"
 #include "core/overlap.h"
+#include "tilewright/attention.h"
 #include "tilewright/layout.h"
 #include "tilewright/tensor.h"
 #include "tilewright/weight.h"
@@ -88,6 +89,13 @@ class Signature {  // NOLINT(*-member-init): only what has been added is read.
     add(has_zero);
     add(scale_dtype);
     add(weight.storage());
+  }
+
+  void add(const KVCache& cache) {
+    add(cache.spec().head_dim);
+    add(cache.spec().dtype);
+    add(cache.spec().page_size);
+    add(cache.storage());
   }
 
   template <class Value>

@@ -1,6 +1,5 @@
 #include "weights.h"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "bindings.h"
+#include "outputs.h"
 
 namespace tilewright::python {
 namespace {
@@ -117,17 +117,6 @@ nb::object move(nb::handle weight, nb::handle gpu, nb::handle allocate) {
       memory.stream = nullptr;  // It is another GPU's.
     return packed.to(device, memory);
   });
-}
-
-template <class Value>
-nb::object to_bytes(std::vector<Value>&& values) {
-  auto held = std::make_unique<std::vector<Value>>(std::move(values));
-  held->reserve(1);  // NumPy needs an address.
-  const nb::capsule owner(
-      held.get(), [](void* vector) noexcept { delete static_cast<std::vector<Value>*>(vector); });
-  std::vector<Value>& owned = *held.release();
-  return nb::cast(
-      nb::ndarray<nb::numpy, std::uint8_t>(owned.data(), {owned.size() * sizeof(Value)}, owner));
 }
 
 template <class Read>

@@ -18,6 +18,7 @@ _CONVERTERS = {
     "Array | Weight": "weight",
     "Array | Weight | None": "optional_weight",
     "Array | float | Weight | None": "optional_number_or_tensor",
+    "KVCache": "cache",
     "Array | int": "operand",
     "Operand": "operand",
     "Operand | None": "operand",

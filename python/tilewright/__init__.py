@@ -11,6 +11,7 @@ from tilewright._ascend import ReplayReport as ReplayReport
 from tilewright._ascend import Violation as Violation
 from tilewright._ascend import check_plan as check_plan
 from tilewright._ascend import replay as replay
+from tilewright._cache import KVCache as KVCache
 from tilewright._compare import compare as compare
 from tilewright._core import ArgumentError as ArgumentError
 from tilewright._core import Comparison as Comparison
@@ -22,13 +23,16 @@ from tilewright._core import __version__ as __version__
 from tilewright._core import cuda_device_count as cuda_device_count
 from tilewright._core import get_num_threads as get_num_threads
 from tilewright._core import set_num_threads as set_num_threads
+from tilewright._ops import CACHE_OPERATORS as _CACHE_OPERATORS
 from tilewright._ops import OPERATORS as _OPERATORS
 from tilewright._plan import plan as plan
+from tilewright._rope_table import rope_table as rope_table
 from tilewright._weight import Weight as Weight
 from tilewright._weight import pack_weight as pack_weight
 from tilewright._weight import quantize_weight as quantize_weight
 
 if _typing.TYPE_CHECKING:
+    from tilewright._ops.attention import *
     from tilewright._ops.elementwise import *
     from tilewright._ops.functions import *
     from tilewright._ops.layout import *
@@ -37,7 +41,7 @@ if _typing.TYPE_CHECKING:
     from tilewright._ops.quant import *
     from tilewright._ops.reduce import *
 else:
-    globals().update(_OPERATORS)
+    globals().update(_OPERATORS | _CACHE_OPERATORS)
     __all__ = sorted([*(name for name in dir() if not name.startswith("_")), "__version__"])
 
 # Older pickles, such as a saved model that holds `tw.silu`, look for operators in these modules.

@@ -4,14 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright._core import ArgumentError, Plan, PlanRequest
-from tilewright._ops import OPERATORS
+from tilewright._ops import CACHE_OPERATORS, OPERATORS
 
 
-def find_operator(op: str | Callable[..., Any]) -> Callable[..., Any]:
+def find_operator(
+    op: str | Callable[..., Any], among: dict[str, Callable[..., Any]] = OPERATORS
+) -> Callable[..., Any]:
     """Return the operator that `op` names or is."""
-    operator = OPERATORS.get(op) if isinstance(op, str) else op
-    if operator is None or operator not in OPERATORS.values():
-        raise ArgumentError(f"op must be one of {', '.join(OPERATORS)}, got {op!r}")
+    operator = among.get(op) if isinstance(op, str) else op
+    if operator is None or operator not in among.values():
+        raise ArgumentError(f"op must be one of {', '.join(among)}, got {op!r}")
     return operator
 
 
@@ -28,5 +30,5 @@ def plan(
         **options: Its options.
     """
     request = PlanRequest(target, options.pop("out", None))
-    result: Plan = find_operator(op)(*args, out=request, **options)
+    result: Plan = find_operator(op, OPERATORS | CACHE_OPERATORS)(*args, out=request, **options)
     return result

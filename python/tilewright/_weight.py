@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from tilewright import _core
 from tilewright._arrays import Array, DTypeLike, numpy_dtype, torch_dtype
+from tilewright._memory import allocate_bytes, device_named, device_of
 
 type Block = int | tuple[int, int] | None
 """The codes that share a scale: a row, that many columns of one, or (rows, columns)."""
@@ -18,7 +18,6 @@ type Block = int | tuple[int, int] | None
 type Description = tuple[int, ...]
 """What python/binding/weights.cpp needs to know beside the storage."""
 
-_ALIGNMENT = 64
 _PICKLE_VERSION = 1
 _FLOAT8_FORMATS = ("float8_e4m3fn", "mxfp4")  # Their codes unpack as float8.
 
@@ -32,22 +31,8 @@ def _viewed(array: Array, dtype: str) -> Array:
     return array.view(torch_dtype(dtype) if _is_tensor(array) else numpy_dtype(dtype))
 
 
-def _device_of(array: Array) -> str:
-    return (
-        "cuda:0" if isinstance(array, _core.DeviceArray) else str(getattr(array, "device", "cpu"))
-    )
-
-
 def _allocator(device: str, by_torch: bool) -> Callable[[int], Array]:
-    def allocate(size: int) -> Array:
-        if by_torch:
-            return sys.modules["torch"].empty(size, dtype=torch_dtype("uint8"), device=device)
-        if device != "cpu":
-            return _core.DeviceArray(_core.Spec([size], "uint8"))
-        room = np.empty(size + _ALIGNMENT, np.uint8)
-        return room[-room.ctypes.data % _ALIGNMENT :][:size]
-
-    return allocate
+    return lambda size: allocate_bytes((size,), device, by_torch=by_torch)
 
 
 class Weight:
@@ -89,7 +74,7 @@ class Weight:
     @property
     def device(self) -> str:
         """Such as "cpu" or "cuda:0"."""
-        return _device_of(self._parts[0])
+        return device_of(self._parts[0])
 
     @property
     def nbytes(self) -> int:
@@ -99,21 +84,10 @@ class Weight:
 
     def to(self, device: Any) -> "Weight":
         """Return it packed for "cpu", "cuda", "cuda:1" or a `torch.device`."""
-        name = str(device)
-        torch = sys.modules.get("torch")
-        match = re.fullmatch(r"cpu|cuda(?::(\d+))?", name)
-        if match is None:
-            raise _core.ArgumentError(f"Weight.to: device must be 'cpu' or 'cuda', got {device!r}")
-        gpu, count = None, _core.cuda_device_count()
-        if name != "cpu":
-            gpu = int(match[1] or (torch.cuda.current_device() if torch and count else 0))
-            if gpu >= count or (gpu > 0 and torch is None):
-                cause = f"there are {count} GPUs" if gpu >= count else "that takes PyTorch"
-                raise _core.DeviceError(f"Weight.to: cuda:{gpu} can't be used: {cause}")
-            name = f"cuda:{gpu}"
+        name, gpu = device_named("Weight.to", device)
         if name == self.device:
             return self
-        by_torch = _is_tensor(self._parts[0]) if gpu is None else torch is not None
+        by_torch = _is_tensor(self._parts[0]) if gpu is None else "torch" in sys.modules
         return Weight(_core.move_weight(self, gpu, _allocator(name, by_torch)))
 
     def unpack(self) -> tuple[Array, Array | None, Array | None]:
@@ -183,7 +157,7 @@ def quantize_weight(
         block: The codes that share a scale. By default a row, or for "mxfp4" 32 columns.
         rotate: Whether to spread outliers first, by a Hadamard matrix along K.
     """
-    allocate = _allocator(_device_of(weight), _is_tensor(weight))
+    allocate = _allocator(device_of(weight), _is_tensor(weight))
     return Weight(_core.quantize_weight(weight, format, block, rotate, allocate))
 
 
@@ -212,5 +186,5 @@ def pack_weight(
         np.asarray(each, np.float32) if isinstance(each, numbers.Real) else each
         for each in (scale, zero)
     )
-    allocate = _allocator(_device_of(codes), _is_tensor(codes))
+    allocate = _allocator(device_of(codes), _is_tensor(codes))
     return Weight(_core.pack_weight(codes, scale, zero, format, block, rotated, allocate))

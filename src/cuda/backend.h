@@ -42,5 +42,7 @@ void run(const ReduceProblem& problem, const ReduceTiling& tiling, const Queue& 
 void run(const MatmulProblem& problem, const MatmulTiling& tiling, const Queue& queue);
 void run(const CopyProblem& problem, const CopyTiling& tiling, const Queue& queue);
 void run(const ElementwiseProblem& problem, const ElementwiseTiling& tiling, const Queue& queue);
+void run(const AttentionProblem& problem, const AttentionTiling& tiling, const Queue& queue);
+void run(const HeadProblem& problem, const HeadTiling& tiling, const Queue& queue);
 
 }  // namespace tilewright::cuda

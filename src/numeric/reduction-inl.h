@@ -14,6 +14,10 @@ TW_LANES Float fold_halves(const Term& term, int first = 0) {
 
 TW_LANES Float square(Float x) { return x * x; }
 
+TW_LANES Float inverse_deviation(Float variance, Float epsilon) {
+  return splat(1.0F) / square_root(variance + epsilon);
+}
+
 /// Every norm and softmax ends in this, then times a weight and plus a bias, each step rounded. A
 /// centre of 0, a scale or weight of 1 and a bias of -0 change no bit, so a kernel may skip them.
 TW_LANES Float standardize(Float x, Float centre, Float scale) { return (x - centre) * scale; }

@@ -85,6 +85,13 @@ void Arguments::check_addressable(std::string_view name, const Tensor& tensor) c
 void Arguments::check_memory(std::span<const std::string_view> names,
                              std::span<const MutableTensor> outputs) const {
   for (const Input& input : inputs_) check_addressable(input.name, input.tensor);
+  for (const Input& written : inputs_) {
+    if (!written.is_written) continue;
+    for (const Input& other : inputs_) {
+      if (&other != &written && may_overlap(written.tensor, other.tensor))
+        fail(written.name, fmt::format("not overlap {}", other.name), "views of the same memory");
+    }
+  }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& output = outputs[i];
     check_addressable(names[i], output);

@@ -49,6 +49,9 @@ class Arguments {
   /// Lets an output be the very view that the input added last is.
   void allow_in_place() { inputs_.back().in_place = true; }
 
+  /// Says that the call writes to the input added last, which then may overlap no other.
+  void mark_written() { inputs_.back().is_written = true; }
+
   /// Excepts one output, by its position, from `allow_in_place`.
   void keep_apart(std::size_t output) { kept_apart_.set(output); }
 
@@ -73,6 +76,7 @@ class Arguments {
     std::string_view name;
     Tensor tensor;
     bool in_place = false;
+    bool is_written = false;
   };
 
   void check_addressable(std::string_view name, const Tensor& tensor) const;

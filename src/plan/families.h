@@ -4,10 +4,14 @@
 
 namespace tilewright {
 
+struct AttentionProblem;
+struct AttentionTiling;
 struct CopyProblem;
 struct CopyTiling;
 struct ElementwiseProblem;
 struct ElementwiseTiling;
+struct HeadProblem;
+struct HeadTiling;
 struct MatmulProblem;
 struct MatmulTiling;
 struct QuantProblem;

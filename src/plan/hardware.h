@@ -15,6 +15,9 @@ inline constexpr int kCpuStep = 64;
 inline constexpr std::int64_t kBytesPerThread = 256 << 10;
 /// A CPU tile's input. Large enough to hide claiming it, small enough to even out the threads.
 inline constexpr std::int64_t kTileBytes = 128 << 10;
+/// The rows of the CPU's micro-kernel, and the longest step along K that its panel of A holds.
+inline constexpr int kBaseRows = 6;
+inline constexpr int kMaxCpuStepBytes = 2048;
 /// A CPU's cache line.
 inline constexpr int kCacheLineBytes = 64;
 

@@ -117,18 +117,26 @@ class RandomCall {
             .linear_bias = pick({0.0F, 1.0F})};
   }
 
+  /// int32 or int64. `value` takes an element's number, counted with the first axis innermost.
+  template <class Value>
+  Place place_indices(const Dims& shape, const Value& value) {
+    const Place where = place(shape, pick({DType::kInt32, DType::kInt64}));
+    for (std::int64_t index = 0; index < shape.product(); ++index) {
+      const std::int64_t own = value(index);
+      std::memcpy(element(where, index), &own, size_of(where.spec.dtype));
+    }
+    return where;
+  }
+
   /// Uneven counts, which leave a few of the rows over.
   Place place_groups(std::int64_t count, std::int64_t rows) {
-    const Place groups = place({count}, pick({DType::kInt32, DType::kInt64}));
-    const std::int64_t size = size_of(groups.spec.dtype);
     std::vector<std::int64_t> sizes(count);
-    for (std::int64_t row = 0; row < rows; ++row) {
-      if (!chance(10)) ++sizes[below(1 + below(count))];
-    }
-    for (std::int64_t group = 0; group < count; ++group) {
-      std::memcpy(&memory_[groups.offset + group * groups.strides[0] * size], &sizes[group], size);
-    }
-    return groups;
+    return place_indices({count}, [&](std::int64_t group) {
+      for (std::int64_t row = 0; row < rows && group == 0; ++row) {
+        if (!chance(10)) ++sizes[below(1 + below(count))];
+      }
+      return sizes[group];
+    });
   }
 
   /// While it is set, floats are small whole numbers.
@@ -164,15 +172,8 @@ class RandomCall {
 
   /// Gives a tensor's first element's value to all but about one in `rarely` of the others.
   void make_constant(const Place& where, unsigned rarely) {
-    const std::int64_t size = size_of(where.spec.dtype);
-    const Dims& shape = where.spec.shape;
-    for (std::int64_t index = 1; index < shape.product(); ++index) {
-      std::int64_t offset = 0;
-      std::int64_t rest = index;
-      for (int axis = 0; axis < shape.rank(); rest /= shape[axis++])
-        offset += rest % shape[axis] * where.strides[axis];
-      if (!chance(rarely))
-        std::memcpy(&memory_[where.offset + offset * size], &memory_[where.offset], size);
+    for (std::int64_t index = 1; index < where.spec.shape.product(); ++index) {
+      if (!chance(rarely)) std::memcpy(element(where, index), element(where, 0), size_of(where.spec.dtype));
     }
   }
 
@@ -208,6 +209,14 @@ class RandomCall {
   }
 
  private:
+  std::byte* element(const Place& where, std::int64_t index) {
+    const Dims& shape = where.spec.shape;
+    std::int64_t offset = 0;
+    for (int axis = 0; axis < shape.rank(); index /= shape[axis++])
+      offset += index % shape[axis] * where.strides[axis];
+    return &memory_[where.offset + offset * size_of(where.spec.dtype)];
+  }
+
   [[nodiscard]] std::vector<MutableTensor> outputs() const {
     std::vector<MutableTensor> views;
     views.reserve(outputs_.size());

@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 
+#include "attention/random_attention.h"
 #include "cpu/runtime/harness.h"
 #include "cuda/runtime/harness.h"
 #include "elementwise/random_elementwise.h"
@@ -177,6 +178,21 @@ TEST_F(SameBits, OfPackedWeightsOnTheGpu) {
                          });
 }
 
+TEST_F(SameBits, OfAttentionOnEveryCpu) { try_cpus<RandomAttention>({"tiles"}); }
+
+TEST_F(SameBits, OfAttentionOnTheGpu) {
+  try_gpus<RandomAttention>({"prefill", "decode", "mixed"}, [](Platform& platform) {
+    platform.cores = 13;
+    platform.on_chip_bytes = 100 << 10;
+  });
+}
+
+TEST_F(SameBits, OfRopeOnEveryCpu) { try_cpus<RandomRope>({"heads"}); }
+
+TEST_F(SameBits, OfRopeOnTheGpu) {
+  try_gpus<RandomRope>({"heads"}, [](Platform& platform) { platform.cores = 100; });
+}
+
 Strategies layout_strategies() { return {"copy", "n_last", "gather", "small", "elements"}; }
 
 Strategies elementwise_strategies() { return {"contiguous", "broadcast", "strided"}; }
@@ -226,7 +242,7 @@ template <class Family>
 class LargeCalls : public SameBits {};
 
 using Families = testing::Types<RandomQuant, RandomReduction, RandomProduct<true>, RandomLinear,
-                                RandomLayout, RandomElementwise>;
+                                RandomLayout, RandomElementwise, RandomAttention, RandomRope>;
 TYPED_TEST_SUITE(LargeCalls, Families);
 
 TYPED_TEST(LargeCalls, OnTheCpu) { this->template try_large<TypeParam>(Device::cpu(), 60); }

@@ -13,6 +13,7 @@ import numpy as np
 import tilewright as tw
 from tilewright import _core
 from tilewright._arrays import Array
+from tilewright._memory import allocate_bytes
 
 type Calls = Sequence[Callable[[], object]]
 """The same call on each set of inputs."""
@@ -43,6 +44,9 @@ class Device(Protocol):
 
     def put(self, array: Array) -> Array:
         """Copy a NumPy array or a Weight to the device."""
+
+    def empty(self, shape: tuple[int, ...]) -> Array:
+        """Return bytes on the device, for a cache."""
 
     def get(self, array: Array) -> Array:
         """Return an array of the device as a NumPy array."""
@@ -90,6 +94,9 @@ class Cpu:
     def put(self, array: Array) -> Array:
         return copy.copy(array) if isinstance(array, tw.Weight) else array.copy()
 
+    def empty(self, shape: tuple[int, ...]) -> Array:
+        return allocate_bytes(shape, self.name, by_torch=False)
+
     def get(self, array: Array) -> Array:
         return array
 
@@ -135,6 +142,9 @@ class Cuda:
         placed = _core.DeviceArray(tw.Spec(array.shape, array.dtype))
         placed.upload(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
         return placed
+
+    def empty(self, shape: tuple[int, ...]) -> Array:
+        return allocate_bytes(shape, self.name, by_torch=False)
 
     def get(self, array: Array) -> Array:
         result = np.empty(array.spec.shape, array.spec.dtype)

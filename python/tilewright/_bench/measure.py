@@ -10,6 +10,7 @@ import numpy as np
 import tilewright as tw
 from tilewright import _reference
 from tilewright._arrays import Array
+from tilewright._bench.attention import Attention
 from tilewright._bench.devices import Calls, Device
 from tilewright._bench.products import Product, groups_of_sample, spread
 from tilewright._bench.workloads import AnyWorkload, Workload
@@ -71,7 +72,10 @@ def _check(
     if not isinstance(workload, Workload):
         return workload.check(tensors, results)
     axis = inspect.signature(workload.operator).parameters.get("axis")
-    if workload.op == "batch_norm":
+    if workload.op == "rope":
+        heads = _spread(workload.shape[-2], tensors["x"].size // workload.shape[-2])
+        sample, results = tensors | {"x": tensors["x"].take(heads, -2)}, [results[0].take(heads, -2)]
+    elif workload.op == "batch_norm":
         sample, results = _sample_kept_axis([1], tensors, results)
     elif axis is None:
         sample, results = _sample_rows(workload, tensors, results)
@@ -85,22 +89,29 @@ def _check(
 
 def measure(workload: AnyWorkload, tensors: dict[str, Array], device: Device) -> Measurement:
     """Run a workload on `tensors`, compare its results with float64, and time it."""
-    shared = {name: device.put(array) for name, array in tensors.items()}
+
+    def place(arrays: dict[str, Array]) -> dict[str, Array]:
+        if isinstance(workload, Attention):
+            return workload.place(arrays, device)
+        return {name: device.put(array) for name, array in arrays.items()}
+
+    shared = place(tensors)
     run = partial(workload.operator, **shared, **workload.options)
     results = [device.get(result) for result in _reference.as_tuple(run())]
-    moved = sum(array.nbytes for array in [*tensors.values(), *results])
+    read = {"q": tensors["q"], "cache": shared["cache"]} if "cache" in shared else tensors
+    moved = sum(array.nbytes for array in [*read.values(), *results])
     sets = min(math.ceil(_ROTATED_BYTES / moved), _MOST_SETS)
     calls = [
         partial(
             run,
-            **{name: device.put(tensors[name]) for name in workload.streamed & tensors.keys()},
+            **place({name: tensors[name] for name in workload.streamed & tensors.keys()}),
             out=tuple(map(device.put, results)),
         )
         for _ in range(sets)
     ]
     return Measurement(
         comparisons=_check(workload, tensors, results),
-        seconds=device.time(calls, rested=isinstance(workload, Product)),
+        seconds=device.time(calls, rested=isinstance(workload, Product | Attention)),
         copy_seconds=moved / device.copy_speed,
         calls=calls,
     )

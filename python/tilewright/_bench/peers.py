@@ -10,9 +10,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F  # noqa: N812
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
 
 import tilewright as tw
 from tilewright._arrays import Array
+from tilewright._bench.attention import Attention
 from tilewright._bench.devices import Cpu, time_graphs
 from tilewright._bench.linear import Linear
 from tilewright._bench.mappings import Mapping
@@ -130,6 +133,24 @@ def _take(table: Tensor, index: Tensor, fill: float = -1) -> Tensor:
     return torch.where(inside == index, table[inside], fill)
 
 
+def _rope(x: Tensor, table: Tensor, positions: Tensor) -> Tensor:
+    cosine, sine = table[positions].unsqueeze(-2).chunk(2, -1)
+    a, b = x.float().chunk(2, -1)
+    return torch.cat([a * cosine - b * sine, b * cosine + a * sine], -1).to(x.dtype)
+
+
+def _attention(
+    q: Tensor, k: Tensor, v: Tensor, backend: SDPBackend = SDPBackend.FLASH_ATTENTION, **_options: Any
+) -> Tensor:
+    """On dense tensors, whose heads come before their tokens."""
+    queries, keys = q.shape[2], k.shape[2]
+    mask = causal_lower_right(queries, keys) if queries not in (1, keys) else None
+    with sdpa_kernel(backend):
+        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=queries == keys, enable_gqa=True)
+
+
+cudnn_attention = partial(_attention, backend=SDPBackend.CUDNN_ATTENTION)
+
 PEERS: dict[str, Callable[..., Any]] = {
     "swiglu": _swiglu,
     "dynamic_quant": _dynamic_quant,
@@ -157,6 +178,9 @@ PEERS: dict[str, Callable[..., Any]] = {
     "quant_matmul": _quant_matmul,
     "grouped_matmul": lambda a, b, group_ends: torch._grouped_mm(a, b.mT, group_ends),
     "w8a8_mlp": _w8a8_mlp,
+    "rope": _rope,
+    "attention": _attention,
+    "paged_attention": _attention,
     "transpose": _transpose,
     "take": _take,
     "cast": lambda x, dtype: x.to(getattr(torch, dtype), copy=True),
@@ -164,7 +188,7 @@ PEERS: dict[str, Callable[..., Any]] = {
     "gelu": F.gelu,
 }
 # These are one call of a library, which compiling doesn't change.
-_ONLY_EAGER = {"matmul", "grouped_matmul", "linear"}
+_ONLY_EAGER = {"matmul", "grouped_matmul", "linear", "attention", "paged_attention"}
 
 
 def peer_of(workload: AnyWorkload) -> Callable[..., Any] | None:
@@ -216,6 +240,8 @@ def arguments(tensors: dict[str, Array], device: str) -> dict[str, Tensor]:
     placed = {name: _to_torch(array, device) for name, array in tensors.items()}
     if "weight_scale" in placed and "x_scale" in placed:  # cuBLAS wants a block's scales together.
         placed["x_scale"] = placed["x_scale"].mT.contiguous().mT
+    if "v" in placed:
+        placed = {name: one.transpose(1, 2).contiguous() for name, one in placed.items()}
     if "group_sizes" in placed:
         placed["group_ends"] = placed.pop("group_sizes").cumsum(0).int()
     return placed
@@ -239,7 +265,7 @@ def time_peers(
 
     def seconds(function: Callable[..., Any]) -> float:
         calls = [partial(function, **one, **workload.options) for one in inputs]
-        return timer(calls, rested=isinstance(workload, Product))
+        return timer(calls, rested=isinstance(workload, Product | Attention))
 
     if workload.op in _ONLY_EAGER:
         return seconds(peer), None

@@ -16,6 +16,7 @@ from rich.text import Text
 
 from tilewright._arrays import Array
 from tilewright._bench import onednn, techniques
+from tilewright._bench.attention import Attention
 from tilewright._bench.devices import Device, keep_freed_memory_warm
 from tilewright._bench.measure import measure
 from tilewright._bench.products import Product
@@ -36,6 +37,7 @@ class Row:
     eager_us: float | None = None
     compiled_us: float | None = None
     onednn_us: float | None = None
+    cudnn_us: float | None = None
     speedup: float | None = None
     """Over the best peer."""
     effects: list[techniques.Effect] = field(default_factory=list)
@@ -83,6 +85,8 @@ def _time_peers(
     try:
         eager, compiled = peers.time_peers(workload, peer, tensors, sets, report.device)
         row.eager_us, row.compiled_us = eager * 1e6, compiled and compiled * 1e6
+        if isinstance(workload, Attention) and report.device == "cuda":
+            row.cudnn_us = peers.time_peers(workload, peers.cudnn_attention, tensors, sets, "cuda")[0] * 1e6
     except (
         RuntimeError,
         TypeError,
@@ -94,7 +98,7 @@ def _time_peers(
             row.onednn_us = onednn.time_product(tensors["a"], tensors["b"], sets) * 1e6
         except OSError as error:
             report.notes.append(f"{workload.id}: oneDNN is no peer here: {error}")
-    if times := [us for us in (row.eager_us, row.compiled_us, row.onednn_us) if us]:
+    if times := [us for us in (row.eager_us, row.compiled_us, row.onednn_us, row.cudnn_us) if us]:
         row.speedup = min(times) / row.tilewright_us
 
 
@@ -112,9 +116,9 @@ def _run_one(
     )
     report.results.append(row)
     report.notes += [f"{workload.id}: {verdict}" for verdict in ours.comparisons if not verdict]
-    if isinstance(workload, Product):
+    if isinstance(workload, Product | Attention):
         row.tera_ops_per_s = workload.operations / ours.seconds / 1e12
-    if flips and not isinstance(workload, Workload):
+    if flips and not isinstance(workload, Workload | Attention):
         row.effects = techniques.effects(workload, tensors, ours.calls, device)
     if peers:
         _time_peers(workload, tensors, len(ours.calls), peers, report)
@@ -178,6 +182,7 @@ def _cells(row: Row) -> dict[str, str]:
         "Eager": _us(row.eager_us),
         "Compiled": _us(row.compiled_us),
         "oneDNN": _us(row.onednn_us),
+        "cuDNN": _us(row.cudnn_us),
         "Gain": "" if row.speedup is None else f"{row.speedup:.2f}x",
     }
 

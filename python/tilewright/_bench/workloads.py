@@ -10,7 +10,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright._arrays import Array
-from tilewright._bench import linear, mappings, products
+from tilewright._bench import attention, linear, mappings, products
 from tilewright._json import is_shape, read_list, whole
 from tilewright._ops import OPERATORS
 
@@ -60,6 +60,10 @@ class Workload:
             specs["scale"] = tw.Spec((*groups, 1), "float32")
         elif self.op == "dequantize":
             specs["scale"] = tw.Spec((*self.shape[:-1], 1), "float32")
+        elif self.op == "rope":
+            tokens = self.shape[:-2][-1:]
+            specs["table"] = tw.Spec((*tokens, width), "float32")
+            specs["positions"] = tw.Spec(tokens, "int32")
         if self.op.startswith("add_rms_norm"):
             specs["residual"] = specs["x"]
         for name in _PARAMETERS.get(self.op, []):
@@ -77,6 +81,10 @@ class Workload:
         for name, spec in self.specs().items():
             if name == "group_sizes":
                 values = products.uneven_groups(random, math.prod(self.shape[:-1]), self.groups)
+            elif name == "positions":
+                values = np.arange(spec.shape[0])
+            elif name == "table":
+                values = tw.rope_table(*spec.shape)
             elif spec.dtype in ("int32", "int8"):
                 limit = 20_000 if spec.dtype == "int32" else 127
                 values = random.integers(-limit, limit, spec.shape, np.int32)
@@ -90,10 +98,10 @@ class Workload:
         return tensors
 
 
-OPS = [*(op for op in OPERATORS if op != "quant_mlp"), "w8a8_mlp"]
+OPS = [*(op for op in OPERATORS if op != "quant_mlp"), "w8a8_mlp", "paged_attention"]
 """What a workload's "op" may be."""
 
-type AnyWorkload = Workload | products.Product | mappings.Mapping
+type AnyWorkload = Workload | products.Product | mappings.Mapping | attention.Attention
 
 
 def load(path: Path | None, device: str) -> tuple[list[AnyWorkload], list[str]]:
@@ -110,6 +118,8 @@ def load(path: Path | None, device: str) -> tuple[list[AnyWorkload], list[str]]:
                     workloads.append(mappings.parse(entry))
                 case {"id": str(name), "op": str(op)} if op not in OPS:
                     unsupported.append(name)
+                case {"id": str(), "op": str(op)} if op in attention.OPS:
+                    workloads.append(attention.parse(entry))
                 case {"id": str(), "op": "linear"}:
                     workloads.append(linear.parse(entry))
                 case {"id": str(), "op": str(op)} if op in products.OPS:

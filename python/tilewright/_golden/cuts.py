@@ -225,6 +225,24 @@ def _from_nz(call: Call, shapes: Shapes) -> Cutting:
     )
 
 
+def _rope(_call: Call, shapes: Shapes) -> Cutting:
+    tokens = range(len(shapes["x"]) - 2)
+    x = Axes(shapes["x"], [*tokens, "head", None])
+    inputs = {"x": x, "table": Axes(shapes["table"]), "positions": Axes(shapes["positions"], tokens)}
+    return Cutting(inputs, [x])
+
+
+def _attention(_call: Call, shapes: Shapes) -> Cutting:
+    """Where a query stands depends on how many there are, so only sequences and heads are cut."""
+    labels = ["sequence", None, "head", None]
+    group: dict[Label, int] = {"head": max(shapes["q"][2] // max(shapes["k"][2], 1), 1)}
+    inputs = _alike(shapes, ["sequence"]) | {name: Axes(shapes[name], labels) for name in "kv"}
+    inputs["q"] = Axes(shapes["q"], labels, group)
+    if "sinks" in shapes:
+        inputs["sinks"] = Axes(shapes["sinks"], ["head"], group)
+    return Cutting(inputs, [inputs["q"]])
+
+
 # By the operator's name, or else by its family's.
 _RULES: dict[str, Callable[[Call, Shapes], Cutting]] = {
     "elementwise": _elementwise,
@@ -239,6 +257,8 @@ _RULES: dict[str, Callable[[Call, Shapes], Cutting]] = {
     "space_to_batch": _space_and_batch,
     "to_nz": _to_nz,
     "from_nz": _from_nz,
+    "rope": _rope,
+    "attention": _attention,
 }
 
 

@@ -43,11 +43,15 @@ def drawing(call: Call, seed: int) -> Draw:
         if np.dtype(spec.dtype).kind in "biu":
             return _integers(call, name, spec, own(name))
         values = _floats(call, name, spec, own(name))
-        if name == "q" or call.op == "cast":  # A tenth of these are zeros.
+        if _has_codes(call, name):  # A tenth of these are zeros.
             values *= following(name).random(spec.shape, np.float32) > 0.1
         return values
 
     return draw
+
+
+def _has_codes(call: Call, name: str) -> bool:
+    return call.op == "cast" or (call.op, name) == ("dequantize", "q")
 
 
 def _narrow_integers(low: int, high: int, spec: tw.Spec, random: np.random.Generator) -> Array:
@@ -67,6 +71,12 @@ def _integers(call: Call, name: str, spec: tw.Spec, random: np.random.Generator)
     low, high = -_LARGEST_INTEGER, _LARGEST_INTEGER
     if name == "index":  # One past each end, where `take` gives its fill.
         low, high = -1, call.arguments["table"].shape[0]
+    elif name == "positions":
+        low, high = 0, max(call.arguments["table"].shape[0] - 1, 0)
+    elif name in ("kv_starts", "kv_lengths", "q_lengths"):
+        tokens = call.arguments["q" if name == "q_lengths" else "k"].shape[1]
+        padding = tokens // 4 * (name == "kv_starts" or "kv_starts" in call.tensors)
+        low, high = 0, {"kv_starts": padding, "kv_lengths": tokens - padding}.get(name, tokens)
     elif name == "exponent":
         low, high = -8, 8
     info = np.iinfo(spec.dtype)
@@ -92,8 +102,10 @@ def _floats(call: Call, name: str, spec: tw.Spec, random: np.random.Generator) -
         return np.rint(uniform(-32, 32)) / 4
     if call.op in _CLASSIFYING:
         return random.choice([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -1.5], spec.shape)
-    if name == "q" or call.op == "cast":
+    if _has_codes(call, name):
         return uniform(-300, 300)
+    if call.op == "rope" and name == "table":
+        return uniform(-1, 1)
     return random.standard_normal(spec.shape, np.float32)
 
 

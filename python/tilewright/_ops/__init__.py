@@ -1,11 +1,14 @@
 """The operators, declared in a module for each family."""
 
-from tilewright._ops import elementwise, functions, layout, matmul, norm, quant, reduce
-from tilewright._ops.declaration import OPERATORS, RULES, family_of
+from tilewright._ops import attention, elementwise, functions, layout, matmul, norm, quant, reduce
+from tilewright._ops.declaration import CACHE_OPERATORS, OPERATORS, RULES, WRITES, family_of
 
 __all__ = [
+    "CACHE_OPERATORS",
     "OPERATORS",
     "RULES",
+    "WRITES",
+    "attention",
     "elementwise",
     "family_of",
     "functions",

@@ -14,7 +14,11 @@ from typing import Any, Literal
 from tilewright._ops.results import Rule, broadcast
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
+"""Those whose arguments are tensors and numbers, which the tools can make up for themselves."""
+CACHE_OPERATORS: dict[str, Callable[..., Any]] = {}
+"""Those that take a `KVCache`."""
 RULES: dict[str, Rule] = {}
+WRITES: dict[str, str | None] = {}
 _MODULES: dict[str, str] = {}
 
 
@@ -22,6 +26,7 @@ def operator[Function: Callable[..., Any]](
     results: Rule,
     *,
     inputs: str | None = None,  # noqa: ARG001
+    writes: str | None = None,
 ) -> Callable[[Function], Function]:
     """Declare an operator that C++ has as `prepare_<name>(inputs..., options)`.
 
@@ -29,11 +34,13 @@ def operator[Function: Callable[..., Any]](
         results: Takes the arguments by name, and gives the results' shapes and dtypes.
         inputs: The C++ arguments before the options. By default, they are the parameters that have
             no default. All others set the fields of the same names in the options.
+        writes: The argument that it changes, if any.
     """
 
     def declare(function: Function) -> Function:
         op = function.__name__
-        OPERATORS[op], RULES[op], _MODULES[op] = function, results, function.__module__
+        (CACHE_OPERATORS if "cache" in function.__annotations__ else OPERATORS)[op] = function
+        RULES[op], WRITES[op], _MODULES[op] = results, writes, function.__module__
         function.__module__ = "tilewright"  # A pickle then names it where it will stay.
         return function
 

@@ -11,8 +11,9 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from tilewright._arrays import as_words, dtype_name, refuse_gradient
+from tilewright._cache import KVCache
 from tilewright._core import ArgumentError, Spec
-from tilewright._ops import OPERATORS, RULES, family_of
+from tilewright._ops import CACHE_OPERATORS, OPERATORS, RULES, WRITES, family_of
 from tilewright._ops.quant import NO_SCALE
 from tilewright._ops.results import Result
 from tilewright._plan import plan
@@ -31,10 +32,10 @@ def _by_name(schema: Schema, values: tuple[Any, ...]) -> dict[str, Any]:
         number = arguments.pop(name + NUMBER)
         if number is not None:
             arguments[name] = number
-    for name in schema.weights:
+    for name, make in schema.packed.items():
         description = arguments.pop(name + DESCRIPTION)
         if description is not None:
-            arguments[name] = Weight((arguments[name], tuple(description)))
+            arguments[name] = make((arguments[name], tuple(description)))
     return arguments
 
 
@@ -52,6 +53,8 @@ def _example(value: Any) -> Any:
         return Spec(_example(list(value.shape)), value.dtype)
     if isinstance(value, Weight):
         return Weight((_example(value._parts[0]), value._parts[1]))
+    if isinstance(value, KVCache):
+        return KVCache._of((_example(value._parts[0]), value._parts[1]))
     if isinstance(value, list):
         return [_example(item) for item in value]
     if not isinstance(value, torch.SymInt | torch.SymFloat):
@@ -96,7 +99,7 @@ def _register(op: str, function: Callable[..., Any], schema: Schema) -> None:
         results: Results = function(**arguments)
         return (results[0], _empty(results[0], NO_SCALE)) if _is_static(op, arguments) else results
 
-    def pretend(*values: Any) -> Results:
+    def pretend(*values: Any) -> Results | None:
         arguments = _by_name(schema, values)
         _specialize_floats(arguments)
         _check(op, arguments)
@@ -107,7 +110,7 @@ def _register(op: str, function: Callable[..., Any], schema: Schema) -> None:
             if tensor.requires_grad:
                 refuse_gradient(op, name, [result.dtype for result in results])
         empties = tuple(_empty(next(iter(tensors.values())), result) for result in results)
-        return empties if isinstance(given, list) else empties[0]
+        return (empties or None) if isinstance(given, list) else empties[0]
 
     name = f"tilewright::{op}"
     torch.library.define(name, schema.text, lib=_LIBRARY, tags=[torch.Tag.pt2_compliant_tag])
@@ -146,10 +149,10 @@ def _traceable(op: str, schema: Schema) -> Callable[..., Results]:
             raise TypeError(f"{op}() got too many positional arguments")
         arguments: dict[str, Any] = {}
         for name, value in given.items():
-            tensor = value._parts[0] if isinstance(value, Weight) else value
+            tensor = value._parts[0] if isinstance(value, (Weight, KVCache)) else value
             if isinstance(tensor, np.ndarray):  # A graph would take it for a tensor.
                 torch._dynamo.graph_break(f"{op}: {name} is from NumPy")
-            if isinstance(value, Weight):
+            if isinstance(value, (Weight, KVCache)):
                 description = [guard_scalar(each) for each in value._parts[1]]
                 arguments[name], arguments[name + DESCRIPTION] = tensor, description
             elif name in operands and not isinstance(value, Tensor):
@@ -175,7 +178,7 @@ def _traceable(op: str, schema: Schema) -> Callable[..., Results]:
 
 def register_operators() -> None:
     """Register them all. Eager calls of `tw.*` still go straight to the core."""
-    for op, function in OPERATORS.items():
-        schema = schema_of(function)
+    for op, function in (OPERATORS | CACHE_OPERATORS).items():
+        schema = schema_of(function, WRITES[op])
         _register(op, function, schema)
         torch.compiler.substitute_in_graph(function)(_traceable(op, schema))

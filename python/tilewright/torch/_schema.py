@@ -8,13 +8,14 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeAliasType
 
 from tilewright._arrays import Array, DTypeLike
+from tilewright._cache import KVCache
 from tilewright._weight import Weight
 
 NUMBER = "_number"
 """A schema has no unions, so a number for the tensor `a` is passed as `a_number`."""
 
 DESCRIPTION = "_description"
-"""A `Weight` for `w` is passed as its storage, with the integers `w_description`."""
+"""A `Weight` or a `KVCache` for `w` is passed as its storage, with the integers `w_description`."""
 
 _TYPES: dict[frozenset[object], str] = {
     frozenset({Array}): "Tensor",
@@ -51,24 +52,29 @@ class Schema:
     """What the function takes by position."""
     operands: tuple[str, ...]
     """What may be a tensor or a number."""
-    weights: tuple[str, ...]
+    packed: dict[str, Callable[[tuple[Array, tuple[int, ...]]], Any]]
+    """What may have a description, and what makes it from its storage and that."""
     dtypes: tuple[str, ...]
     integers: tuple[str, ...]
     """What the dispatcher only takes as a known integer, such as an axis."""
 
 
-def schema_of(function: Callable[..., Any]) -> Schema:
+def schema_of(function: Callable[..., Any], writes: str | None) -> Schema:
     """Derive a schema from a function's annotations."""
     signature = inspect.signature(function)
     parameters = [each for each in signature.parameters.values() if each.name != "out"]
-    declarations, defaults, operands, weights, dtypes, integers = [], {}, [], [], [], []
+    declarations, defaults, operands, dtypes, integers = [], {}, [], [], []
+    packed: dict[str, Callable[..., Any]] = {}
     for parameter in parameters:
         name, required = parameter.name, parameter.default is parameter.empty
         members = frozenset(_alternatives(parameter.annotation))
         kinds = members - {NoneType, Weight}
         if Weight in members:
-            weights.append(name)
-        if Array in kinds and len(kinds) > 1:
+            packed[name] = Weight
+        if KVCache in members:
+            packed[name] = KVCache._of
+            kind = "Tensor(a!)" if name == writes else "Tensor"
+        elif Array in kinds and len(kinds) > 1:
             operands.append(name)
             kind = "Tensor?"
         else:
@@ -82,16 +88,17 @@ def schema_of(function: Callable[..., Any]) -> Schema:
     for name in operands:
         declarations.append(f"Scalar? {name}{NUMBER}=None")
         defaults[name + NUMBER] = None
-    for name in weights:
+    for name in packed:
         declarations.append(f"int[]? {name}{DESCRIPTION}=None")
         defaults[name + DESCRIPTION] = None
-    results = ["Tensor"] * max(len(typing.get_args(signature.return_annotation)), 1)
+    returned = signature.return_annotation
+    results = [] if returned is None else ["Tensor"] * max(len(typing.get_args(returned)), 1)
     return Schema(
         text=f"({', '.join(declarations)}) -> ({', '.join(results)})",
         defaults=defaults,
         positional=tuple(each.name for each in parameters if each.kind != each.KEYWORD_ONLY),
         operands=tuple(operands),
-        weights=tuple(weights),
+        packed=packed,
         dtypes=tuple(dtypes),
         integers=tuple(integers),
     )

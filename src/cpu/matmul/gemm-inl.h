@@ -8,8 +8,8 @@
 #define TILEWRIGHT_CPU_MATMUL_GEMM_INL_H
 #endif
 
-#include "cpu/matmul/hopper-inl.h"
-#include "cpu/matmul/operands-inl.h"
+#include "cpu/simd/hopper-inl.h"
+#include "cpu/simd/micro_kernel-inl.h"
 #include "cpu/matmul/runs-inl.h"
 #include "plan/hardware.h"
 #include "plan/matmul/tiling.h"
@@ -17,46 +17,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
 
-/// A panel holds, for each word along K, the words of its columns.
+static_assert(kCpuStep == kWeightPanel);
+
 template <DType kDType>
 Panels pack(const Lines& b, const Summation& /*summation*/, Buffer& room) {
-  using Format = PackedFormat<kDType>;
-  constexpr int kDepth = Format::kPieceDepth;
-  const std::int64_t words = Format::words_in(b.depth);
-  room.reserve(round_up(b.count, kCpuStep) * words);
-  std::byte* panels = room.bytes();
-  const auto into = [&](std::int64_t column, std::int64_t k) HWY_ATTR {
-    std::uint32_t* first = reinterpret_cast<std::uint32_t*>(panels) +
-                           column / kPanelColumns * kPanelColumns * words + column % kPanelColumns +
-                           k / kDepth * Format::kPieceWords * kPanelColumns;
-    return [first](int i, Bits vector)
-               HWY_ATTR { hn::Store(vector, kWords, first + i * kPanelColumns); };
-  };
-  const bool along_k = b.depth_stride == Format::kSize;
-  const std::int64_t whole_columns =
-      along_k || b.line_stride == Format::kSize ? b.count / kLanes * kLanes : 0;
-  const std::int64_t whole_depth = b.depth / kDepth * kDepth;
-  const std::byte* data = b.data;
-  if (along_k) {
-    for (std::int64_t column = 0, stride = b.line_stride; column < whole_columns;
-         column += kLanes) {
-      for (std::int64_t k = 0; k < whole_depth; k += kDepth) {
-        Format::read_lines(data + column * stride + k * Format::kSize, stride, into(column, k));
-      }
-    }
-  } else {
-    for (std::int64_t k = 0, stride = b.depth_stride; k < whole_depth; k += kDepth) {
-      for (std::int64_t column = 0; column < whole_columns; column += kLanes) {
-        Format::read_across(data + k * stride + column * Format::kSize, stride, into(column, k));
-      }
-    }
-  }
-  for (std::int64_t column = 0; column < round_up(b.count, kPanelColumns); column += kLanes) {
-    for (std::int64_t k = column < whole_columns ? whole_depth : 0; k < b.depth; k += kDepth) {
-      Format::read_gathered(b.lines(column, kLanes).along(k, kDepth), into(column, k));
-    }
-  }
-  return {.data = panels, .words = words};
+  const std::int64_t words = PackedFormat<kDType>::words_in(b.depth);
+  auto* panels = reinterpret_cast<std::uint32_t*>(room.reserve(round_up(b.count, kCpuStep) * words));
+  pack_into<kDType>(b, words, 0, panels);
+  clear_around(0, b.count, words, panels);
+  return {.data = room.bytes(), .words = words};
 }
 
 /// Up to kBaseRows of one step of A.
@@ -67,58 +36,6 @@ struct PanelOfA {
   std::array<std::uint32_t, kBaseRows> excess;
   std::array<std::array<RunRow, kBaseRows>, kMaxRuns> runs;
 };
-
-inline constexpr std::array<std::byte, 4 * kPanelColumns> kZeroAccumulators{};
-
-template <DType kDType, int kRows>
-HWY_NOINLINE void micro_kernel(const std::uint32_t* a, const std::uint32_t* excess,
-                               const std::uint32_t* b, std::int64_t words,
-                               Accumulators accumulators, bool is_first) {
-  using Format = PackedFormat<kDType>;
-  using Sum = Format::Sum;
-  const hn::DFromV<Sum> tag;
-  Sum held[kRows][kPanelVectors];  // NOLINT(*-c-arrays): they must stay in registers.
-  HWY_UNROLL(8)
-  for (int row = 0; row < kRows; ++row) {
-    // The first step reads zeros, which spares it a branch for each vector.
-    const std::byte* first = is_first ? kZeroAccumulators.data() : accumulators.from(row, 0).data;
-    HWY_UNROLL(4)
-    for (int i = 0; i < kPanelVectors; ++i) {
-      held[row][i] = load_lanes(tag, first + 4 * i * kLanes, Whole{});
-      if constexpr (Format::kHasOffset) held[row][i] = held[row][i] - splat_bits(excess[row]);
-    }
-    prefetch_ahead(accumulators.from(row, 0).data, 4 * kPanelColumns, 4 * kPanelColumns);
-  }
-  HWY_ASSUME(words > 0);
-  for (std::int64_t k = 0; k < words; ++k, b += kPanelColumns) {
-    Bits columns[kPanelVectors];  // NOLINT(*-c-arrays)
-    HWY_UNROLL(4)
-    for (int i = 0; i < kPanelVectors; ++i) columns[i] = hn::LoadU(kWords, b + i * kLanes);
-    HWY_UNROLL(8)
-    for (int row = 0; row < kRows; ++row) {
-      const Bits word = splat_bits(a[row * kPitchOfA + k]);
-      HWY_UNROLL(4)
-      for (int i = 0; i < kPanelVectors; ++i) {
-        held[row][i] = settled(Format::multiply_add(word, columns[i], held[row][i]));
-      }
-    }
-  }
-  HWY_UNROLL(8)
-  for (int row = 0; row < kRows; ++row) {
-    HWY_UNROLL(4)
-    for (int i = 0; i < kPanelVectors; ++i) {
-      store_lanes(held[row][i], accumulators.from(row, 0).data + 4 * i * kLanes, Whole{});
-    }
-  }
-}
-
-template <DType kDType, int kRows = kBaseRows>
-auto micro_kernel_for(std::int64_t rows) {
-  if constexpr (kRows > 1) {
-    if (rows < kRows) return micro_kernel_for<kDType, kRows - 1>(rows);
-  }
-  return micro_kernel<kDType, kRows>;
-}
 
 /// Multiplies a panel of A by one of B, with the micro-kernel that the summation asks for.
 template <DType kDType>

@@ -7,7 +7,9 @@
 #define TILEWRIGHT_CPU_MATMUL_GEMV_INL_H
 #endif
 
-#include "cpu/matmul/operands-inl.h"
+#include "cpu/matmul/kernels.h"
+#include "cpu/simd/operands-inl.h"
+#include "plan/matmul/tiling.h"
 #include "plan/matmul/tiling.h"
 
 HWY_BEFORE_NAMESPACE();

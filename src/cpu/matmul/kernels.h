@@ -2,92 +2,19 @@
 // they all give the same bits.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
 #include "core/integer.h"
 #include "core/problems/matmul.h"
 #include "cpu/runtime/staging.h"
+#include "cpu/simd/panels.h"
 #include "plan/hardware.h"
 #include "tilewright/dtype.h"
 
 namespace tilewright::cpu {
 
 inline constexpr int kVectorColumns = 16;
-
-/// Rows of A, or columns of B, as lines along K. Strides are in bytes. Those of a packed weight
-/// only hold from panel to panel, and from word to word.
-struct Lines {
-  const std::byte* data = nullptr;
-  std::int64_t line_stride = 0;
-  std::int64_t depth_stride = 0;
-  std::int64_t count = 0;
-  std::int64_t depth = 0;
-
-  /// Up to `most` lines from `first`.
-  [[nodiscard]] Lines lines(std::int64_t first, std::int64_t most) const {
-    Lines part = *this;
-    part.data += first * line_stride;
-    part.count = std::clamp<std::int64_t>(count - first, 0, most);
-    return part;
-  }
-
-  /// Up to `most` elements of each line, from `first`.
-  [[nodiscard]] Lines along(std::int64_t first, std::int64_t most) const {
-    Lines part = *this;
-    part.data += first * depth_stride;
-    part.depth = std::clamp<std::int64_t>(depth - first, 0, most);
-    return part;
-  }
-
-  bool operator==(const Lines&) const = default;
-};
-
-/// Asks for the cache lines of what comes next, a few between each two micro-kernels.
-class Prefetcher {
- public:
-  /// It gets through `lines` in `turns`.
-  Prefetcher(const Lines& lines, int element_bytes, std::int64_t turns) : run_(lines.data) {
-    const bool along_k = lines.depth_stride == element_bytes;
-    const bool has_runs = along_k || lines.line_stride == element_bytes;
-    if (lines.count == 0 || lines.depth == 0 || !has_runs) return;
-    runs_ = along_k ? lines.count : lines.depth;
-    run_stride_ = along_k ? lines.line_stride : lines.depth_stride;
-    // One more covers a run that doesn't start on a cache line.
-    run_bytes_ = (along_k ? lines.depth : lines.count) * element_bytes + 1;
-    each_turn_ = ceil_div(runs_ * ceil_div(run_bytes_, kCacheLineBytes), turns);
-  }
-
-  void take_turn() {
-    for (std::int64_t i = 0; i < each_turn_ && runs_ > 0; ++i) {
-      __builtin_prefetch(run_ + done_, 0, 2);
-      done_ += kCacheLineBytes;
-      if (done_ < run_bytes_) continue;
-      done_ = 0;
-      run_ += run_stride_;
-      --runs_;
-    }
-  }
-
- private:
-  const std::byte* run_;
-  std::int64_t runs_ = 0;
-  std::int64_t run_stride_ = 0;
-  std::int64_t run_bytes_ = 0;
-  std::int64_t each_turn_ = 0;
-  std::int64_t done_ = 0;
-};
-
-/// Rows of float32 or int32 accumulators. They are aligned, and padded to kCpuStep.
-struct Accumulators {
-  std::byte* data;
-  std::int64_t row_stride;
-
-  [[nodiscard]] Accumulators from(std::int64_t row, std::int64_t column) const {
-    return {.data = data + row * row_stride + 4 * column, .row_stride = row_stride};
-  }
-};
 
 /// What one row's accumulators are combined with. Runs are 4 bytes an element, and null if absent.
 struct EpilogueRow {
@@ -99,13 +26,6 @@ struct EpilogueRow {
   bool integer_bias = false;
   /// The result is the integer sum itself.
   bool keeps_integers = false;
-};
-
-/// Columns of B as the micro-kernel reads them.
-struct Panels {
-  const std::byte* data;
-  /// The words along K that each column has.
-  std::int64_t words;
 };
 
 /// How some of a tile's products are summed, and where their scales are.

@@ -11,7 +11,9 @@
 #include <array>
 #include <cstdint>
 
-#include "cpu/matmul/operands-inl.h"
+#include "cpu/matmul/kernels.h"
+#include "cpu/simd/operands-inl.h"
+#include "plan/matmul/tiling.h"
 #include "numeric/mxfp4.h"
 
 HWY_BEFORE_NAMESPACE();

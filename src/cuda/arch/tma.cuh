@@ -39,6 +39,18 @@ __device__ __forceinline__ void tma_load(TmaTarget to, const CUtensorMap& map, i
                                in_shared(to.address), at.x, at.y, at.z);
 }
 
+__device__ __forceinline__ void tma_load_4d(TmaTarget to, const CUtensorMap& map, int4 at,
+                                            std::uint64_t policy) {
+  cute::SM90_TMA_LOAD_4D::copy(&map, in_shared<std::uint64_t>(to.barrier), policy,
+                               in_shared(to.address), at.x, at.y, at.z, at.w);
+}
+
+/// Contiguous bytes need no map. Their addresses and their count are multiples of 16.
+__device__ __forceinline__ void tma_load_bytes(TmaTarget to, const std::byte* source, int bytes) {
+  cute::SM90_BULK_COPY_G2S::copy(source, in_shared<std::uint64_t>(to.barrier), in_shared(to.address),
+                                 bytes);
+}
+
 /// For a map of five axes, whose second and third the box spans.
 __device__ __forceinline__ void tma_load_5d(TmaTarget to, const CUtensorMap& map, int3 at,
                                             std::uint64_t policy) {

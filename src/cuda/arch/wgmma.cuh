@@ -2,13 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <cute/arch/copy_sm75.hpp>
 #include <cute/arch/copy_sm90.hpp>
 #include <cute/arch/mma_sm90.hpp>
 #include <cute/int_tuple.hpp>
 #include <type_traits>
 #include <utility>
 
+#include "cuda/arch/mma.cuh"
 #include "cuda/arch/shared.cuh"
 #include "tilewright/dtype.h"
 
@@ -22,6 +22,14 @@ __device__ __forceinline__ std::uint64_t smem_descriptor(std::uint32_t address_i
   constexpr std::uint64_t kGroupStride = 8 * 128 / kAddressUnit;
   constexpr std::uint64_t kSwizzle128 = 1;
   return address_in_units | kGroupStride << 32 | kSwizzle128 << 62;
+}
+
+/// Lines that aren't swizzled. Each 8 lines of 16 bytes are contiguous, and lie `along` bytes from
+/// the next 16 bytes of those lines, and `across` bytes from the next 8 lines.
+__device__ __forceinline__ std::uint64_t plain_descriptor(std::uint32_t address, std::uint32_t along,
+                                                          std::uint32_t across) {
+  return (address / kAddressUnit | along / kAddressUnit << 16) |
+         std::uint64_t{across / kAddressUnit} << 32;
 }
 
 /// CuTe's types for a dtype's operands and accumulators.
@@ -62,17 +70,17 @@ __device__ __forceinline__ void wgmma_async(Accumulator (&accumulators)[kCount],
 }
 
 /// The same with `a` in registers. Word 2 i + h has line 16 (t / 32) + 8 h + t % 32 / 4, and of
-/// that the four bytes from 16 i + 4 (t % 4).
-template <DType kDType, int kWidth, class Accumulator, int kCount>
+/// that the four bytes from 16 i + 4 (t % 4). kMajorN is for `b` what kMajorM is for `a`.
+template <DType kDType, int kWidth, bool kMajorN = false, bool kUnsignedA = false, class Accumulator, int kCount>
 __device__ __forceinline__ void wgmma_async(Accumulator (&accumulators)[kCount],
                                             const std::uint32_t (&a)[4], std::uint64_t b_descriptor,
                                             bool adds) {
   using Operand = WgmmaTypes<kDType>::first_type;
   using Shape = cute::tuple<cute::_64, cute::Int<kWidth>, cute::Int<32 / size_of(kDType)>>;
-  using cute::SM90::GMMA::ScaleOut;
+  using cute::SM90::GMMA::Major, cute::SM90::GMMA::ScaleOut;
   using Atom =
-      decltype(cute::SM90::GMMA::rs_op_selector<Operand, Operand,
-                                                typename WgmmaTypes<kDType>::second_type, Shape>());
+      decltype(cute::SM90::GMMA::rs_op_selector<std::conditional_t<kUnsignedA, std::uint8_t, Operand>, Operand,
+                                                typename WgmmaTypes<kDType>::second_type, Shape, Major::K, kMajorN ? Major::MN : Major::K>());
   [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     Atom::fma(a[0], a[1], a[2], a[3], b_descriptor, accumulators[kIndex]...,
               adds ? ScaleOut::One : ScaleOut::Zero);
@@ -87,20 +95,7 @@ __device__ __forceinline__ void wgmma_wait_all(Accumulator (&accumulators)[kCoun
   for (Accumulator& accumulator : accumulators) cute::warpgroup_fence_operand(accumulator);
 }
 
-/// Each lane names a row of 16 bytes. Word i of lane t is then word t % 4 of lane 8 i + t / 4's.
-__device__ __forceinline__ void ldmatrix(std::uint32_t row, std::uint32_t* words) {
-  cute::SM75_U32x4_LDSM_N::copy(*in_shared<cute::uint128_t>(row), words[0], words[1], words[2],
-                                words[3]);
-}
-
-// These move four 8 x 8 matrices of 16-bit values between rows in shared memory, of which each lane
-// names one, and the transposed places where `wgmma_async` leaves its accumulators.
-
-__device__ __forceinline__ void ldmatrix_trans(std::uint32_t row, std::uint32_t* words) {
-  cute::SM75_U16x8_LDSM_T::copy(*in_shared<cute::uint128_t>(row), words[0], words[1], words[2],
-                                words[3]);
-}
-
+/// The inverse of `ldmatrix_trans`.
 __device__ __forceinline__ void stmatrix_trans(std::uint32_t row, const std::uint32_t* words) {
   cute::SM90_U16x8_STSM_T::copy(words[0], words[1], words[2], words[3],
                                 *in_shared<cute::uint128_t>(row));

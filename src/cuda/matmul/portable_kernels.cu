@@ -2,6 +2,7 @@
 // sm_80.
 
 #include "cuda/arch/cp_async.cuh"
+#include "cuda/arch/mma.cuh"
 #include "cuda/matmul/decoding.cuh"
 #include "cuda/matmul/epilogue.cuh"
 #include "cuda/runtime/launch.cuh"
@@ -89,32 +90,8 @@ struct MmaMultiplier {
   static __device__ __forceinline__ void load_lines(const std::byte* first,
                                                     std::uint32_t (&words)[4]) {
     const unsigned lane = threadIdx.x % kWarpThreads;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(shared_address(first + lane % 16 * kLineBytes + lane / 16 * 16))
-                 : "memory");
+    ldmatrix(shared_address(first + lane % 16 * kLineBytes + lane / 16 * 16), words);
   }
-
-  // NOLINTBEGIN(bugprone-branch-clone,readability-non-const-parameter): they don't read PTX.
-  static __device__ __forceinline__ void multiply(std::uint32_t* accumulators,
-                                                  const std::uint32_t (&a)[4], std::uint32_t b_low,
-                                                  std::uint32_t b_high) {
-#define TW_MMA(shape_and_types)                                                                    \
-  asm("mma.sync.aligned." shape_and_types                                                          \
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "                                            \
-      "{%0, %1, %2, %3};"                                                                          \
-      : "+r"(accumulators[0]), "+r"(accumulators[1]), "+r"(accumulators[2]), "+r"(accumulators[3]) \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
-    if constexpr (kInput == DType::kInt8) {
-      TW_MMA("m16n8k32.row.col.s32.s8.s8.s32");
-    } else if constexpr (kInput == DType::kFloat16) {
-      TW_MMA("m16n8k16.row.col.f32.f16.f16.f32");
-    } else {
-      TW_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
-    }
-#undef TW_MMA
-  }
-  // NOLINTEND(bugprone-branch-clone,readability-non-const-parameter)
 
   static __device__ __forceinline__ void step(const std::byte* stage,
                                               std::uint32_t (&accumulators)[kAccumulators]) {
@@ -129,7 +106,7 @@ struct MmaMultiplier {
       }
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        multiply(accumulators + 4 * i, a[i / 4], b[i / 2 % 2][i % 2], b[i / 2 % 2][i % 2 + 2]);
+        mma<kInput>(accumulators + 4 * i, a[i / 4], b[i / 2 % 2][i % 2], b[i / 2 % 2][i % 2 + 2]);
       }
     }
   }

@@ -21,6 +21,8 @@ void run(const ReduceProblem&, const ReduceTiling&, const Queue&) { refuse(); }
 void run(const MatmulProblem&, const MatmulTiling&, const Queue&) { refuse(); }
 void run(const CopyProblem&, const CopyTiling&, const Queue&) { refuse(); }
 void run(const ElementwiseProblem&, const ElementwiseTiling&, const Queue&) { refuse(); }
+void run(const AttentionProblem&, const AttentionTiling&, const Queue&) { refuse(); }
+void run(const HeadProblem&, const HeadTiling&, const Queue&) { refuse(); }
 std::shared_ptr<std::byte> allocate(std::size_t, int) { refuse(); }
 std::shared_ptr<void> create_stream(int) { refuse(); }
 void copy(void*, const void*, std::size_t, const Queue&) { refuse(); }

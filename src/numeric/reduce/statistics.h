@@ -147,8 +147,4 @@ TW_ANYWHERE float log_softmax_bias(Exponentials whole) { return -logarithm(whole
 /// Adding 0 hides whether a chunk of negative zeros was padded.
 TW_ANYWHERE float mean_of(float sum, float count) { return (sum + 0.0F) / count; }
 
-TW_ANYWHERE float inverse_deviation(float variance, float epsilon) {
-  return 1.0F / std::sqrt(variance + epsilon);
-}
-
 }  // namespace tilewright::scalar

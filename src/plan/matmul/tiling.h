@@ -31,13 +31,10 @@ enum class SplitK : std::uint8_t {
   kAtomic,     // Cores share them, and add them in any order.
 };
 
-/// The rows of the CPU's micro-kernel, and the most that its GEMV loops take.
-inline constexpr int kBaseRows = 6;
+/// The most rows of floats that the CPU's GEMV loops take. They take kBaseRows of int8.
 inline constexpr int kGemvRows = 3;
 /// The scalar sums that a CPU keeps going at once: as many as an FMA takes cycles.
 inline constexpr int kDotChains = 4;
-/// The longest step along K that its panel of A holds.
-inline constexpr int kMaxCpuStepBytes = 2048;
 
 /// A copy of an operand in the workspace, with contiguous, aligned rows.
 struct Repack {

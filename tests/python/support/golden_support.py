@@ -64,6 +64,10 @@ CALLS = [
     f"quant_mlp float16:20x64 {MLP}",
     f"quant_mlp float16:20x64 {MLP} rotate=true",
     f"quant_mlp int8:20x64 {MLP} x_scale=float32:20",
+    "rope bfloat16:2x9x3x40 float32:50x32 int32:9",
+    "attention float16:2x9x4x32 float16:2x150x2x32 float16:2x150x2x32 causal=true sinks=float32:4",
+    "attention float32:3x9x2x32 float32:3x40x1x32 float32:3x40x1x32 kv_dtype=int8 "
+    "kv_starts=int32:3 kv_lengths=int64:3 q_lengths=int32:3",
 ]
 CALLS += [f"{op} float32:9x40" for op in sorted(OPERATORS.keys() - {c.split()[0] for c in CALLS})]
 PEAK = """

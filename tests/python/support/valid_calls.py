@@ -217,6 +217,33 @@ class Calls:
             "out_dtype": self.pick(None, *FLOATS),
         }
 
+    def attention(self):
+        channels, indices = self.pick(2, 8, 34, 64, 128), self.pick("int32", "int64")
+        self.room /= channels
+        if self.op == "rope":
+            *tokens, heads = self.shape(2, 7)
+            return {
+                "x": self.tensor((*tokens, heads, channels)),
+                "table": self.tensor((7, self.pick(2, channels)), "float32", -16, 16),
+                "positions": self.tensor(self.part_of(tuple(tokens)), indices, 0, 7),
+                "interleaved": self.pick(False, True),
+            }
+        batch, queries, keys, kv_heads = self.shape(4, 4)
+        heads, dtype = kv_heads * self.pick(1, 2, 3), self.pick(*FLOATS)
+        return {
+            "q": self.tensor((batch, queries, heads, channels), step=2**-6),
+            "k": self.tensor((batch, keys, kv_heads, channels), dtype, step=2**-6),
+            "v": self.tensor((batch, keys, kv_heads, channels), dtype),
+            "causal": self.pick(False, True),
+            "window": self.pick(None, None, 2, 2**63 - 1),
+            "softcap": self.pick(None, None, 2.0),
+            "sinks": self.maybe(self.tensor((heads,))),
+            "kv_starts": self.maybe(self.tensor((batch,), indices, 0, keys // 2 + 1)),
+            "kv_lengths": self.maybe(self.tensor((batch,), indices, 0, keys - keys // 2 + 1)),
+            "q_lengths": self.maybe(self.tensor((batch,), indices, 0, queries + 1)),
+            "kv_dtype": self.pick("int8", "int8", None, "bfloat16"),
+        }
+
     def layout(self):
         op, dtype = self.op, self.pick(*DTYPES)
         if op == "transpose":
@@ -270,6 +297,8 @@ class MatrixCalls(Calls):
     def shape(self, least=0, most=8):
         if family_of(self.op) == "matmul":  # M, N and K, and no batch.
             return (*self.matrix, self.matrix[1]) if least == most else ()
+        if self.op == "attention":  # B, T, S and Hkv.
+            return 1, *self.matrix, 1
         return (*self.matrix, 1, 1)[: max(least, 2)]
 
     def part_of(self, shape):

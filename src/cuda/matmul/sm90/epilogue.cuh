@@ -106,7 +106,7 @@ class Epilogue {
   static __device__ __forceinline__ int warp() { return thread() / kWarpThreads; }
 
   __device__ __forceinline__ void synchronize() const {
-    asm volatile("bar.sync %0, %1;" ::"r"(consumer_ + 1), "n"(kThreads) : "memory");
+    named_barrier_sync(consumer_ + 1, kThreads);
   }
 
   [[nodiscard]] __device__ __forceinline__ bool has_add() const {

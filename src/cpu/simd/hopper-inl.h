@@ -1,11 +1,11 @@
 // numeric/hopper.h's recipe in vectors, as a micro-kernel on factors that are packed as float32.
 // Included once for each instruction set.
 
-#if defined(TILEWRIGHT_CPU_MATMUL_HOPPER_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TILEWRIGHT_CPU_MATMUL_HOPPER_INL_H
-#undef TILEWRIGHT_CPU_MATMUL_HOPPER_INL_H
+#if defined(TILEWRIGHT_CPU_SIMD_HOPPER_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TILEWRIGHT_CPU_SIMD_HOPPER_INL_H
+#undef TILEWRIGHT_CPU_SIMD_HOPPER_INL_H
 #else
-#define TILEWRIGHT_CPU_MATMUL_HOPPER_INL_H
+#define TILEWRIGHT_CPU_SIMD_HOPPER_INL_H
 #endif
 
 #include <algorithm>
@@ -13,7 +13,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "cpu/matmul/operands-inl.h"
+#include "cpu/simd/operands-inl.h"
 #include "numeric/hopper.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,11 +1,11 @@
 // The 32-bit words that the CPU's products multiply: a float, two int16 or, with dot-product
 // instructions, four bytes. Included once for each instruction set.
 
-#if defined(TILEWRIGHT_CPU_MATMUL_OPERANDS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TILEWRIGHT_CPU_MATMUL_OPERANDS_INL_H
-#undef TILEWRIGHT_CPU_MATMUL_OPERANDS_INL_H
+#if defined(TILEWRIGHT_CPU_SIMD_OPERANDS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TILEWRIGHT_CPU_SIMD_OPERANDS_INL_H
+#undef TILEWRIGHT_CPU_SIMD_OPERANDS_INL_H
 #else
-#define TILEWRIGHT_CPU_MATMUL_OPERANDS_INL_H
+#define TILEWRIGHT_CPU_SIMD_OPERANDS_INL_H
 #endif
 
 #include <array>
@@ -14,9 +14,8 @@
 #include <cstring>
 
 #include "core/bytes.h"
-#include "cpu/matmul/kernels.h"
 #include "cpu/simd/memory-inl.h"
-#include "plan/matmul/tiling.h"
+#include "cpu/simd/panels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
@@ -32,7 +31,7 @@ inline constexpr int kPieceBytes = 16;
 /// With kBaseRows, the accumulators take 12 of 16 registers, or 24 of 32.
 inline constexpr int kPanelVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
 inline constexpr std::int64_t kPanelColumns = kPanelVectors * kLanes;
-static_assert(kCpuStep % kPanelColumns == 0 && kCpuStep == kWeightPanel);
+static_assert(kCpuStep % kPanelColumns == 0);
 
 /// From one row's words to the next in a panel of A. As a constant, one register addresses them
 /// all.

@@ -1,0 +1,125 @@
+// Panels of B, and the micro-kernel that multiplies a few rows of A by one of them.
+// Included once for each instruction set.
+
+#if defined(TILEWRIGHT_CPU_SIMD_MICRO_KERNEL_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TILEWRIGHT_CPU_SIMD_MICRO_KERNEL_INL_H
+#undef TILEWRIGHT_CPU_SIMD_MICRO_KERNEL_INL_H
+#else
+#define TILEWRIGHT_CPU_SIMD_MICRO_KERNEL_INL_H
+#endif
+
+#include "cpu/simd/operands-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewright::cpu::HWY_NAMESPACE {
+
+/// A panel holds, for each of `words` along K, the words of its columns. This is where a column's
+/// first word is. The next is kPanelColumns further.
+HWY_INLINE std::int64_t place_in_panels(std::int64_t column, std::int64_t words) {
+  return column / kPanelColumns * kPanelColumns * words + column % kPanelColumns;
+}
+
+/// Sets the whole vectors to zero that share a panel with the columns from `first` to `end`.
+HWY_INLINE void clear_around(std::int64_t first, std::int64_t end, std::int64_t words, std::uint32_t* panels) {
+  const auto clear = [&](std::int64_t column) HWY_ATTR {
+    for (std::int64_t k = 0; k < words; ++k)
+      hn::Store(splat_bits(0), kWords, panels + place_in_panels(column, words) + k * kPanelColumns);
+  };
+  for (std::int64_t column = first / kLanes * kLanes; column % kPanelColumns != 0; column -= kLanes) clear(column - kLanes);
+  for (std::int64_t column = round_up(end, kLanes); column % kPanelColumns != 0; column += kLanes) clear(column);
+}
+
+/// Packs `b` as the columns from `first_column`, a multiple of kLanes. It pads with zeros to whole
+/// vectors and pieces.
+template <DType kDType>
+void pack_into(const Lines& b, std::int64_t words, std::int64_t first_column, std::uint32_t* panels) {
+  using Format = PackedFormat<kDType>;
+  constexpr int kDepth = Format::kPieceDepth;
+  const auto into = [&](std::int64_t column, std::int64_t k) HWY_ATTR {
+    std::uint32_t* first = panels + place_in_panels(first_column + column, words) +
+                           k / kDepth * Format::kPieceWords * kPanelColumns;
+    return [first](int i, Bits vector)
+               HWY_ATTR { hn::Store(vector, kWords, first + i * kPanelColumns); };
+  };
+  const bool along_k = b.depth_stride == Format::kSize;
+  const std::int64_t whole_columns =
+      along_k || b.line_stride == Format::kSize ? b.count / kLanes * kLanes : 0;
+  const std::int64_t whole_depth = b.depth / kDepth * kDepth;
+  const std::byte* data = b.data;
+  if (along_k) {
+    for (std::int64_t column = 0, stride = b.line_stride; column < whole_columns;
+         column += kLanes) {
+      for (std::int64_t k = 0; k < whole_depth; k += kDepth) {
+        Format::read_lines(data + column * stride + k * Format::kSize, stride, into(column, k));
+      }
+    }
+  } else {
+    for (std::int64_t k = 0, stride = b.depth_stride; k < whole_depth; k += kDepth) {
+      for (std::int64_t column = 0; column < whole_columns; column += kLanes) {
+        Format::read_across(data + k * stride + column * Format::kSize, stride, into(column, k));
+      }
+    }
+  }
+  for (std::int64_t column = 0; column < b.count; column += kLanes) {
+    for (std::int64_t k = column < whole_columns ? whole_depth : 0; k < b.depth; k += kDepth) {
+      Format::read_gathered(b.lines(column, kLanes).along(k, kDepth), into(column, k));
+    }
+  }
+}
+
+inline constexpr std::array<std::byte, 4 * kPanelColumns> kZeroAccumulators{};
+
+template <DType kDType, int kRows>
+HWY_NOINLINE void micro_kernel(const std::uint32_t* a, const std::uint32_t* excess,
+                               const std::uint32_t* b, std::int64_t words,
+                               Accumulators accumulators, bool is_first) {
+  using Format = PackedFormat<kDType>;
+  using Sum = Format::Sum;
+  const hn::DFromV<Sum> tag;
+  Sum held[kRows][kPanelVectors];  // NOLINT(*-c-arrays): they must stay in registers.
+  HWY_UNROLL(8)
+  for (int row = 0; row < kRows; ++row) {
+    // The first step reads zeros, which spares it a branch for each vector.
+    const std::byte* first = is_first ? kZeroAccumulators.data() : accumulators.from(row, 0).data;
+    HWY_UNROLL(4)
+    for (int i = 0; i < kPanelVectors; ++i) {
+      held[row][i] = load_lanes(tag, first + 4 * i * kLanes, Whole{});
+      if constexpr (Format::kHasOffset) held[row][i] = held[row][i] - splat_bits(excess[row]);
+    }
+    prefetch_ahead(accumulators.from(row, 0).data, 4 * kPanelColumns, 4 * kPanelColumns);
+  }
+  HWY_ASSUME(words > 0);
+  for (std::int64_t k = 0; k < words; ++k, b += kPanelColumns) {
+    Bits columns[kPanelVectors];  // NOLINT(*-c-arrays)
+    HWY_UNROLL(4)
+    for (int i = 0; i < kPanelVectors; ++i) columns[i] = hn::LoadU(kWords, b + i * kLanes);
+    HWY_UNROLL(8)
+    for (int row = 0; row < kRows; ++row) {
+      const Bits word = splat_bits(a[row * kPitchOfA + k]);
+      HWY_UNROLL(4)
+      for (int i = 0; i < kPanelVectors; ++i) {
+        held[row][i] = settled(Format::multiply_add(word, columns[i], held[row][i]));
+      }
+    }
+  }
+  HWY_UNROLL(8)
+  for (int row = 0; row < kRows; ++row) {
+    HWY_UNROLL(4)
+    for (int i = 0; i < kPanelVectors; ++i) {
+      store_lanes(held[row][i], accumulators.from(row, 0).data + 4 * i * kLanes, Whole{});
+    }
+  }
+}
+
+template <DType kDType, int kRows = kBaseRows>
+auto micro_kernel_for(std::int64_t rows) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return micro_kernel_for<kDType, kRows - 1>(rows);
+  }
+  return micro_kernel<kDType, kRows>;
+}
+
+}  // namespace tilewright::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

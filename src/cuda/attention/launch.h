@@ -1,0 +1,46 @@
+// The attention family's kernels, as the host starts them.
+#pragma once
+
+#include <cstdint>
+
+#include "core/problems/attention.h"
+#include "cuda/backend.h"
+#include "plan/attention/tiling.h"
+
+namespace tilewright::cuda {
+
+/// What a block of the decoding kernel tells the kernel that follows it.
+struct CutRecord {
+  /// The tile that it started and left to later blocks, which have `segments` of it.
+  QueryTile tile;
+  int segments = 0;
+  /// In a paged call, the tokens from here on are padding.
+  int used_tokens = 0;
+  /// Among all tiles' blocks of keys: where those segments start, and the length of a share.
+  std::int64_t next = 0;
+  std::int64_t share = 0;
+};
+static_assert(sizeof(CutRecord) <= kCutRecordBytes);
+
+struct AttentionLaunch {
+  AttentionProblem problem;
+  AttentionTiling tiling;
+  unsigned* tile_counter = nullptr;
+  CutRecord* records = nullptr;
+  float* partials = nullptr;
+
+  /// One row of a decoding block's result for a segment. The start of the tile that the block cut
+  /// has the last index.
+  [[nodiscard]] constexpr float* partial(std::int64_t block, std::int64_t index, int row) const {
+    const DecodeTiling& decode = tiling.decode;
+    return partials + ((block * decode.partials + index) * decode.tile_rows + row) *
+                          partial_floats(problem.head_dim);
+  }
+};
+
+void launch_prefill_int8(const AttentionLaunch& arguments, const Queue& queue);
+void launch_prefill_floats(const AttentionLaunch& arguments, const Queue& queue);
+void launch_decode(const AttentionLaunch& arguments, const Queue& queue);
+void launch_join(const AttentionLaunch& arguments, const Queue& queue);
+
+}  // namespace tilewright::cuda

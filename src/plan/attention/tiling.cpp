@@ -1,0 +1,231 @@
+#include "plan/attention/tiling.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "core/arena.h"
+#include "plan/schedule.h"
+
+namespace tilewright {
+namespace {
+
+// Packing a block takes a CPU about as long as 3 rows' products do.
+constexpr int kMinCpuTileRows = 4 * kBaseRows;
+constexpr int kMaxCpuTileRows = 32 * kBaseRows;
+// A CPU multiplies about this many pairs in the time that it takes to wake a thread.
+constexpr double kProductsPerThread = 1 << 19;
+// Hopper's prefill never cuts a tile, but is this many times as quick for each multiprocessor.
+constexpr int kPrefillAdvantage = 4;
+// The most workspace for the results of tiles that are cut.
+constexpr std::int64_t kMaxPartialBytes = 64 << 20;
+
+// The rows of each key head, in the sequence that may have the most.
+int rows_of(const AttentionProblem& problem) { return problem.tokens * problem.group_size(); }
+
+// At most. Each paged sequence may end in a short one.
+std::int64_t count_tiles(const AttentionProblem& problem, int tile_rows) {
+  const std::int64_t tiles = ceil_div(rows_of(problem), tile_rows);
+  if (!problem.is_paged()) return tiles * problem.sequences * problem.kv_heads;
+  const std::int64_t used = std::min(problem.sequences, problem.tokens);
+  return problem.kv_heads * std::min(tiles + used, problem.tokens * ceil_div(problem.group_size(), tile_rows));
+}
+
+// The most keys that a query sees.
+std::int64_t reach_of(const AttentionProblem& problem) {
+  return std::min<std::int64_t>(problem.extents.capacity,
+                                std::int64_t{problem.before} + problem.after + 1);
+}
+
+std::int64_t all_rows(const AttentionProblem& problem) {
+  return std::int64_t{rows_of(problem)} * problem.kv_heads *
+         (problem.is_paged() ? 1 : problem.sequences);
+}
+
+void fit_cpu(const AttentionProblem& problem, const Platform& platform, AttentionTiling& tiling) {
+  constexpr int kTilesPerThread = 4;
+  const double products = 2.0 * static_cast<double>(all_rows(problem)) *
+                          static_cast<double>(reach_of(problem)) * problem.head_dim;
+  tiling.cores = static_cast<int>(std::clamp<double>(products / kProductsPerThread, 1, platform.cores));
+  tiling.tile_rows = static_cast<int>(std::clamp<std::int64_t>(
+      round_up(all_rows(problem) / (tiling.cores > 1 ? kTilesPerThread * tiling.cores : 1), kBaseRows),
+      kMinCpuTileRows, kMaxCpuTileRows));
+}
+
+DecodeTiling::Layout lay_out(const AttentionProblem& problem, int tile_rows, std::int64_t room) {
+  const int element = size_of(problem.pages.dtype());
+  const int line = static_cast<int>(round_up(std::int64_t{problem.head_dim} * element, 32));
+  const int rows = static_cast<int>(round_up(tile_rows, 8));
+  // 16 more bytes keep a matrix's lines in different banks.
+  DecodeTiling::Layout layout{.line_bytes = line + 16, .weight_bytes = kBlockKeys * element + 16};
+  layout.slot_bytes = kBlockKeys * (problem.pages.is_int8() ? line + 8 : layout.line_bytes);
+  Arena arena(kSharedGranule);
+  const auto take = [&](int bytes) { return static_cast<int>(arena.take(bytes)); };
+  take(DecodeTiling::kControlBytes);
+  layout.row_states = take(rows * DecodeTiling::kRowStateBytes);
+  layout.queries = take(rows * layout.line_bytes);
+  layout.scores = take(rows * DecodeTiling::kScorePitch * 4);
+  layout.weights = take(rows * layout.weight_bytes);
+  layout.slots = take(0);
+  layout.slot_count = static_cast<int>(std::min<std::int64_t>(
+      (room - kReservedSharedBytes - layout.slots) / layout.slot_bytes, DecodeTiling::kMaxSlots));
+  return layout;
+}
+
+// `rows` is the most that a tile should have.
+DecodeTiling fit_decode(const AttentionProblem& problem, const Platform& platform, int rows) {
+  DecodeTiling decode;
+  decode.imitates_hopper = problem.hopper && !problem.pages.is_int8() && !platform.has_wgmma();
+  decode.tile_rows = std::min(rows, decode.imitates_hopper ? DecodeTiling::kFewRows : DecodeTiling::kManyRows);
+  // Two blocks in a multiprocessor hide each other's waits between tiles.
+  constexpr int kSlotsToShare = 3;
+  decode.layout = lay_out(problem, decode.tile_rows, platform.on_chip_bytes / 2);
+  const bool shares = !(problem.tune & 2) /*TEMP*/ && decode.tile_rows <= DecodeTiling::kFewRows && decode.layout.slot_count >= kSlotsToShare;
+  if (!shares) decode.layout = lay_out(problem, decode.tile_rows, platform.on_chip_bytes);
+  if (decode.layout.slot_count < 2 && decode.tile_rows > DecodeTiling::kFewRows)
+    return fit_decode(problem, platform, DecodeTiling::kFewRows);
+
+  decode.max_tiles = count_tiles(problem, decode.tile_rows);
+  const std::int64_t span = std::clamp<std::int64_t>(
+      ceil_div(problem.extents.capacity, kBlockKeys), 1, ceil_div(reach_of(problem) + decode.tile_rows, kBlockKeys) + 1);
+  const std::int64_t keys = decode.max_tiles * span;
+  decode.blocks = static_cast<int>(std::clamp<std::int64_t>(keys, 1, (shares ? 2LL : 1LL) * platform.cores));
+  const bool cuts = problem.extents.capacity > kSegmentKeys;
+  decode.joins = cuts || problem.is_paged();
+  decode.max_share = std::numeric_limits<std::int64_t>::max();
+  if (!cuts) return decode;
+  // One more is for the start of a tile that is cut.
+  const std::int64_t needed = ceil_div(std::min(span, ceil_div(keys, decode.blocks)), kSegmentBlocks) + 1;
+  const std::int64_t affordable =
+      kMaxPartialBytes / (4LL * decode.blocks * decode.tile_rows * partial_floats(problem.head_dim));
+  decode.partials = static_cast<int>(std::max<std::int64_t>(std::min(needed, affordable), 2));
+  if (decode.partials < needed) decode.max_share = (decode.partials - 1LL) * kSegmentBlocks;
+  return decode;
+}
+
+PrefillTiling fit_prefill(const AttentionProblem& problem, const Platform& platform) {
+  const int depth = static_cast<int>(power_of_two_from(std::max(problem.head_dim, 64)));
+  const std::int64_t tiles =
+      count_tiles(problem, PrefillTiling::kTileRows) * ceil_div(depth, PrefillTiling::kMaxWidth);
+  return {.blocks = static_cast<int>(std::clamp<std::int64_t>(tiles, 1, platform.cores)),
+          .depth = depth,
+          .piece_keys = problem.reads_in_place ? kBlockKeys : std::gcd(problem.pages.size, kBlockKeys)};
+}
+
+void fit_gpu(const AttentionProblem& problem, const Platform& platform, AttentionTiling& tiling) {
+  // With no more tokens than sequences, each is taken to have one.
+  const bool only_decodes = problem.is_paged() && problem.tokens <= problem.sequences;
+  const int rows = only_decodes ? problem.group_size() : rows_of(problem);
+  const bool is_narrow =
+      ceil_div(all_rows(problem), PrefillTiling::kTileRows) * kPrefillAdvantage < platform.cores &&
+      reach_of(problem) > 2LL * kSegmentKeys;
+  if (!platform.has_wgmma() || rows <= DecodeTiling::kFewRows || is_narrow || problem.pages.count == 0 || problem.pages.size == 0) {
+    tiling.max_decode_rows = std::numeric_limits<int>::max();
+    tiling.decode = fit_decode(problem, platform, rows);
+  } else {
+    tiling.prefill = fit_prefill(problem, platform);
+    if (problem.is_paged()) {
+      tiling.max_decode_rows = DecodeTiling::kFewRows;
+      tiling.decode = fit_decode(problem, platform, DecodeTiling::kFewRows);
+    }
+  }
+  const DecodeTiling& decode = tiling.decode;
+  Arena arena;
+  if (tiling.prefill.blocks > 0) arena.take(sizeof(unsigned));
+  tiling.records_offset = arena.take(decode.joins ? std::int64_t{decode.blocks} * kCutRecordBytes : 0);
+  tiling.partials_offset = arena.take(4LL * decode.blocks * decode.partials * decode.tile_rows *
+                                      partial_floats(problem.head_dim));
+  tiling.workspace = arena.bytes();
+  tiling.cores = std::min(std::max(tiling.prefill.blocks, decode.blocks), platform.cores);
+}
+
+std::pair<std::string_view, std::string_view> name_strategy(const AttentionTiling& tiling,
+                                                            const Platform& platform) {
+  if (tiling.cores == 0) return {"tiles", "there is nothing to do"};
+  if (platform.kind == Device::Kind::kCpu)
+    return {"tiles", "threads take tiles of queries, or segments of a tile that has few"};
+  if (tiling.decode.blocks == 0) return {"prefill", "there are enough queries to fill wgmma's tiles"};
+  if (tiling.prefill.blocks > 0)
+    return {"mixed", "the lengths on the device send each sequence to prefill or to decode"};
+  return {"decode", platform.has_wgmma() ? "queries are few, so the cores share out the keys"
+                                         : "there is no wgmma, and the cores share out the keys"};
+}
+
+}  // namespace
+
+AttentionTiling plan_attention(const AttentionProblem& problem, const Platform& platform) {
+  AttentionTiling tiling;
+  if (all_rows(problem) == 0) return tiling;
+  (platform.kind == Device::Kind::kCpu ? fit_cpu : fit_gpu)(problem, platform, tiling);
+  return tiling;
+}
+
+Plan describe(const AttentionProblem& problem, const AttentionTiling& tiling,
+              const Platform& platform) {
+  const DecodeTiling& decode = tiling.decode;
+  Plan plan;
+  plan.target = platform.name;
+  std::tie(plan.strategy, plan.reason) = name_strategy(tiling, platform);
+  plan.tier = problem.pages.is_int8() || problem.hopper ? 1 : 2;
+  plan.shape = {problem.sequences, problem.kv_heads, rows_of(problem), problem.extents.capacity,
+                problem.head_dim};
+  plan.cores = tiling.cores;
+  plan.workspace = tiling.workspace;
+  const int tile_rows = tiling.prefill.blocks > 0 ? PrefillTiling::kTileRows
+                                                  : std::max(tiling.tile_rows, decode.tile_rows);
+  plan.schedule = in_sequence(tiling.cores > 0 ? count_tiles(problem, tile_rows) : 0, plan.cores);
+  plan.tiling = {{"block_keys", kBlockKeys}, {"segment_keys", kSegmentKeys}, {"tile_rows", tile_rows}};
+  if (tiling.prefill.blocks > 0) {
+    plan.tiling.insert(plan.tiling.end(), {{"prefill_blocks", tiling.prefill.blocks},
+                                           {"keys_per_copy", tiling.prefill.piece_keys}});
+  }
+  if (decode.blocks > 0) {
+    plan.buffers = {{"shared", decode.layout.bytes()}};
+    plan.tiling.insert(plan.tiling.end(), {{"decode_blocks", decode.blocks},
+                                           {"decode_rows", decode.tile_rows},
+                                           {"decode_slots", decode.layout.slot_count}});
+  }
+  return plan;
+}
+
+HeadTiling plan_heads(const HeadProblem& problem, const Platform& platform) {
+  const int heads = problem.heads();
+  if (problem.items == 0 || heads == 0) return {};
+  // A tile writes whole strips of a page, where its slots allow that.
+  HeadTiling tiling{.tile_items = kStripKeys, .tile_heads = heads};
+  tiling.item_tiles = ceil_div(problem.items, kStripKeys);
+  std::int64_t workers = platform.cores;
+  if (platform.kind == Device::Kind::kCpu) {
+    // Each float takes several steps here.
+    const std::int64_t bytes = 16LL * problem.items * heads * problem.head_dim;
+    workers = std::min(workers, ceil_div(bytes, kBytesPerThread));
+  } else {
+    // A block reads its tokens' angles once for all its heads.
+    constexpr int kMaxTileHeads = 8;
+    constexpr int kTilesPerCore = 16;
+    constexpr int kMaxGridRows = 65535;
+    tiling.tile_heads = static_cast<int>(std::max(
+        std::clamp<std::int64_t>(tiling.item_tiles * heads / (kTilesPerCore * workers), 1, kMaxTileHeads),
+        ceil_div(heads, kMaxGridRows)));
+  }
+  tiling.head_tiles = static_cast<int>(ceil_div(heads, tiling.tile_heads));
+  tiling.cores = static_cast<int>(std::min(workers, tiling.item_tiles * tiling.head_tiles));
+  return tiling;
+}
+
+Plan describe(const HeadProblem& problem, const HeadTiling& tiling, const Platform& platform) {
+  Plan plan;
+  plan.target = platform.name;
+  plan.strategy = "heads";
+  plan.reason = tiling.cores > 0 ? "each head is read once, and goes through every step on chip"
+                                 : "there is nothing to do";
+  plan.shape = {problem.items, problem.heads(), problem.head_dim};
+  plan.cores = tiling.cores;
+  plan.schedule = in_sequence(tiling.item_tiles * tiling.head_tiles, plan.cores);
+  plan.tiling = {{"tile_tokens", tiling.tile_items}, {"tile_heads", tiling.tile_heads}};
+  return plan;
+}
+
+}  // namespace tilewright
