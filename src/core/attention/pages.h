@@ -28,6 +28,9 @@ struct Heads {
 /// So a page has whole strips.
 inline constexpr int kStripKeys = 16;
 
+/// An int8 key and its value each have a scale.
+inline constexpr int kScaleBytes = 2 * sizeof(float);
+
 /// Each head of a page has its keys, then its values and then, for int8, its scales. 16-bit keys
 /// and values are plain rows. For int8, `at` only gives the start of a strip.
 struct Pages {
@@ -54,7 +57,7 @@ constexpr int stored_bytes(std::int64_t head_dim, DType dtype) {
 
 /// The bytes that each head of a page takes.
 constexpr std::int64_t page_bytes(const KVCacheSpec& spec) {
-  const int scales = spec.dtype == DType::kInt8 ? 2 * sizeof(float) : 0;
+  const int scales = spec.dtype == DType::kInt8 ? kScaleBytes : 0;
   return spec.page_size * (2 * stored_bytes(spec.head_dim, spec.dtype) + scales);
 }
 
@@ -70,7 +73,7 @@ inline Pages pages_in(std::byte* storage, const KVCacheSpec& spec) {
   };
   return {.keys = part(0, row, spec.dtype),
           .values = part(1, row, spec.dtype),
-          .scales = spec.dtype == DType::kInt8 ? part(2, 2 * sizeof(float), DType::kFloat32) : Heads{},
+          .scales = spec.dtype == DType::kInt8 ? part(2, kScaleBytes, DType::kFloat32) : Heads{},
           .count = spec.pages,
           .size = static_cast<int>(spec.page_size)};
 }

@@ -41,9 +41,8 @@ struct Indices {
     return wide ? read_element<std::int64_t>(address) : read_element<std::int32_t>(address);
   }
 
-  /// From 0 to `most`, or else `absent`.
-  [[nodiscard]] TW_ANYWHERE int clamped(std::int64_t row, int most, int absent) const {
-    return present ? static_cast<int>(bounded(at(row), 0, most)) : absent;
+  [[nodiscard]] TW_ANYWHERE std::int64_t at_or(std::int64_t row, std::int64_t absent) const {
+    return present ? at(row) : absent;
   }
 };
 
@@ -80,9 +79,9 @@ struct KeyExtents {
   int capacity = 0;
 
   [[nodiscard]] TW_ANYWHERE KeyRange of(std::int64_t sequence) const {
-    const int start = starts.clamped(sequence, capacity, 0);
-    return {.first = start,
-            .end = start + lengths.clamped(sequence, capacity - start, capacity - start)};
+    const std::int64_t length = lengths.at_or(sequence, capacity);
+    const auto start = static_cast<int>(bounded(starts.at_or(sequence, 0), 0, capacity));
+    return {.first = start, .end = start + static_cast<int>(bounded(length, 0, capacity - start))};
   }
 };
 
@@ -152,8 +151,9 @@ struct AttentionProblem {
 
   /// In a paged call, `place` must follow.
   [[nodiscard]] TW_ANYWHERE Sequence sequence(int index) const {
-    const int queries = q_lengths.clamped(index, tokens, tokens);
+    const std::int64_t given = q_lengths.at_or(index, tokens);
     const KeyRange held = extents.of(index);
+    const auto queries = static_cast<int>(bounded(given, 0, tokens));
     return {.index = index,
             .tokens = is_paged() ? queries : tokens,
             .queries = queries,

@@ -103,8 +103,8 @@ class PackedBlock {
       for (int channel = 0; channel < width; channel += kLanes)
         copy_codes(values + CpuStrip::value_code(key, channel, width), strip + place_in_panels(channel, kValueWords));
     }
-    constexpr int kScaleBytes = kStripKeys * sizeof(float);
-    for (int i = 0; i < 2; ++i) std::memcpy(&scales_[i][first], scales + i * kScaleBytes, kScaleBytes);
+    constexpr int kBytes = kStripKeys * sizeof(float);
+    for (int i = 0; i < 2; ++i) std::memcpy(&scales_[i][first], scales + i * kBytes, kBytes);
   }
 
   HWY_INLINE void pack_floats(int first, int count, const std::byte* keys, const std::byte* values) {

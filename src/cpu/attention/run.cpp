@@ -96,7 +96,7 @@ class Jobs {
   void write(const QueryTile& tile, RowSums found) const {
     HeadBuffer head(DType::kFloat32, problem_.y.dtype, problem_.head_dim);
     for (int row = 0; row < tile.rows; ++row) {
-      kernels_.finish(found.from(row).sums, scalar::final_factor(problem_, tile, row, found.seen[row]),
+      kernels_.finish(found.from(row).sums, scalar::final_factor_or_zero(problem_, tile, row, found.seen[row]),
                       problem_.head_dim, head.values());
       head.store(problem_.y, problem_.address(problem_.y, tile, row));
     }

@@ -21,6 +21,10 @@ class ChannelRun {
   __device__ __forceinline__ ChannelRun(std::byte* head, std::int64_t stride, DType dtype, int first, int count)
       : first_(head + first * stride), stride_(stride), dtype_(dtype), count_(count - first) {}
 
+  __device__ __forceinline__ void prefetch() const {
+    if (count_ > 0) asm volatile("prefetch.global.L2 [%0];" ::"l"(first_));
+  }
+
   /// Channels that the head doesn't have are 0.
   __device__ __forceinline__ void load(Channels& values) const {
     if (in_packets<2, kThreadChannels>()) {

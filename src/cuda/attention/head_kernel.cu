@@ -22,15 +22,20 @@ class HeadThread {
 
   __device__ __forceinline__ void run(int first_head, int end_head) {
     const auto offsets = problem_.walk.at(max(item_.token, 0));
+    const auto source_of = [&](int head) {
+      const HeadProblem::Role role = problem_.take_role(head);
+      const Heads& source = problem_.parts[role].source;
+      return run_of(source, source.at(0, 0, head) + (role == kQueries ? offsets[kQueries] : role == kKeys ? offsets[kKeys] : offsets[kValues]));
+    };
+    for (int index = first_head; index < end_head; ++index) source_of(index).prefetch();
     if (problem_.rotary_dim > 0 && first_head < problem_.heads() - problem_.parts[kValues].heads)
       read_angles(offsets[HeadProblem::kPositions]);
     for (int index = first_head; index < end_head; ++index) {
       int head = index;
       const HeadProblem::Role role = problem_.take_role(head);
       const HeadProblem::Part& part = problem_.parts[role];
-      const std::int64_t offset = role == kQueries ? offsets[kQueries] : role == kKeys ? offsets[kKeys] : offsets[kValues];
       Channels values;
-      run_of(part.source, part.source.at(0, 0, head) + offset).load(values);
+      source_of(index).load(values);
       if (part.norm_weight.present) normalize(part, values);
       if (role != kValues && problem_.rotary_dim > 0) {
         turn(values);

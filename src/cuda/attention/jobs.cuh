@@ -94,11 +94,12 @@ struct JobQueue {
   SlotBarriers barriers[kJobs];
   AttentionJob jobs[kJobs];
 
-  /// Each of the block's first threads calls this. Every thread of the `readers` arrives for itself.
+  /// The whole block calls this. Every thread of the `readers` arrives for itself.
   __device__ __forceinline__ void set_up(int readers) {
-    if (threadIdx.x >= kJobs) return;
-    mbarrier_init(shared_address(&barriers[threadIdx.x].full), 1);
-    mbarrier_init(shared_address(&barriers[threadIdx.x].empty), readers);
+    const unsigned warp = threadIdx.x / kWarpThreads;
+    if (lane_in_warp() > 0 || warp >= kJobs) return;
+    mbarrier_init(shared_address(&barriers[warp].full), 1);
+    mbarrier_init(shared_address(&barriers[warp].empty), readers);
   }
 
   /// The whole warp calls it for its `count`-th job. The job's queries start towards L2.
@@ -111,6 +112,7 @@ struct JobQueue {
     constexpr int kLineChannels = 64;
     for (int row = lane_in_warp(); row < job.tile.rows; row += kWarpThreads) {
       const std::byte* query = problem.address(problem.q, job.tile, row);
+#pragma unroll 1
       for (int channel = 0; channel < problem.head_dim; channel += kLineChannels)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(query + channel * problem.q.channel_stride));
     }
@@ -122,7 +124,7 @@ struct JobQueue {
     for (unsigned count = 0;; ++count) {
       mbarrier_wait(shared_address(&barriers[count % kJobs].full), count / kJobs & 1);
       AttentionJob& job = jobs[count % kJobs];
-      if (job.tile.rows == 0) return;
+      if (uniform(job.tile.rows) == 0) return;
       work(job);
       mbarrier_arrive(shared_address(&barriers[count % kJobs].empty));
       __syncwarp();

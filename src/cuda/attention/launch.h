@@ -11,14 +11,14 @@ namespace tilewright::cuda {
 
 /// What a block of the decoding kernel tells the kernel that follows it.
 struct CutRecord {
-  /// The tile that it started and left to later blocks, which have `segments` of it.
+  /// The tile that it started and left to later blocks, which have `segments` of it. It has no rows if there is none.
   QueryTile tile;
   int segments = 0;
   /// In a paged call, the tokens from here on are padding.
   int used_tokens = 0;
-  /// Among all tiles' blocks of keys: where those segments start, and the length of a share.
-  std::int64_t next = 0;
-  std::int64_t share = 0;
+  /// In blocks of keys: how far into its share those segments start, and the length of a share.
+  unsigned next = 0;
+  unsigned share = 0;
 };
 static_assert(sizeof(CutRecord) <= kCutRecordBytes);
 
@@ -40,7 +40,8 @@ struct AttentionLaunch {
 
 void launch_prefill_int8(const AttentionLaunch& arguments, const Queue& queue);
 void launch_prefill_floats(const AttentionLaunch& arguments, const Queue& queue);
-void launch_decode(const AttentionLaunch& arguments, const Queue& queue);
+void launch_decode_sm90(const AttentionLaunch& arguments, const Queue& queue);
+void launch_decode_portable(const AttentionLaunch& arguments, const Queue& queue);
 void launch_join(const AttentionLaunch& arguments, const Queue& queue);
 
 }  // namespace tilewright::cuda

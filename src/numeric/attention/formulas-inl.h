@@ -104,13 +104,15 @@ TW_LANES Joining join(Seen& all, Seen next) {
   return factors;
 }
 
-/// What a row's sums of weighted values are multiplied by in the end. Without a sink, its score is
-/// -inf.
-TW_LANES Float final_factor(Seen all, Float sink) {
+/// Joins a sink, after all the keys. Returns what that multiplies their sums by.
+TW_LANES Float add_sink(Seen& all, Float sink) {
   const Float log2_e = splat(0x1.715476p0F);
   const Float max = raised_max(splat(kNoMax), sink * log2_e);
-  const Float kept =
-      join(all, {.max = max, .total = weight_of<false>(sink, weighing_for(log2_e, max))}).earlier;
+  return join(all, {.max = max, .total = weight_of<false>(sink, weighing_for(log2_e, max))}).earlier;
+}
+
+/// What a row's sums of weighted values are multiplied by in the end.
+TW_LANES Float final_factor(Seen all, Float kept) {
   return select(less(all.max, splat(kBadMax)), kept * reciprocal(at_least(all.total, splat(1.0F))),
                 splat(kNan));
 }

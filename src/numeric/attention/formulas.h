@@ -9,15 +9,19 @@ namespace tilewright::scalar {
 
 #include "numeric/attention/formulas-inl.h"
 
-/// For a row of a tile that has seen `all` its keys. A row that sees no key gives zeros.
+/// For a row of a tile that has seen `all` its keys. One that sees no key must get 0 instead.
 TW_ANYWHERE float final_factor(const AttentionProblem& problem, const QueryTile& tile, int row,
                                Seen all) {
-  if (row >= tile.rows || problem.visible(tile, row).is_empty()) return 0;
   const Floats& sinks = problem.sinks;
-  return final_factor(
-      all, sinks.present
-               ? read_float(sinks.data + problem.head_of(tile, row) * sinks.stride, sinks.dtype)
-               : -kInfinity);
+  float kept = 1;
+  if (sinks.present)
+    kept = add_sink(all, read_float(sinks.data + problem.head_of(tile, row) * sinks.stride, sinks.dtype));
+  return final_factor(all, kept);
+}
+
+/// The same for any row.
+TW_ANYWHERE float final_factor_or_zero(const AttentionProblem& problem, const QueryTile& tile, int row, Seen all) {
+  return problem.visible(tile, row).is_empty() ? 0 : final_factor(problem, tile, row, all);
 }
 
 /// `final_value`, where a factor of 0 gives 0 whatever the sum.

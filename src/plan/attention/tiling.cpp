@@ -59,16 +59,16 @@ DecodeTiling::Layout lay_out(const AttentionProblem& problem, int tile_rows, std
   const int line = static_cast<int>(round_up(std::int64_t{problem.head_dim} * element, 32));
   const int rows = static_cast<int>(round_up(tile_rows, 8));
   // 16 more bytes keep a matrix's lines in different banks.
-  DecodeTiling::Layout layout{.line_bytes = line + 16, .weight_bytes = kBlockKeys * element + 16};
-  layout.slot_bytes = kBlockKeys * (problem.pages.is_int8() ? line + 8 : layout.line_bytes);
+  DecodeTiling::Layout layout{.line_bytes = line, .query_bytes = line + 16, .weight_bytes = kBlockKeys * element + 16};
+  layout.slot_bytes = kBlockKeys * (problem.pages.is_int8() ? line + kScaleBytes : static_cast<int>(round_up(line, kSlabLine)));
   Arena arena(kSharedGranule);
   const auto take = [&](int bytes) { return static_cast<int>(arena.take(bytes)); };
   take(DecodeTiling::kControlBytes);
   layout.row_states = take(rows * DecodeTiling::kRowStateBytes);
-  layout.queries = take(rows * layout.line_bytes);
+  layout.queries = take(rows * layout.query_bytes);
   layout.scores = take(rows * DecodeTiling::kScorePitch * 4);
   layout.weights = take(rows * layout.weight_bytes);
-  layout.slots = take(0);
+  layout.slots = static_cast<int>(round_up(arena.bytes(), 8LL * kSlabLine));
   layout.slot_count = static_cast<int>(std::min<std::int64_t>(
       (room - kReservedSharedBytes - layout.slots) / layout.slot_bytes, DecodeTiling::kMaxSlots));
   return layout;
@@ -78,11 +78,11 @@ DecodeTiling::Layout lay_out(const AttentionProblem& problem, int tile_rows, std
 DecodeTiling fit_decode(const AttentionProblem& problem, const Platform& platform, int rows) {
   DecodeTiling decode;
   decode.imitates_hopper = problem.hopper && !problem.pages.is_int8() && !platform.has_wgmma();
-  decode.tile_rows = std::min(rows, decode.imitates_hopper ? DecodeTiling::kFewRows : DecodeTiling::kManyRows);
+  decode.tile_rows = std::min(rows, DecodeTiling::kManyRows);
   // Two blocks in a multiprocessor hide each other's waits between tiles.
   constexpr int kSlotsToShare = 3;
   decode.layout = lay_out(problem, decode.tile_rows, platform.on_chip_bytes / 2);
-  const bool shares = !(problem.tune & 2) /*TEMP*/ && decode.tile_rows <= DecodeTiling::kFewRows && decode.layout.slot_count >= kSlotsToShare;
+  const bool shares = !(problem.tune & 2) /*TEMP*/ && platform.has_wgmma() && decode.tile_rows <= DecodeTiling::kFewRows && decode.layout.slot_count >= kSlotsToShare;
   if (!shares) decode.layout = lay_out(problem, decode.tile_rows, platform.on_chip_bytes);
   if (decode.layout.slot_count < 2 && decode.tile_rows > DecodeTiling::kFewRows)
     return fit_decode(problem, platform, DecodeTiling::kFewRows);
@@ -94,7 +94,7 @@ DecodeTiling fit_decode(const AttentionProblem& problem, const Platform& platfor
   decode.blocks = static_cast<int>(std::clamp<std::int64_t>(keys, 1, (shares ? 2LL : 1LL) * platform.cores));
   const bool cuts = problem.extents.capacity > kSegmentKeys;
   decode.joins = cuts || problem.is_paged();
-  decode.max_share = std::numeric_limits<std::int64_t>::max();
+  decode.max_share = std::numeric_limits<int>::max();
   if (!cuts) return decode;
   // One more is for the start of a tile that is cut.
   const std::int64_t needed = ceil_div(std::min(span, ceil_div(keys, decode.blocks)), kSegmentBlocks) + 1;
@@ -106,12 +106,13 @@ DecodeTiling fit_decode(const AttentionProblem& problem, const Platform& platfor
 }
 
 PrefillTiling fit_prefill(const AttentionProblem& problem, const Platform& platform) {
-  const int depth = static_cast<int>(power_of_two_from(std::max(problem.head_dim, 64)));
+  const int depth = static_cast<int>(power_of_two_from(std::max(problem.head_dim, problem.cap != 0 ? 128 : 64)));
+  const int rows = PrefillTiling::rows_for(problem.pages.dtype(), depth, problem.cap != 0);
   const std::int64_t tiles =
-      count_tiles(problem, PrefillTiling::kTileRows) * ceil_div(depth, PrefillTiling::kMaxWidth);
+      count_tiles(problem, rows) * ceil_div(depth, PrefillTiling::kMaxWidth);
   return {.blocks = static_cast<int>(std::clamp<std::int64_t>(tiles, 1, platform.cores)),
           .depth = depth,
-          .piece_keys = problem.reads_in_place ? kBlockKeys : std::gcd(problem.pages.size, kBlockKeys)};
+          .tile_rows = rows};
 }
 
 void fit_gpu(const AttentionProblem& problem, const Platform& platform, AttentionTiling& tiling) {
@@ -119,9 +120,11 @@ void fit_gpu(const AttentionProblem& problem, const Platform& platform, Attentio
   const bool only_decodes = problem.is_paged() && problem.tokens <= problem.sequences;
   const int rows = only_decodes ? problem.group_size() : rows_of(problem);
   const bool is_narrow =
-      ceil_div(all_rows(problem), PrefillTiling::kTileRows) * kPrefillAdvantage < platform.cores &&
+      ceil_div(all_rows(problem), 128) * kPrefillAdvantage < platform.cores &&
       reach_of(problem) > 2LL * kSegmentKeys;
-  if (!platform.has_wgmma() || rows <= DecodeTiling::kFewRows || is_narrow || problem.pages.count == 0 || problem.pages.size == 0) {
+  if (platform.has_wgmma() && problem.pages.size > 0)
+    tiling.piece_keys = std::gcd(problem.reads_in_place ? 0 : problem.pages.size, kBlockKeys / 2);
+  if (tiling.piece_keys == 0 || rows <= DecodeTiling::kFewRows || is_narrow) {
     tiling.max_decode_rows = std::numeric_limits<int>::max();
     tiling.decode = fit_decode(problem, platform, rows);
   } else {
@@ -173,14 +176,11 @@ Plan describe(const AttentionProblem& problem, const AttentionTiling& tiling,
                 problem.head_dim};
   plan.cores = tiling.cores;
   plan.workspace = tiling.workspace;
-  const int tile_rows = tiling.prefill.blocks > 0 ? PrefillTiling::kTileRows
-                                                  : std::max(tiling.tile_rows, decode.tile_rows);
+  const int tile_rows = std::max({tiling.tile_rows, tiling.prefill.tile_rows, decode.tile_rows});
   plan.schedule = in_sequence(tiling.cores > 0 ? count_tiles(problem, tile_rows) : 0, plan.cores);
   plan.tiling = {{"block_keys", kBlockKeys}, {"segment_keys", kSegmentKeys}, {"tile_rows", tile_rows}};
-  if (tiling.prefill.blocks > 0) {
-    plan.tiling.insert(plan.tiling.end(), {{"prefill_blocks", tiling.prefill.blocks},
-                                           {"keys_per_copy", tiling.prefill.piece_keys}});
-  }
+  if (tiling.piece_keys > 0) plan.tiling.emplace_back("keys_per_copy", tiling.piece_keys);
+  if (tiling.prefill.blocks > 0) plan.tiling.emplace_back("prefill_blocks", tiling.prefill.blocks);
   if (decode.blocks > 0) {
     plan.buffers = {{"shared", decode.layout.bytes()}};
     plan.tiling.insert(plan.tiling.end(), {{"decode_blocks", decode.blocks},

@@ -10,25 +10,35 @@
 
 namespace tilewright {
 
+/// In shared memory, 16-bit operands are in *slabs*: 128 bytes of each of kLines rows or keys, swizzled
+/// as the TMA lays them.
+inline constexpr int kSlabLine = 128;
+inline constexpr int kSlabBytes = kBlockKeys * kSlabLine;
+
+template <int kLines = kBlockKeys>
+constexpr int in_slabs(unsigned line, unsigned byte) {
+  return static_cast<int>((byte / kSlabLine * kLines + line) * kSlabLine + (byte % kSlabLine ^ line % 8 * kPacketBytes));
+}
+
 /// Hopper's kernel for sequences of many rows. A block of threads takes one tile at a time.
 struct PrefillTiling {
-  static constexpr int kTileRows = 128;
+  /// Each warpgroup has 64 rows. A third helps where the registers and shared memory have room for it.
+  static constexpr int rows_for(DType dtype, int depth, bool caps) { return depth * size_of(dtype) <= 128 && !caps ? 192 : 128; }
   /// The channels of values that a tile has. Wider heads take two tiles.
   static constexpr int kMaxWidth = 128;
 
   int blocks = 0;
-  /// The head's size that the kernel is built for: 64, 128 or 256.
+  /// The head's size that the kernel is built for: 128 or 256, or without a cap also 64.
   int depth = 0;
-  /// The keys in one copy. It divides a page and a block.
-  int piece_keys = 0;
+  int tile_rows = 0;
 };
 
 /// The kernel for sequences of few rows, and for all before Hopper. Its blocks of threads take equal
 /// shares of all tiles' keys.
 struct DecodeTiling {
   static constexpr int kFewRows = 16;
-  static constexpr int kManyRows = 64;
-  static constexpr int kMaxSlots = 12;
+  static constexpr int kManyRows = 32;
+  static constexpr int kMaxSlots = 8;
   static constexpr int kControlBytes = 640;
   static constexpr int kRowStateBytes = 64;
   static constexpr int kScorePitch = kBlockKeys + 4;
@@ -53,8 +63,10 @@ struct DecodeTiling {
     int scores = 0;
     int weights = 0;
     int slots = 0;
-    /// From one query to the next, and from one 16-bit key to the next.
+    /// Of a key, padded to mma's 32.
     int line_bytes = 0;
+    /// From one row's operand to the next.
+    int query_bytes = 0;
     int weight_bytes = 0;
     int slot_bytes = 0;
     int slot_count = 0;
@@ -79,6 +91,8 @@ struct AttentionTiling {
 
   /// On a GPU, a sequence of more rows than this goes to `prefill`, and the others to `decode`.
   int max_decode_rows = 0;
+  /// The keys in one of the TMA's copies, or 0 without one. It divides a page and a block.
+  int piece_keys = 0;
   PrefillTiling prefill;
   DecodeTiling decode;
   /// The workspace starts with the prefill's count of tiles.

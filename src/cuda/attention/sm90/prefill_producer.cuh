@@ -4,17 +4,18 @@
 #include <cstdint>
 
 #include "cuda/arch/convert.cuh"
-#include "cuda/arch/tma.cuh"
+#include "cuda/attention/sm90/block_loader.cuh"
 #include "cuda/attention/sm90/prefill_shared.cuh"
+#include "cuda/runtime/launch.cuh"
 
 namespace tilewright::cuda {
 
 /// Calls `take(job)` for each tile that this block claims. A job's `part` is its first channel of
 /// values. Within a sequence the longest tiles come first, so that the blocks end together.
 template <class Form, class Take>
-__device__ __forceinline__ void for_each_prefill_job(const PrefillLaunch& launch, const Take& take) {
+__device__ __forceinline__ void for_each_prefill_job(const MappedAttention& launch, const Take& take) {
   constexpr int kParts = Form::kDepth / Form::kWidth;
-  constexpr int kRows = PrefillTiling::kTileRows;
+  constexpr int kRows = Form::kTileRows;
   const AttentionProblem& problem = launch.problem;
   const auto tiles_of = [&](const Sequence& sequence) {
     const int rows = sequence.tokens * problem.group_size();
@@ -35,34 +36,15 @@ __device__ __forceinline__ void for_each_prefill_job(const PrefillLaunch& launch
   }
 }
 
-/// Each lane copies one piece of a block. A piece that no query sees may have no page, so it gets a
-/// copy of the nearest that one does.
 template <class Form, bool kValues>
-__device__ __forceinline__ void load_blocks(const PrefillLaunch& launch, const AttentionJob& job, unsigned& count) {
-  const AttentionProblem& problem = launch.problem;
-  const QueryTile& tile = job.tile;
-  const int piece = launch.tiling.prefill.piece_keys;
-  const int first = lane_in_warp() * piece;
-  const Pages& pages = problem.pages;
-  const auto width = static_cast<int>(pages.keys.token_stride);
-  const int bytes = Form::kIsInt8 ? kBlockKeys * (width + (kValues ? 0 : 8)) : kValues ? Form::kValueBytes : Form::kKeyBytes;
+__device__ __forceinline__ void load_blocks(const MappedAttention& launch, const AttentionJob& job, unsigned& count) {
   for (int block = job.first_block; block < job.end_block; ++block, ++count) {
-    const auto [page, token] = problem.slot_of(tile.sequence, bounded(block * kBlockKeys + first, tile.any.first & -piece, (tile.any.end - 1) & -piece));
-    const std::uint32_t stage = kValues ? Form::values(count) : Form::keys(count);
-    const std::uint32_t full = Form::barrier(kValues ? Form::kValuesFull : Form::kKeysFull, count);
+    const BlockLoader<Form::kIsInt8> loader(launch, job.tile, block, /*evict_first=*/false);
     Form::wait(kValues ? Form::kValuesEmpty : Form::kKeysEmpty, count);
-    if (lane_in_warp() == 0) mbarrier_arrive_expect_tx(full, bytes);
-    __syncwarp();
-    if (first >= kBlockKeys) continue;
-    if constexpr (Form::kIsInt8) {
-      tma_load_bytes({stage + first * width, full}, (kValues ? pages.values : pages.keys).at(page, token, tile.kv_head), piece * width);
-      if (!kValues) tma_load_bytes({stage + Form::kCodeBytes + first * 8, full}, pages.scales.at(page, token, tile.kv_head), piece * 8);
+    if constexpr (kValues) {
+      loader.copy({Form::values(count), Form::barrier(Form::kValuesFull, count)}, {.is_values = true, .first_channel = job.part, .slabs = Form::kValueBytes / kSlabBytes});
     } else {
-#pragma unroll
-      for (int slab = 0; slab < (kValues ? Form::kValueBytes : Form::kKeyBytes) / kSlabBytes; ++slab) {
-        tma_load_4d({stage + slab * kSlabBytes + first * kSlabLine, full}, launch.maps[kValues ? 1 : 0],
-                    {(kValues ? job.part : 0) + slab * kSlabLine / 2, token, tile.kv_head, static_cast<int>(page)}, cache_policy(false));
-      }
+      loader.copy({Form::keys(count), Form::barrier(Form::kKeysFull, count)}, {.is_values = false, .scales = Form::kCodeBytes, .slabs = Form::kKeyBytes / kSlabBytes});
     }
   }
 }
@@ -103,7 +85,7 @@ __device__ __forceinline__ void scrub_values(AttentionJob& job, unsigned& count)
 }
 
 template <class Form>
-__device__ __forceinline__ void produce(const PrefillLaunch& launch, int warp) {
+__device__ __forceinline__ void produce(const MappedAttention& launch, int warp) {
   JobQueue& queue = Form::queue();
   unsigned count = 0;
   if (warp == 0) {
@@ -113,6 +95,7 @@ __device__ __forceinline__ void produce(const PrefillLaunch& launch, int warp) {
       load_blocks<Form, false>(launch, queue.jobs[jobs++ % JobQueue::kJobs], count);
     });
     queue.push(jobs, launch.problem, {});
+    pdl_launch_dependents();
   } else if (warp == 1) {
     queue.drain([&](const AttentionJob& job) { load_blocks<Form, true>(launch, job, count); });
   } else if constexpr (!Form::kIsInt8) {

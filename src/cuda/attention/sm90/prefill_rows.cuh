@@ -5,41 +5,54 @@
 
 #include "cuda/arch/cp_async.cuh"
 #include "cuda/attention/channels.cuh"
-#include "cuda/attention/sm90/prefill_softmax.cuh"
+#include "cuda/attention/sm90/prefill_shared.cuh"
 
 namespace tilewright::cuda {
 
+/// Rows past the tile's last are given that one's addresses, and are never written.
 template <class Form>
 class WarpRows {
  public:
   using Sums = float[Form::kWidth / 2];
 
-  /// Writes the rows' operand, swizzled, and gives the factors of the thread's two.
-  static __device__ __forceinline__ void load_queries(const AttentionProblem& problem, const QueryTile& tile, float (&factors)[2]) {
+  /// `warp` is its place among the consumers' warps.
+  __device__ __forceinline__ explicit WarpRows(int warp) : warp_(warp) {}
+
+  /// Of the thread's row `half`.
+  [[nodiscard]] __device__ __forceinline__ RowRecord& record(int half) const { return record_of(8 * half + lane_in_warp() / 4); }
+
+  /// Sets the rows' records.
+  __device__ __forceinline__ void start(const AttentionProblem& problem, const QueryTile& tile) const {
+    const int row = lane_in_warp();
+    if (row < kRows) record_of(row) = {.visible = first_row() + row < tile.rows ? problem.visible(tile, first_row() + row) : KeyRange{}, .all = {}};
+    __syncwarp();
+  }
+
+  /// Writes the rows' operand, and gives the factors of the thread's two.
+  __device__ __forceinline__ void load_queries(const AttentionProblem& problem, const QueryTile& tile, float (&factors)[2]) const {
     constexpr int kLanes = Form::kDepth / kThreadChannels;
     constexpr int kPassRows = kWarpThreads / kLanes;
     const int lane = lane_in_warp();
     const int channel = lane % kLanes * kThreadChannels;
-    const auto place = [&](int row, int index) {
-      const int byte = channel * size_of(Form::kDType) + index * kPacketBytes;
-      return Form::start() + Form::kQueries + byte / kSlabLine * kSlabBytes + row * kSlabLine + (byte % kSlabLine ^ row % 8 * kPacketBytes);
+    const Heads& q = problem.q;
+    const Addresses queries(problem, q, tile, first_row());
+    const auto row_in = [&](int pass) { return pass * kPassRows + lane / kLanes; };
+    const auto place = [&](int pass, int index) {
+      return Form::queries(warp_ / 4) + in_slabs<kConsumerRows>(warp_ % 4 * kRows + row_in(pass), channel * size_of(Form::kDType) + index * kPacketBytes);
     };
     // Queries that lie in whole packets are all in flight at once. Those that need work wait where the
     // sums will be.
-    const Heads& q = problem.q;
-    const bool in_packets = q.dtype != DType::kFloat32 && q.channel_stride == 2 && problem.head_dim % 8 == 0 &&
-                            (reinterpret_cast<std::uintptr_t>(q.data) | q.batch_stride | q.token_stride | q.head_stride) % kPacketBytes == 0;
+    const bool in_packets = lies_in_packets(q, problem.head_dim);
     const bool is_operand = in_packets && q.dtype == Form::kDType;
-    const auto waiting = [&](int pass) { return sums() + (pass * kWarpThreads + lane) * 2 * kPacketBytes; };
+    const auto waiting = [&](int pass, int index) { return sums() + (2 * pass + index) * Form::kSumPitch + lane * kPacketBytes; };
     if (in_packets) {
 #pragma unroll
       for (int pass = 0; pass < kRows / kPassRows; ++pass) {
-        const int row = first_row() + pass * kPassRows + lane / kLanes;
-        const std::byte* query = problem.address(q, tile, min(row, tile.rows - 1));
+        const std::byte* query = queries.of(row_in(pass));
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           const bool exists = channel + 8 * i < problem.head_dim;
-          cp_async_zfill(is_operand ? place(row, i) : waiting(pass) + i * kPacketBytes, query + (exists ? 2 * channel + i * kPacketBytes : 0), exists ? kPacketBytes : 0);
+          cp_async_zfill(is_operand ? place(pass, i) : waiting(pass, i), query + (exists ? 2 * channel + i * kPacketBytes : 0), exists ? kPacketBytes : 0);
         }
       }
       cp_async_wait_all();
@@ -48,16 +61,15 @@ class WarpRows {
     if (is_operand) return;
 #pragma unroll 1
     for (int pass = 0; pass < kRows / kPassRows; ++pass) {
-      const int row = first_row() + pass * kPassRows + lane / kLanes;
       Channels values;
       if (in_packets) {
-        const uint4 low = in_shared<uint4>(waiting(pass))[0];
-        const uint4 high = in_shared<uint4>(waiting(pass))[1];
+        const uint4 low = *in_shared<uint4>(waiting(pass, 0));
+        const uint4 high = *in_shared<uint4>(waiting(pass, 1));
         unpack<2>({low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}, q.dtype, values);
       } else {
-        ChannelRun(problem.address(q, tile, min(row, tile.rows - 1)), q.channel_stride, q.dtype, channel, problem.head_dim).load(values);
+        ChannelRun(queries.of(row_in(pass)), q.channel_stride, q.dtype, channel, problem.head_dim).load(values);
       }
-      const float factor = encode_query<Form::kDType>(problem, values, kLanes, [&](int index, uint4 packet) { *in_shared<uint4>(place(row, index)) = packet; });
+      const float factor = encode_query<Form::kDType>(problem, values, kLanes, [&](int index, uint4 packet) { *in_shared<uint4>(place(pass, index)) = packet; });
       if constexpr (Form::kIsInt8) {
         const float own = __shfl_sync(kAllLanes, factor, lane / 4 % kPassRows * kLanes);
 #pragma unroll
@@ -68,35 +80,49 @@ class WarpRows {
     }
   }
 
-  /// Adds a segment's sums to those in shared memory, unless it is the tile's first.
-  static __device__ __forceinline__ void join(const Sums& own, const scalar::Joining (&joining)[2], bool is_first) {
-    const auto packet = [](int j) -> float4& { return *in_shared<float4>(sums() + j * Form::kSumPitch + lane_in_warp() * kPacketBytes); };
+  /// Adds a segment to the rows' records, and its sums to those in shared memory.
+  __device__ __forceinline__ void join(const scalar::Seen (&seen)[2], const Sums& own, bool is_first) const {
+    const auto packet = [&](int j) -> float4& { return *in_shared<float4>(sums() + j * Form::kSumPitch + lane_in_warp() * kPacketBytes); };
+    scalar::Seen all[] = {seen[0], seen[1]};
     if (is_first) {
 #pragma unroll
       for (int j = 0; j < Form::kWidth / 8; ++j) packet(j) = {own[4 * j], own[4 * j + 1], own[4 * j + 2], own[4 * j + 3]};
-      return;
-    }
+    } else {
+      all[0] = record(0).all;
+      all[1] = record(1).all;
+      const scalar::Joining joining[] = {scalar::join(all[0], seen[0]), scalar::join(all[1], seen[1])};
 #pragma unroll
-    for (int j = 0; j < Form::kWidth / 8; ++j) {
-      const float4 earlier = packet(j);
-      packet(j) = {scalar::joined(earlier.x, own[4 * j], joining[0]), scalar::joined(earlier.y, own[4 * j + 1], joining[0]),
-                   scalar::joined(earlier.z, own[4 * j + 2], joining[1]), scalar::joined(earlier.w, own[4 * j + 3], joining[1])};
+      for (int j = 0; j < Form::kWidth / 8; ++j) {
+        const float4 earlier = packet(j);
+        packet(j) = {scalar::joined(earlier.x, own[4 * j], joining[0]), scalar::joined(earlier.y, own[4 * j + 1], joining[0]),
+                     scalar::joined(earlier.z, own[4 * j + 2], joining[1]), scalar::joined(earlier.w, own[4 * j + 3], joining[1])};
+      }
     }
+    __syncwarp();
+    if (lane_in_warp() % 4 == 0) {
+      record(0).all = all[0];
+      record(1).all = all[1];
+    }
+    __syncwarp();
   }
 
-  /// Reads the joined sums by rows, 8 channels a thread. `factors` are those of `final_factor`.
-  static __device__ __forceinline__ void write(const AttentionProblem& problem, const AttentionJob& job, const float (&factors)[2]) {
+  /// Reads the joined sums by rows, 8 channels a thread.
+  __device__ __forceinline__ void write(const AttentionProblem& problem, const AttentionJob& job) const {
     constexpr int kLanes = Form::kWidth / 8;
-    const int piece = lane_in_warp() % kLanes;
-    const int channel = job.part + 8 * piece;
+    const int lane = lane_in_warp();
+    const int channel = job.part + 8 * (lane % kLanes);
+    const int rows = job.tile.rows - first_row();
     const Heads& y = problem.y;
-    __syncwarp();
-#pragma unroll 1
-    for (int quad = lane_in_warp() / kLanes; quad < 8; quad += kWarpThreads / kLanes) {
+    const Addresses results(problem, y, job.tile, first_row());
+    const RowRecord own = record_of(lane % kRows);
+    const float factor = own.visible.is_empty() ? 0 : scalar::final_factor(problem, job.tile, first_row() + lane % kRows, own.all);
+    // Calls `put(row, sums, factor, address)` for two of the thread's rows.
+    const auto read = [&](int pass, const auto& put) {
+      const int quad = pass * (kWarpThreads / kLanes) + lane / kLanes;
       float values[2][8];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float4 packet = *in_shared<float4>(sums() + piece * Form::kSumPitch + (4 * quad + i) * kPacketBytes);
+        const float4 packet = *in_shared<float4>(sums() + lane % kLanes * Form::kSumPitch + (4 * quad + i) * kPacketBytes);
         values[0][2 * i] = packet.x;
         values[0][2 * i + 1] = packet.y;
         values[1][2 * i] = packet.z;
@@ -104,14 +130,38 @@ class WarpRows {
       }
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const int row = first_row() + 8 * half + quad;
-        const float factor = __shfl_sync(kAllLanes, factors[half], 4 * quad);
-        if (!Form::kIsInt8 && job.scrubbed != 0) restore_nans(problem, job.tile, row, channel, values[half]);
-#pragma unroll
-        for (float& value : values[half]) value = scalar::result_of(value, factor);
-        if (row < job.tile.rows)
-          ChannelRun(problem.address(y, job.tile, row), y.channel_stride, y.dtype, channel, problem.head_dim).store(values[half]);
+        const int row = 8 * half + quad;
+        put(row, values[half], __shfl_sync(kAllLanes, factor, row), results.of(row));
       }
+    };
+    constexpr int kPasses = 8 * kLanes / kWarpThreads;
+    const auto write_packets = [&](DType dtype) {
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) {
+        read(pass, [&](int row, float (&values)[8], float row_factor, std::byte* result) {
+#pragma unroll
+          for (float& value : values) value = scalar::final_value(value, row_factor);
+          std::uint32_t words[4];
+          pack<2>(values, dtype, words);
+          if (row < rows && channel < problem.head_dim) write_element(result + 2 * channel, uint4{words[0], words[1], words[2], words[3]});
+        });
+      }
+    };
+    const bool is_scrubbed = !Form::kIsInt8 && job.scrubbed != 0;
+    if (!lies_in_packets(y, problem.head_dim) || __any_sync(kAllLanes, is_scrubbed || (factor == 0 && lane % kRows < rows))) {
+#pragma unroll 1
+      for (int pass = 0; pass < kPasses; ++pass) {
+        read(pass, [&](int row, float (&values)[8], float row_factor, std::byte* result) {
+          if (is_scrubbed && channel < problem.head_dim) restore_nans(problem, job.tile, record_of(row).visible, channel, values);
+#pragma unroll
+          for (float& value : values) value = scalar::result_of(value, row_factor);
+          if (row < rows) ChannelRun(result, y.channel_stride, y.dtype, channel, problem.head_dim).store(values);
+        });
+      }
+    } else if (y.dtype == DType::kBFloat16) {
+      write_packets(DType::kBFloat16);
+    } else {
+      write_packets(DType::kFloat16);
     }
     __syncwarp();
   }
@@ -119,17 +169,38 @@ class WarpRows {
  private:
   static constexpr int kRows = 16;
 
-  static __device__ __forceinline__ int first_row() { return row_in_tile(0) - lane_in_warp() / 4; }
-  static __device__ __forceinline__ std::uint32_t sums() { return Form::start() + Form::kSums + first_row() / kRows * Form::kWarpSumBytes; }
+  // Each lane works out one row's, for the others too.
+  class Addresses {
+   public:
+    __device__ __forceinline__ Addresses(const AttentionProblem& problem, const Heads& heads, const QueryTile& tile, int first_row)
+        : data_(heads.data), offset_(problem.address(heads, tile, min(first_row + lane_in_warp() % kRows, tile.rows - 1)) - heads.data) {}
 
-  // Looks in global memory for the values that were scrubbed. Blocks with masked keys are within two
-  // blocks of the ends of what a row sees.
-  static __device__ __forceinline__ void restore_nans(const AttentionProblem& problem, const QueryTile& tile, int row, int channel, float (&sums)[8]) {
-    if (row >= tile.rows || channel >= problem.head_dim) return;
-    const KeyRange seen = problem.visible(tile, row);
+    [[nodiscard]] __device__ __forceinline__ std::byte* of(int row) const { return data_ + __shfl_sync(kAllLanes, offset_, row); }
+
+   private:
+    std::byte* data_;
+    std::int64_t offset_;
+  };
+
+  // Of 8 channels each.
+  static __device__ __forceinline__ bool lies_in_packets(const Heads& heads, int head_dim) {
+    const auto low_bits = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(heads.data) | heads.batch_stride | heads.token_stride | heads.head_stride);
+    return heads.dtype != DType::kFloat32 && heads.channel_stride == 2 && (low_bits | 2 * head_dim) % kPacketBytes == 0;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ int first_row() const { return warp_ * kRows; }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t sums() const { return Form::start() + Form::kSums + warp_ * Form::kWarpSumBytes; }
+  [[nodiscard]] __device__ __forceinline__ RowRecord& record_of(int row) const {
+    return *in_shared<RowRecord>(sums() + (row + 1) * Form::kSumPitch - sizeof(RowRecord));
+  }
+
+  // Looks in global memory for the values that were scrubbed. A tile's queries are few, so its blocks
+  // with masked keys are near the ends of what a row sees.
+  static __device__ __forceinline__ void restore_nans(const AttentionProblem& problem, const QueryTile& tile, KeyRange seen, int channel, float (&sums)[8]) {
+    constexpr int kNear = Form::kTileRows + kBlockKeys;
 #pragma unroll 1
     for (int key = seen.first; key < seen.end; ++key) {
-      if (key >= seen.first + 2 * kBlockKeys) key = max(key, seen.end - 2 * kBlockKeys);
+      if (key >= seen.first + kNear) key = max(key, seen.end - kNear);
       const auto [page, token] = problem.slot_of(tile.sequence, key);
       const auto packet = read_element<uint4>(problem.pages.values.at(page, token, tile.kv_head) + 2 * channel);
       float values[8];
@@ -138,6 +209,8 @@ class WarpRows {
       for (int i = 0; i < 8; ++i) sums[i] = isfinite(values[i]) ? sums[i] : scalar::kNan;
     }
   }
+
+  int warp_;
 };
 
 }  // namespace tilewright::cuda

@@ -1,55 +1,61 @@
-// What the warps of Hopper's prefill kernel share: its arguments, and its shared memory.
+// What the warps of Hopper's prefill kernel share: their shared memory, and its barriers.
 #pragma once
-
-#include <cuda.h>
 
 #include <algorithm>
 #include <cstdint>
 
+#include "cuda/arch/tma.cuh"
 #include "cuda/attention/jobs.cuh"
-#include "cuda/attention/launch.h"
+#include "numeric/attention/formulas.h"
+#include "plan/attention/tiling.h"
 
 namespace tilewright::cuda {
 
-struct PrefillLaunch : AttentionLaunch {
-  /// Of 16-bit keys and values, as [page, head, token, channel].
-  CUtensorMap maps[2];
+inline constexpr int kWarpgroupThreads = 128;
+inline constexpr int kConsumerRows = 64;
+inline constexpr int kScrubberThreads = 2 * kWarpThreads;
+
+/// What a row needs too seldom to keep in registers.
+struct alignas(kPacketBytes) RowRecord {
+  KeyRange visible;
+  /// Of the segments that have been joined.
+  scalar::Seen all;
 };
 
-inline constexpr int kWarpgroupThreads = 128;
-inline constexpr int kConsumerThreads = 2 * kWarpgroupThreads;
-inline constexpr int kScrubberThreads = 2 * kWarpThreads;
-/// Swizzled operands are in slabs: 128 bytes of each of a tile's rows, or of a block's keys.
-inline constexpr int kSlabLine = 128;
-inline constexpr int kSlabBytes = kBlockKeys * kSlabLine;
-static_assert(PrefillTiling::kTileRows == kBlockKeys);
-
-template <DType kType, int kHeadDim>
+/// A branch for soft-capping would cost the others registers.
+template <DType kType, int kHeadDim, bool kHasCap>
 struct PrefillForm {
   static constexpr DType kDType = kType;
   static constexpr bool kIsInt8 = kDType == DType::kInt8;
+  static constexpr bool kCaps = kHasCap;
   static constexpr int kDepth = kHeadDim;
   static constexpr int kWidth = std::min(kDepth, PrefillTiling::kMaxWidth);
   static constexpr int kLineBytes = kDepth * size_of(kDType);
-  static constexpr int kStages = kDepth > kWidth ? 1 : kLineBytes > kSlabLine ? 2 : 4;
+  static constexpr int kTileRows = PrefillTiling::rows_for(kDType, kDepth, kCaps);
+  static constexpr int kConsumers = kTileRows / kConsumerRows;
+  static constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
+  static constexpr int kStages = kDepth > kWidth ? 1 : kLineBytes > kSlabLine ? 2 : kLineBytes == kSlabLine ? 3 : 4;
 
   /// int8 keys are followed by both kinds of scale.
   static constexpr int kCodeBytes = kBlockKeys * kLineBytes;
-  static constexpr int kKeyBytes = kCodeBytes + (kIsInt8 ? kBlockKeys * 8 : 0);
+  static constexpr int kKeyBytes = kCodeBytes + (kIsInt8 ? kBlockKeys * kScaleBytes : 0);
   static constexpr int kValueBytes = kIsInt8 ? kCodeBytes : kBlockKeys * kWidth * 2;
 
   /// The joined sums of a tile's earlier segments. For each 8 channels, each lane of a consumer warp
-  /// has a packet. One more keeps the banks apart when they are read by rows.
+  /// has a packet. A row's record follows, and keeps the banks apart when they are read by rows.
   static constexpr int kSumPitch = (kWarpThreads + 1) * kPacketBytes;
-  static constexpr int kWarpSumBytes = kWidth / 8 * kSumPitch;
+  static constexpr int kWarpSumBytes = 16 * kSumPitch;
 
   static constexpr int kQueries = 1024;
-  static constexpr int kKeys = kQueries + std::max(kCodeBytes, kSlabBytes);
+  static constexpr int kConsumerQueryBytes = kConsumerRows * std::max(kLineBytes, kSlabLine);
+  static constexpr int kKeys = kQueries + kConsumers * kConsumerQueryBytes;
   static constexpr int kValues = kKeys + kStages * kKeyBytes;
   static constexpr int kSums = kValues + kStages * kValueBytes;
-  static constexpr int kBytes = kSums + kConsumerThreads / kWarpThreads * kWarpSumBytes;
+  static constexpr int kBytes = kSums + 4 * kConsumers * kWarpSumBytes;
 
   enum Barrier : std::uint8_t { kKeysFull, kKeysEmpty, kValuesFull, kValuesEmpty, kValuesClean, kBarriers };
+
+  static constexpr Barrier kValuesReady = kIsInt8 ? kValuesFull : kValuesClean;
 
   struct Control {
     JobQueue queue;
@@ -62,6 +68,7 @@ struct PrefillForm {
     return shared_address(prefill_shared);
   }
   static __device__ __forceinline__ JobQueue& queue() { return in_shared<Control>(start())->queue; }
+  static __device__ __forceinline__ std::uint32_t queries(int consumer) { return start() + kQueries + consumer * kConsumerQueryBytes; }
 
   // These take the count of the blocks of keys that came before one, in all jobs.
 
@@ -75,10 +82,11 @@ struct PrefillForm {
     const bool is_empty = which == kKeysEmpty || which == kValuesEmpty;
     mbarrier_wait(barrier(which, count), (count / kStages + (is_empty ? 1 : 0)) & 1);
   }
+  static __device__ __forceinline__ bool test(Barrier which, unsigned count) { return mbarrier_test(barrier(which, count), count / kStages & 1); }
   /// For the whole warp.
   static __device__ __forceinline__ void arrive(Barrier which, unsigned count) {
     __syncwarp();
-    if (lane_in_warp() == 0) mbarrier_arrive(barrier(which, count));
+    if (elect_one()) mbarrier_arrive(barrier(which, count));
   }
 };
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "cuda/arch/convert.cuh"
-#include "cuda/attention/sm90/prefill_shared.cuh"
+#include "cuda/attention/sm90/prefill_rows.cuh"
 #include "numeric/attention/formulas.h"
 
 namespace tilewright::cuda {
@@ -15,11 +15,6 @@ using Scores = float[2 * kRowScores];
 
 /// The index of the thread's `i`-th key of row `half`. That key is 8 (i / 2) + 2 (lane % 4) + i % 2.
 constexpr int score_index(int half, int i) { return i / 2 * 4 + 2 * half + i % 2; }
-
-/// The thread's row `half` among its tile's.
-__device__ __forceinline__ int row_in_tile(int half) {
-  return (static_cast<int>(threadIdx.x) - kWarpgroupThreads) / kWarpThreads * 16 + 8 * half + lane_in_warp() / 4;
-}
 
 template <class Form>
 struct RowSoftmax {
@@ -33,25 +28,25 @@ struct RowSoftmax {
   float multipliers[2];
 
   /// Leaves the weights in `x`: for int8, times their values' scales.
-  __device__ __forceinline__ void weigh(const AttentionProblem& problem, const QueryTile& tile, int block, std::uint32_t scales, Scores& x) {
+  template <bool kMasks>
+  __device__ __forceinline__ void weigh(const AttentionProblem& problem, const WarpRows<Form>& rows, int block, std::uint32_t scales, Scores& x) {
     if constexpr (kIsInt8) apply_scales(scales, x);
-    if (__builtin_expect(problem.cap != 0, 0)) each(x, [&](int half, int /*i*/, float sum) { return scalar::soft_cap(sum * factors[half]); });
-    const bool masks = tile.needs_mask(block);
+    if constexpr (Form::kCaps) each(x, [&](int half, int /*i*/, float sum) { return scalar::soft_cap(sum * factors[half]); });
     std::uint32_t visible[2];
     const auto hide = [&](float hidden) {
       each(x, [&](int half, int i, float own) { return (visible[half] >> i & 1) != 0 ? own : hidden; });
     };
-    if (masks) {
+    if constexpr (kMasks) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const KeyRange keys = problem.visible(tile, row_in_tile(half)).in_block(block);
+        const KeyRange keys = rows.record(half).visible.in_block(block);
         visible[half] = keys_before(keys.end) & ~keys_before(keys.first);
       }
       hide(-scalar::kInfinity);
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float factor = problem.cap != 0 ? problem.cap : factors[half];
+      const float factor = Form::kCaps ? problem.cap : factors[half];
       const float max = scalar::raised_max(seen[half].max, row_max(x, half) * factor);
       const scalar::Weighing weighing = scalar::weighing_for(factor, max);
 #pragma unroll
@@ -61,7 +56,7 @@ struct RowSoftmax {
     }
     if constexpr (kIsInt8) {
       apply_scales(scales + kStripKeys * sizeof(float), x);
-      if (masks) hide(-0.0F);
+      if constexpr (kMasks) hide(-0.0F);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const scalar::WeightScale scale = scalar::weight_scale(largest_weight(x, half));
@@ -99,7 +94,7 @@ struct RowSoftmax {
   static __device__ __forceinline__ void apply_scales(std::uint32_t first, Scores& x) {
 #pragma unroll
     for (int strip = 0; strip < kBlockKeys / kStripKeys; ++strip) {
-      const float4 packet = *in_shared<float4>(first + strip * kStripKeys * 8 + lane_in_warp() % 4 * kPacketBytes);
+      const float4 packet = *in_shared<float4>(first + strip * kStripKeys * kScaleBytes + lane_in_warp() % 4 * kPacketBytes);
       const float own[] = {packet.x, packet.y, packet.z, packet.w};
 #pragma unroll
       for (int i = 0; i < 8; ++i) x[score_index(i / 4, 4 * strip + i % 4)] *= own[i % 4];

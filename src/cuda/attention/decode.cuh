@@ -1,24 +1,21 @@
 // Attention for tiles of few rows, on any GPU. It streams keys and values at the speed of memory.
 //
-// Four warps load (decode_loader.cuh), and eight take each block of keys through three steps:
+// Some warps load, which is a policy, and eight take each block of keys through three steps:
 //
 //   scores    each warp has 16 keys, and all rows       --> shared memory
 //   weights   each warp has whole rows                  --> shared memory
 //   sums      each warp has 16 or 32 channels, and all rows, in registers
 //
 // Both products are transposed, so that the rows are mma's narrow side.
+#pragma once
 
 #include "cuda/attention/channels.cuh"
-#include "cuda/attention/decode_loader.cuh"
+#include "cuda/attention/decode_shares.cuh"
 #include "cuda/attention/decode_products.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace tilewright::cuda {
-namespace {
 
-constexpr int kWarps = kBlockKeys / kStripKeys;
-constexpr int kThreads = kWarps * kWarpThreads;
-constexpr int kAllThreads = kThreads + kLoaderWarps * kWarpThreads;
 
 struct RowState {
   // Only the warp that weighs the row uses these.
@@ -37,6 +34,9 @@ static_assert(sizeof(RowState) <= DecodeTiling::kRowStateBytes);
 template <DType kDType, int kRows, bool kImitates>
 class Decoder {
  public:
+  static constexpr int kWarps = kBlockKeys / kStripKeys;
+  static constexpr int kThreads = kWarps * kWarpThreads;
+
   __device__ __forceinline__ Decoder(const AttentionLaunch& launch, std::byte* shared, int warp)
       : launch_(launch), problem_(launch.problem), layout_(launch.tiling.decode.layout), shared_(shared),
         ring_(reinterpret_cast<DecodeControl*>(shared)->ring(layout_)), warp_(warp) {}
@@ -94,8 +94,7 @@ class Decoder {
   [[nodiscard]] __device__ __forceinline__ float* scores(int row) const {
     return reinterpret_cast<float*>(shared_ + layout_.scores) + row * DecodeTiling::kScorePitch;
   }
-  // Of a key, padded to mma's 32.
-  [[nodiscard]] __device__ __forceinline__ int line_bytes() const { return layout_.line_bytes - kPacketBytes; }
+  [[nodiscard]] __device__ __forceinline__ int line_bytes() const { return layout_.line_bytes; }
   [[nodiscard]] __device__ __forceinline__ int first_channel(int tile) const { return 16 * (warp_ + kWarps * tile); }
 
   // Calls `visit(row, channel, of)` for each of the thread's sums, which `of(array)` names.
@@ -150,7 +149,7 @@ class Decoder {
       ChannelRun(problem_.address(problem_.q, tile, row), problem_.q.channel_stride, problem_.q.dtype, channel, exists ? problem_.head_dim : 0).load(values);
       const float factor = encode_query<kDType>(problem_, values, 1 << shift, [&](int index, uint4 packet) {
         const int byte = channel * size_of(kDType) + index * kPacketBytes;
-        if (exists && byte < line_bytes()) write_element(shared_ + layout_.queries + row * layout_.line_bytes + byte, packet);
+        if (exists && byte < line_bytes()) write_element(shared_ + layout_.queries + row * layout_.query_bytes + byte, packet);
       });
       if (!exists || channel > 0) continue;
       RowState& own = state(row);
@@ -163,15 +162,14 @@ class Decoder {
 
   __device__ __forceinline__ void find_scores() {
     const int lane = lane_in_warp();
-    std::uint32_t keys = ring_.slot() + (kIsInt8 ? warp_ * kStripKeys * line_bytes() + GpuStrip::key_code(lane % 16, lane / 16 * 16, line_bytes())
-                                                 : (warp_ * kStripKeys + lane % 16) * layout_.line_bytes + lane / 16 * 16);
+    const std::uint32_t keys = ring_.slot() + warp_ * kStripKeys * (kIsInt8 ? line_bytes() : kSlabLine);
     std::uint32_t sums[kRowTiles][4]{};
     ring_.wait_full();
 #pragma unroll 4
-    for (int byte = 0; byte < line_bytes(); byte += 32, keys += kIsInt8 ? 8 * 32 : 32) {
+    for (int byte = 0; byte < line_bytes(); byte += 32) {
       std::uint32_t a[4];
-      ldmatrix(keys, a);
-      multiply<false>(sums, a, layout_.queries + byte, layout_.line_bytes);
+      ldmatrix(keys + (kIsInt8 ? GpuStrip::key_code(lane % 16, lane / 16 * 16, line_bytes()) + 8 * byte : in_slabs(lane % 16, lane / 16 * 16 + byte)), a);
+      multiply<false>(sums, a, layout_.queries + byte, layout_.query_bytes);
     }
 #pragma unroll
     for (int r = 0; r < kRowTiles; ++r) {
@@ -251,7 +249,7 @@ class Decoder {
     own.all = writes ? scalar::Seen{} : all;
     if (!writes) return;
     if (part == kWholeTile) {
-      own.final_factor = scalar::final_factor(problem_, tile, row, all);
+      own.final_factor = scalar::final_factor_or_zero(problem_, tile, row, all);
     } else {
       float* partial = launch_.partial(blockIdx.x, part, row);
       partial[0] = all.max;
@@ -262,15 +260,15 @@ class Decoder {
   __device__ __forceinline__ void add_values(const QueryTile& tile, int block, Sums& sums) {
     constexpr int kStepKeys = 32 / size_of(kDType);
     const int lane = lane_in_warp();
-    const bool scrubs = !kIsInt8 && tile.needs_mask(block) && (tile.any.first < tile.all.first || tile.any.end > tile.all.end);
+    const bool scrubs = !kIsInt8 && tile.needs_mask(block);
     for_each_sum([&](int row, int /*channel*/, const auto& of) { set(of(sums), get(of(sums)) * state(row).kept); });
     Sums exact{};
 #pragma unroll
     for (int c = 0; c < kChannelTiles; ++c) {
       if (first_channel(c) >= problem_.head_dim) break;
-      const int pitch = kIsInt8 ? line_bytes() : layout_.line_bytes;
+      const int pitch = kIsInt8 ? line_bytes() : kSlabLine;
       const std::uint32_t values = ring_.slot() + (kIsInt8 ? lane / 16 * kStripKeys * pitch + GpuStrip::value_code(0, first_channel(c) + lane % 16)
-                                                           : (lane / 16 * 8 + lane % 8) * pitch + 2 * (first_channel(c) + lane / 8 % 2 * 8));
+                                                           : in_slabs(lane / 16 * 8 + lane % 8, 2 * (first_channel(c) + lane / 8 % 2 * 8)));
       const auto step = [&](int key, bool checks) {
         std::uint32_t a[4];
         if constexpr (kIsInt8) {
@@ -322,58 +320,59 @@ class Decoder {
   int rows_ = 0;
 };
 
-template <DType kDType, int kRows, bool kImitates>
-__global__ __launch_bounds__(kAllThreads, kRows > DecodeTiling::kFewRows ? 1 : 2) void decode(const __grid_constant__ AttentionLaunch launch) {
-  extern __shared__ __align__(128) std::byte decode_shared[];
+/// A Loader fills one slot of the ring with a block's keys, and the next with its values. int8 strips keep
+/// their layout, and both kinds of scale follow the values.
+template <class Loader, class Decoder, int kBlocksPerCore>
+__global__ __launch_bounds__(Decoder::kThreads + Loader::kWarps * kWarpThreads, kBlocksPerCore) void decode(const __grid_constant__ typename Loader::Launch launch) {
+  extern __shared__ __align__(1024) std::byte decode_shared[];
+  const DecodeTiling& tiling = launch.tiling.decode;
   auto& control = *reinterpret_cast<DecodeControl*>(decode_shared);
-  control.queue.set_up(kThreads);
-  if (threadIdx.x < launch.tiling.decode.layout.slot_count) {
-    mbarrier_init(shared_address(&control.slots[threadIdx.x].full), kLoaderWarps * kWarpThreads);
-    mbarrier_init(shared_address(&control.slots[threadIdx.x].empty), kWarps);
+  control.queue.set_up(Decoder::kThreads);
+  if (const unsigned slot = threadIdx.x / kWarpThreads; lane_in_warp() == 0 && slot < DecodeTiling::kMaxSlots) {
+    mbarrier_init(shared_address(&control.slots[slot].full), Loader::kArrivals);
+    mbarrier_init(shared_address(&control.slots[slot].empty), Decoder::kWarps);
   }
+  Loader::start(launch);
   __syncthreads();
   pdl_wait_and_launch_dependents();
   const AttentionProblem& problem = launch.problem;
   const int warp = uniform(static_cast<int>(threadIdx.x) / kWarpThreads);
-  if (warp < kWarps) {
-    // The loaders read the lengths 32 at a time, and then find them in the L1 cache.
-    for (int index = kWarpThreads + static_cast<int>(threadIdx.x); index < problem.sequences; index += kThreads) {
-      const Sequence sequence = problem.sequence(index);
-      asm volatile("" ::"r"(sequence.queries), "r"(sequence.keys));
-    }
-    Decoder<kDType, kRows, kImitates> decoder(launch, decode_shared, warp);
+  if (warp < Decoder::kWarps) {
+    warm_indices(problem, Decoder::kThreads);
+    Decoder decoder(launch, decode_shared, warp);
     control.queue.drain([&](const AttentionJob& job) { decoder.attend(job); });
     return;
   }
-  DecodeLoader<kDType == DType::kInt8> loader(launch, control, warp - kWarps);
+  const bool leads = warp == Decoder::kWarps;
+  PipelineState ring = control.ring(tiling.layout);
   unsigned count = 0;
   const CutRecord record = for_each_decode_job(launch, [&](const AttentionJob& job) {
-    if (warp == kWarps) control.queue.push(count++, problem, job);
-    loader.load(job);
+    if (leads) control.queue.push(count++, problem, job);
+    Loader::load(launch, job, ring);
   });
-  if (warp == kWarps) control.queue.push(count, problem, {});
-  if (threadIdx.x == kThreads && launch.tiling.decode.joins) launch.records[blockIdx.x] = record;
-  cp_async_wait_all();
+  if (leads) control.queue.push(count, problem, {});
+  if (threadIdx.x == Decoder::kThreads && tiling.joins) launch.records[blockIdx.x] = record;
+  Loader::finish();
 }
 
-template <DType kDType>
-void launch_for(const AttentionLaunch& arguments, const Queue& queue) {
+template <class Loader, DType kDType, int kRows, bool kImitates>
+void launch_decode(const typename Loader::Launch& arguments, const Queue& queue) {
+  using Form = Decoder<kDType, kRows, kImitates>;
   const DecodeTiling& tiling = arguments.tiling.decode;
-  const LaunchShape shape{.grid = static_cast<unsigned>(tiling.blocks), .block = kAllThreads, .shared_bytes = tiling.layout.bytes()};
-  if (tiling.imitates_hopper) {
-    launch<decode<kDType, DecodeTiling::kFewRows, kDType != DType::kInt8>>(shape, queue, arguments);
-  } else if (tiling.tile_rows <= DecodeTiling::kFewRows) {
-    launch<decode<kDType, DecodeTiling::kFewRows, false>>(shape, queue, arguments);
-  } else {
-    launch<decode<kDType, DecodeTiling::kManyRows, false>>(shape, queue, arguments);
-  }
+  launch<decode<Loader, Form, (kRows > DecodeTiling::kFewRows ? 1 : 2)>>(
+      {.grid = static_cast<unsigned>(tiling.blocks), .block = Form::kThreads + Loader::kWarps * kWarpThreads, .shared_bytes = tiling.layout.bytes()}, queue, arguments);
 }
 
-}  // namespace
-
-void launch_decode(const AttentionLaunch& arguments, const Queue& queue) {
+template <template <bool> class Loader, int kRows, bool kImitates = false>
+void launch_decode_with(const typename Loader<true>::Launch& arguments, const Queue& queue) {
   const DType dtype = arguments.problem.pages.dtype();
-  (dtype == DType::kInt8 ? launch_for<DType::kInt8> : dtype == DType::kFloat16 ? launch_for<DType::kFloat16> : launch_for<DType::kBFloat16>)(arguments, queue);
+  if (dtype == DType::kInt8) {
+    launch_decode<Loader<true>, DType::kInt8, kRows, false>(arguments, queue);
+  } else if (dtype == DType::kFloat16) {
+    launch_decode<Loader<false>, DType::kFloat16, kRows, kImitates>(arguments, queue);
+  } else {
+    launch_decode<Loader<false>, DType::kBFloat16, kRows, kImitates>(arguments, queue);
+  }
 }
 
 }  // namespace tilewright::cuda
