@@ -173,7 +173,13 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
     const float kept = scalar::rescaling(seen.max, max);
     const Weighing weighing = weighing_for(splat(factor), splat(max));
     each([&](int i) HWY_ATTR { return weight_of<kIsInt8>(x[i], weighing); });
-    const float total = fold_lanes(fold_halves<kBlockVectors>([&](int i) HWY_ATTR { return x[i]; }));
+    constexpr int kStripVectors = kStripKeys / kLanes;
+    const float total = fold_lanes(fold_halves<kStripVectors>([&](int first) HWY_ATTR {
+      Float sum = x[first];
+      HWY_UNROLL(8)
+      for (int i = first + kStripVectors; i < kBlockVectors; i += kStripVectors) sum = sum + x[i];
+      return sum;
+    }));
     seen = {.max = max, .total = scalar::mul_add(seen.total, kept, total)};
     if (kept != 1) update(found.sums, found.pitch, [&](Float sum, std::int64_t) HWY_ATTR { return sum * splat(kept); });
 

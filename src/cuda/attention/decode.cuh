@@ -214,7 +214,10 @@ class Decoder {
     const float max = scalar::raised_max(before.max, warp_max(x) * factor);
     const scalar::Weighing weighing = scalar::weighing_for(factor, max);
     each([&](int i) { return scalar::weight_of<kIsInt8>(x[i], weighing); });
-    float total = scalar::fold_halves<kLaneKeys>([&](int i) { return x[i]; });
+    // The first 16 lanes add the strips in order.
+    float total = 0;
+#pragma unroll
+    for (const float weight : x) total = total + weight + __shfl_down_sync(kAllLanes, weight, kStripKeys);
 
     std::byte* weights = shared_ + layout_.weights + row * layout_.weight_bytes;
     float step = 0;
@@ -232,7 +235,7 @@ class Decoder {
         write_element(weights + 2 * (i * kWarpThreads + lane), static_cast<std::uint16_t>(words[i / 2] >> i % 2 * 16));
     }
 #pragma unroll
-    for (int distance = kWarpThreads / 2; distance > 0; distance /= 2) total += __shfl_xor_sync(kAllLanes, total, distance);
+    for (int distance = kStripKeys / 2; distance > 0; distance /= 2) total += __shfl_xor_sync(kAllLanes, total, distance);
     __syncwarp();
     if (lane > 0) return;
     own.kept = scalar::rescaling(before.max, max);

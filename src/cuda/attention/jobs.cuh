@@ -119,15 +119,23 @@ struct JobQueue {
     __syncwarp();
   }
 
+  __device__ __forceinline__ AttentionJob& wait(unsigned count) {
+    mbarrier_wait(shared_address(&barriers[count % kJobs].full), count / kJobs & 1);
+    return jobs[count % kJobs];
+  }
+
+  __device__ __forceinline__ void release(unsigned count) {
+    mbarrier_arrive(shared_address(&barriers[count % kJobs].empty));
+    __syncwarp();
+  }
+
   template <class Work>
   __device__ __forceinline__ void drain(const Work& work) {
     for (unsigned count = 0;; ++count) {
-      mbarrier_wait(shared_address(&barriers[count % kJobs].full), count / kJobs & 1);
-      AttentionJob& job = jobs[count % kJobs];
+      AttentionJob& job = wait(count);
       if (uniform(job.tile.rows) == 0) return;
       work(job);
-      mbarrier_arrive(shared_address(&barriers[count % kJobs].empty));
-      __syncwarp();
+      release(count);
     }
   }
 };

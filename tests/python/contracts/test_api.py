@@ -37,7 +37,7 @@ def describe(value):
 def members_of(cls):
     own = {name: getattr(cls, name) for name in vars(cls) if not name.startswith("_")}
     own.pop("extra_repr", None)
-    if cls is tw.Spec or issubclass(cls, torch.nn.Module):  # Only the library makes the others.
+    if cls in (tw.Spec, tw.KVCache) or issubclass(cls, torch.nn.Module):  # Users make these.
         own["__init__"] = cls.__init__
     return dict.fromkeys(inspect.get_annotations(cls)) | own
 

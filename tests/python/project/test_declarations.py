@@ -8,8 +8,9 @@ import headers
 import pytest
 from support import ROOT
 
-from tilewright._ops import OPERATORS
+from tilewright import _ops
 
+OPERATORS = _ops.OPERATORS | _ops.CACHE_OPERATORS
 DECLARED = {each.name: each for each in declarations.declarations()}
 
 

@@ -1,4 +1,4 @@
-"""SmolLM2 in W8A8. TILEWRIGHT_MODEL names a folder with it, where the hub can't be reached."""
+"""SmolLM2, converted. TILEWRIGHT_MODEL names a folder with it, where the hub can't be reached."""
 
 import copy
 import os
@@ -11,6 +11,7 @@ import torch
 import transformers
 from support import ROOT
 
+import tilewright as tw
 from tilewright.torch import quantize_model
 
 MODEL = os.environ.get("TILEWRIGHT_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -52,6 +53,27 @@ def test_a_real_block_has_the_same_bits_anywhere_and_in_any_batch(layer, device,
     for batch in (512, 33, 1):
         y = torch.cat([placed(rows) for rows in x.split(batch)]).cpu()
         assert torch.equal(y.view(torch.uint8), expected.view(torch.uint8))
+
+
+@pytest.mark.usefixtures("model")
+def test_attention_barely_moves_the_distribution():
+    def attention(_module, *qkv_and_mask, scaling, kv_dtype, **_):
+        q, k, v = (one.transpose(1, 2) for one in qkv_and_mask[:3])
+        return tw.attention(q, k, v, causal=True, scale=scaling, kv_dtype=kv_dtype), None
+
+    transformers.AttentionInterface.register("only_attention", attention)
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    tokens = tokenizer((EXAMPLE / "evaluation.txt").read_text("utf-8"))["input_ids"][:1024]
+
+    @torch.no_grad()
+    def predict(**options):
+        return model(torch.tensor([tokens]), **options).logits[0].log_softmax(-1)
+
+    exact = predict()
+    model.set_attn_implementation("only_attention")
+    for kv_dtype, limit in (("int8", 0.0006), ("bfloat16", 0.0001)):
+        assert 0 < (exact.exp() * (exact - predict(kv_dtype=kv_dtype))).sum(-1).mean() <= limit
 
 
 @pytest.mark.usefixtures("model")

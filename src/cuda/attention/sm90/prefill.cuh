@@ -36,8 +36,7 @@ __global__ __launch_bounds__(Form::kThreads, 1) void prefill_sm90(const __grid_c
     produce<Form>(launch, warp);
   } else {
     cutlass::arch::warpgroup_reg_alloc<Form::kConsumers == 2 ? 224 : 160>();
-    PrefillConsumer<Form> consumer(launch.problem, warp - kGroupWarps);
-    Form::queue().drain([&](const AttentionJob& job) { consumer.attend(job); });
+    PrefillConsumer<Form>(launch.problem, warp - kGroupWarps).run();
   }
 }
 
@@ -48,7 +47,9 @@ void launch_prefill(const AttentionLaunch& arguments, const Queue& queue) {
     launch<prefill_sm90<Form>>({.grid = static_cast<unsigned>(tiling.blocks), .block = Form::kThreads, .shared_bytes = Form::kBytes}, queue, MappedAttention(arguments));
   };
   const bool caps = arguments.problem.cap != 0;
-  if (tiling.depth == 64) {
+  if (arguments.problem.tune & 4) {  // TEMP
+    tiling.depth == 64 ? start(PrefillForm<kDType, 64, false, true>{}) : start(PrefillForm<kDType, 128, false, kDType == DType::kInt8>{});
+  } else if (tiling.depth == 64) {
     start(PrefillForm<kDType, 64, false>{});
   } else if (tiling.depth == 128) {
     caps ? start(PrefillForm<kDType, 128, true>{}) : start(PrefillForm<kDType, 128, false>{});

@@ -15,38 +15,69 @@ class PrefillConsumer {
   /// `warp` is its place among the consumers' warps.
   __device__ __forceinline__ PrefillConsumer(const AttentionProblem& problem, int warp) : problem_(problem), rows_(warp), index_(warp / 4) {}
 
-  __device__ __forceinline__ void attend(const AttentionJob& job) {
-    const QueryTile& tile = job.tile;
-    const int first_row = index_ * kConsumerRows;
-    const bool has_rows = uniform(tile.rows) > first_row;
-    const QueryTile own = problem_.tile(tile.sequence, 0, tile.first_row + first_row, kConsumerRows);
-    const int job_end = uniform(job.end_block);
-    const bool sees_keys = has_rows && uniform(own.any.end - own.any.first) > 0;
-    first_ = sees_keys ? uniform(own.any.first_block()) : job_end;
-    end_ = sees_keys ? uniform(own.any.end_block()) : job_end;
-    first_whole_ = uniform((own.all.first + kBlockKeys - 1) / kBlockKeys);
-    end_whole_ = uniform(own.all.end / kBlockKeys);
-    skip(first_ - uniform(job.first_block));
-    rows_.start(problem_, tile);
-    if (sees_keys) {
-      softmax_.seen[0] = softmax_.seen[1] = {};
-      rows_.load_queries(problem_, tile, softmax_.factors);
-      fence_proxy_async();
-      named_barrier_sync(1 + index_, kWarpgroupThreads);
-      if constexpr (Form::kIsInt8) {
-        run_codes(Form::kDepth > Form::kWidth ? uniform(job.part) : 0);
-      } else {
-        run_floats();
+  /// A job's results are written while the next one's queries arrive.
+  __device__ __forceinline__ void run() {
+    JobQueue& queue = Form::queue();
+    if (index_ == Form::kConsumers - 1) pass_turn();
+    for (unsigned count = 0;; ++count) {
+      const AttentionJob& job = queue.wait(count);
+      if (has_rows(job)) rows_.request_queries(problem_, job.tile);
+      if (count > 0) {
+        const AttentionJob& last = queue.jobs[(count - 1) % JobQueue::kJobs];
+        if (has_rows(last)) rows_.write(problem_, last);
+        queue.release(count - 1);
       }
+      if (uniform(job.tile.rows) == 0) return;
+      attend(job);
     }
-    skip(job_end - end_);
-    if (has_rows) rows_.write(problem_, job);
   }
 
  private:
   using Sums = WarpRows<Form>::Sums;
   static constexpr int kStepKeys = 32 / size_of(Form::kDType);
   using Weights = std::uint32_t[4 * kBlockKeys / kStepKeys];
+
+  [[nodiscard]] __device__ __forceinline__ bool has_rows(const AttentionJob& job) const { return uniform(job.tile.rows) > index_ * kConsumerRows; }
+
+  // Consumers compute their weights in turns, so that they don't all wait for products at once.
+  static constexpr int kFirstTurnBarrier = 1 + Form::kConsumers;
+  __device__ __forceinline__ void await_turn() const {
+    if (problem_.tune & 8) named_barrier_sync(kFirstTurnBarrier + index_, 2 * kWarpgroupThreads);  // TEMP
+  }
+  __device__ __forceinline__ void pass_turn() const {
+    if (problem_.tune & 8) named_barrier_arrive(kFirstTurnBarrier + (index_ + 1) % Form::kConsumers, 2 * kWarpgroupThreads);  // TEMP
+  }
+
+  __device__ __forceinline__ void attend(const AttentionJob& job) {
+    const QueryTile& tile = job.tile;
+    const QueryTile own = problem_.tile(tile.sequence, 0, tile.first_row + index_ * kConsumerRows, kConsumerRows);
+    const int job_end = uniform(job.end_block);
+    const bool sees_keys = has_rows(job) && uniform(own.any.end - own.any.first) > 0;
+    const int first = sees_keys ? uniform(own.any.first_block()) : job_end;
+    const int end = sees_keys ? uniform(own.any.end_block()) : job_end;
+    first_whole_ = uniform((own.all.first + kBlockKeys - 1) / kBlockKeys);
+    end_whole_ = uniform(own.all.end / kBlockKeys);
+    skip(first - uniform(job.first_block));
+    rows_.start(problem_, tile);
+    if (has_rows(job)) {
+      rows_.encode_queries(problem_, tile, softmax_.factors);
+      fence_proxy_async();
+      named_barrier_sync(1 + index_, kWarpgroupThreads);
+    }
+    for (int block = first; block < end;) {
+      const int next = min((block | (kSegmentBlocks - 1)) + 1, end);
+      Sums sums{};
+      softmax_.seen[0] = softmax_.seen[1] = {};
+      if constexpr (Form::kIsInt8) {
+        add_codes(block, next, Form::kDepth > Form::kWidth ? uniform(job.part) : 0, sums);
+      } else {
+        add_floats(block, next, sums);
+      }
+      rows_.join(softmax_.seen, sums, block == first);
+      block = next;
+    }
+    skip(uniform(job.end_block) - end);
+  }
 
   // Keeps the compiler from moving work on these across a wgmma's start or end.
   template <class Value, int kCount>
@@ -61,6 +92,8 @@ class PrefillConsumer {
     for (int i = 0; i < blocks; ++i, ++count_) {
       Form::wait(Form::kKeysFull, count_);
       Form::arrive(Form::kKeysEmpty, count_);
+      await_turn();
+      pass_turn();
       Form::wait(Form::kValuesReady, count_);
       Form::arrive(Form::kValuesEmpty, count_);
     }
@@ -101,129 +134,91 @@ class PrefillConsumer {
     cute::warpgroup_commit_batch();
   }
 
-  // Each case has its own copy of the whole, or their scores would meet in other registers.
-  template <class Accumulator, class Then>
-  __device__ __forceinline__ void weigh(int block, const Accumulator (&sums)[2 * kRowScores], Scores& x, const Then& then) {
+  // From the block's keys to its weights. It also waits for any earlier product.
+  template <class Then>
+  __device__ __forceinline__ void weigh(int block, Weights& weights, const Then& when_multiplied) {
+    std::conditional_t<Form::kIsInt8, std::uint32_t, float> products[2 * kRowScores];
+    Form::wait(Form::kKeysFull, count_);
+    start_scores(count_, products);
+    // With one stage, the values can't come before the last ones have been released.
+    if constexpr (Form::kStages > 1) Form::wait(Form::kValuesReady, count_);
+    cute::warpgroup_wait<0>();
+    pin(products);
+    when_multiplied();
+    await_turn();
+    pin(products);
+    // Each case has its own copy of the whole, or their scores would meet in other registers.
     const auto with = [&](auto masks) {
+      Scores scores;
 #pragma unroll
-      for (int i = 0; i < 2 * kRowScores; ++i) x[i] = Form::kIsInt8 ? scalar::to_float(sums[i]) : sums[i];
-      softmax_.template weigh<masks.value>(problem_, rows_, block, Form::keys(count_) + Form::kCodeBytes, x);
-      then();
+      for (int i = 0; i < 2 * kRowScores; ++i) scores[i] = Form::kIsInt8 ? scalar::to_float(products[i]) : products[i];
+      softmax_.template weigh<masks.value>(problem_, rows_, block, Form::keys(count_) + Form::kCodeBytes, scores);
+      softmax_.encode(scores, weights);
     };
     if (block >= first_whole_ && block < end_whole_) {
       with(std::false_type{});
     } else {
       with(std::true_type{});
     }
-  }
-
-  [[nodiscard]] __device__ __forceinline__ bool has_new_max() const {
-    return __any_sync(kAllLanes, softmax_.kept[0] != 1 || softmax_.kept[1] != 1);
+    pin(weights);
+    pass_turn();
+    if constexpr (Form::kStages == 1) Form::wait(Form::kValuesReady, count_);
   }
 
   __device__ __forceinline__ void rescale(Sums& sums) const {
+    if (!__any_sync(kAllLanes, softmax_.kept[0] != 1 || softmax_.kept[1] != 1)) return;
 #pragma unroll
     for (int i = 0; i < Form::kWidth / 2; ++i) sums[i] *= softmax_.kept[i / 2 % 2];
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool is_in_first_segment(int block) const {
-    return static_cast<unsigned>(block ^ first_) < kSegmentBlocks;
-  }
-
-  // 16-bit sums stay on the tensor cores through a segment. One block's product with the values and the
-  // next block's with the keys start together, and the weights are computed while the former runs.
-  __device__ __forceinline__ void run_floats() {
-    Scores scores;
-    Sums sums{};
+  // 16-bit sums stay on the tensor cores through a segment. One block's product with the values runs on
+  // into the next block's with the keys.
+  __device__ __forceinline__ void add_floats(int first, int end, Sums& sums) {
     Weights weights{};
-    Form::wait(Form::kKeysFull, count_);
-    start_scores(count_, scores);
-    cute::warpgroup_wait<0>();
-    bool adds = false;
-    for (int block = first_;; ++count_) {
-      pin(scores);
-      Form::arrive(Form::kKeysEmpty, count_);
-      const bool opens = static_cast<unsigned>(block) % kSegmentBlocks == 0;
-      const scalar::Seen closed[] = {softmax_.seen[0], softmax_.seen[1]};
-      if (opens) softmax_.seen[0] = softmax_.seen[1] = {};
-      const bool is_ready = Form::test(Form::kValuesReady, count_) & Form::test(Form::kKeysFull, count_ + 1);
-      weigh(block, scores, scores, [] {});
-      const bool rescales = has_new_max();
-      pin(scores);
-      // Without a branch here, the assembler would wait for the sums before it starts on the weights.
-      if (Form::kStages > 1 && !is_ready) Form::wait(Form::kValuesReady, count_);
-      cute::warpgroup_wait<0>();
+    const auto release_values = [&] {
       pin(sums);
       pin(weights);
-      pin(scores);
-      adds = block > first_ && !opens;
-      if (block > first_) {
-        Form::arrive(Form::kValuesEmpty, count_ - 1);
-        if (opens) {
-          rows_.join(closed, sums, is_in_first_segment(block - 1));
-        } else if (rescales) {
-          rescale(sums);
-        }
-      }
-      softmax_.encode(scores, weights);
-      pin(weights);
+      Form::arrive(Form::kValuesEmpty, count_ - 1);
+    };
+    int block = first;
+    do {
+      weigh(block, weights, [&] {
+        Form::arrive(Form::kKeysEmpty, count_);
+        if (block > first) release_values();
+      });
+      if (block > first) rescale(sums);
       pin(sums);
-      if (++block == end_) break;
-      if (!is_ready) Form::wait(Form::kKeysFull, count_ + 1);
-      start_scores(count_ + 1, scores);
-      if constexpr (Form::kStages == 1) Form::wait(Form::kValuesReady, count_);
-      start_sums(0, weights, sums, adds);
-      cute::warpgroup_wait<1>();
-    }
-    if constexpr (Form::kStages == 1) Form::wait(Form::kValuesReady, count_);
-    start_sums(0, weights, sums, adds);
+      start_sums(0, weights, sums, block > first);
+      ++count_;
+    } while (++block < end);
     cute::warpgroup_wait<0>();
-    pin(sums);
-    pin(weights);
-    Form::arrive(Form::kValuesEmpty, count_++);
-    rows_.join(softmax_.seen, sums, is_in_first_segment(end_ - 1));
+    release_values();
   }
 
-  // Each block's integer sums have a scale of their own, so they are added on the ordinary cores. Those
-  // are the limit, and the other consumers keep them busy while this one waits for its products.
-  __device__ __forceinline__ void run_codes(int first_channel) {
-    for (int block = first_; block < end_;) {
-      const int first = block;
-      Sums sums{};
-      softmax_.seen[0] = softmax_.seen[1] = {};
-      do {
-        std::uint32_t products[2 * kRowScores];
-        Form::wait(Form::kKeysFull, count_);
-        start_scores(count_, products);
-        Form::wait(Form::kValuesReady, count_);
-        cute::warpgroup_wait<0>();
-        pin(products);
-        Scores scores;
-        Weights weights;
-        weigh(block, products, scores, [&] { softmax_.encode(scores, weights); });
-        pin(weights);
-        std::uint32_t exact[Form::kWidth / 2];
-        start_sums(first_channel, weights, exact, false);
-        Form::arrive(Form::kKeysEmpty, count_);
-        if (block > first && has_new_max()) rescale(sums);
-        cute::warpgroup_wait<0>();
-        pin(exact);
-        pin(weights);
-        Form::arrive(Form::kValuesEmpty, count_++);
+  // Each block's integer sums have a scale of their own, so they are added on the ordinary cores.
+  __device__ __forceinline__ void add_codes(int first, int end, int first_channel, Sums& sums) {
+    int block = first;
+    do {
+      Weights weights;
+      weigh(block, weights, [] {});
+      std::uint32_t exact[Form::kWidth / 2];
+      start_sums(first_channel, weights, exact, false);
+      Form::arrive(Form::kKeysEmpty, count_);
+      if (block > first) rescale(sums);
+      cute::warpgroup_wait<0>();
+      pin(exact);
+      pin(weights);
+      Form::arrive(Form::kValuesEmpty, count_++);
 #pragma unroll
-        for (int i = 0; i < Form::kWidth / 2; ++i) sums[i] = scalar::mul_add(scalar::to_float(exact[i]), softmax_.steps[i / 2 % 2], sums[i]);
-      } while (++block < end_ && static_cast<unsigned>(block) % kSegmentBlocks != 0);
-      rows_.join(softmax_.seen, sums, first == first_);
-    }
+      for (int i = 0; i < Form::kWidth / 2; ++i) sums[i] = scalar::mul_add(scalar::to_float(exact[i]), softmax_.steps[i / 2 % 2], sums[i]);
+    } while (++block < end);
   }
 
   const AttentionProblem& problem_;
   WarpRows<Form> rows_;
   int index_;
   unsigned count_ = 0;
-  // The blocks that any of its rows sees, and those that all of them see the whole of.
-  int first_ = 0;
-  int end_ = 0;
+  // The blocks that all its rows see the whole of.
   int first_whole_ = 0;
   int end_whole_ = 0;
   RowSoftmax<Form> softmax_{};

@@ -28,50 +28,47 @@ class WarpRows {
     __syncwarp();
   }
 
-  /// Writes the rows' operand, and gives the factors of the thread's two.
-  __device__ __forceinline__ void load_queries(const AttentionProblem& problem, const QueryTile& tile, float (&factors)[2]) const {
-    constexpr int kLanes = Form::kDepth / kThreadChannels;
-    constexpr int kPassRows = kWarpThreads / kLanes;
-    const int lane = lane_in_warp();
-    const int channel = lane % kLanes * kThreadChannels;
-    const Heads& q = problem.q;
-    const Addresses queries(problem, q, tile, first_row());
-    const auto row_in = [&](int pass) { return pass * kPassRows + lane / kLanes; };
-    const auto place = [&](int pass, int index) {
-      return Form::queries(warp_ / 4) + in_slabs<kConsumerRows>(warp_ % 4 * kRows + row_in(pass), channel * size_of(Form::kDType) + index * kPacketBytes);
-    };
-    // Queries that lie in whole packets are all in flight at once. Those that need work wait where the
-    // sums will be.
-    const bool in_packets = lies_in_packets(q, problem.head_dim);
-    const bool is_operand = in_packets && q.dtype == Form::kDType;
-    const auto waiting = [&](int pass, int index) { return sums() + (2 * pass + index) * Form::kSumPitch + lane * kPacketBytes; };
-    if (in_packets) {
+  /// Starts copying the rows' queries, if they lie in whole packets.
+  __device__ __forceinline__ void request_queries(const AttentionProblem& problem, const QueryTile& tile) const {
+    if (!lies_in_packets(problem.q, problem.head_dim)) return;
+    const Addresses queries(problem, problem.q, tile, first_row());
 #pragma unroll
-      for (int pass = 0; pass < kRows / kPassRows; ++pass) {
-        const std::byte* query = queries.of(row_in(pass));
+    for (int pass = 0; pass < kRows / kPassRows; ++pass) {
+      const std::byte* query = queries.of(query_row(pass));
 #pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          const bool exists = channel + 8 * i < problem.head_dim;
-          cp_async_zfill(is_operand ? place(pass, i) : waiting(pass, i), query + (exists ? 2 * channel + i * kPacketBytes : 0), exists ? kPacketBytes : 0);
-        }
+      for (int i = 0; i < 2; ++i) {
+        const int byte = 2 * query_channel() + i * kPacketBytes;
+        const bool exists = byte < 2 * problem.head_dim;
+        cp_async_zfill(query_place(pass, byte), query + (exists ? byte : 0), exists ? kPacketBytes : 0);
       }
-      cp_async_wait_all();
     }
+  }
+
+  /// Makes the queries an operand, and gives the factors of the thread's two rows.
+  __device__ __forceinline__ void encode_queries(const AttentionProblem& problem, const QueryTile& tile, float (&factors)[2]) const {
+    const int lane = lane_in_warp();
+    const int channel = query_channel();
+    const Heads& q = problem.q;
+    const bool has_arrived = lies_in_packets(q, problem.head_dim);
+    cp_async_wait_all();
     factors[0] = factors[1] = scalar::row_factor(1, problem.scale);
-    if (is_operand) return;
+    if (has_arrived && q.dtype == Form::kDType) return;
 #pragma unroll 1
     for (int pass = 0; pass < kRows / kPassRows; ++pass) {
       Channels values;
-      if (in_packets) {
-        const uint4 low = *in_shared<uint4>(waiting(pass, 0));
-        const uint4 high = *in_shared<uint4>(waiting(pass, 1));
+      if (has_arrived) {
+        const uint4 low = *in_shared<uint4>(query_place(pass, 2 * channel));
+        const uint4 high = *in_shared<uint4>(query_place(pass, 2 * channel + kPacketBytes));
         unpack<2>({low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}, q.dtype, values);
       } else {
-        ChannelRun(queries.of(row_in(pass)), q.channel_stride, q.dtype, channel, problem.head_dim).load(values);
+        ChannelRun(problem.address(q, tile, min(first_row() + query_row(pass), tile.rows - 1)), q.channel_stride, q.dtype, channel, problem.head_dim).load(values);
       }
-      const float factor = encode_query<Form::kDType>(problem, values, kLanes, [&](int index, uint4 packet) { *in_shared<uint4>(place(pass, index)) = packet; });
+      __syncwarp();
+      const float factor = encode_query<Form::kDType>(problem, values, kQueryLanes, [&](int index, uint4 packet) {
+        *in_shared<uint4>(query_place(pass, channel * size_of(Form::kDType) + index * kPacketBytes)) = packet;
+      });
       if constexpr (Form::kIsInt8) {
-        const float own = __shfl_sync(kAllLanes, factor, lane / 4 % kPassRows * kLanes);
+        const float own = __shfl_sync(kAllLanes, factor, lane / 4 % kPassRows * kQueryLanes);
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           if ((8 * half + lane / 4) / kPassRows == pass) factors[half] = own;
@@ -168,6 +165,15 @@ class WarpRows {
 
  private:
   static constexpr int kRows = 16;
+
+  // This many lanes share a query, so the warp takes its rows in a few passes.
+  static constexpr int kQueryLanes = Form::kDepth / kThreadChannels;
+  static constexpr int kPassRows = kWarpThreads / kQueryLanes;
+  static __device__ __forceinline__ int query_row(int pass) { return pass * kPassRows + lane_in_warp() / kQueryLanes; }
+  static __device__ __forceinline__ int query_channel() { return lane_in_warp() % kQueryLanes * kThreadChannels; }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t query_place(int pass, int byte) const {
+    return Form::queries(warp_ / 4) + in_slabs<kConsumerRows>(warp_ % 4 * kRows + query_row(pass), byte);
+  }
 
   // Each lane works out one row's, for the others too.
   class Addresses {

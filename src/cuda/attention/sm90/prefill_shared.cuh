@@ -23,7 +23,7 @@ struct alignas(kPacketBytes) RowRecord {
 };
 
 /// A branch for soft-capping would cost the others registers.
-template <DType kType, int kHeadDim, bool kHasCap>
+template <DType kType, int kHeadDim, bool kHasCap, bool kTwo = false /*TEMP*/>
 struct PrefillForm {
   static constexpr DType kDType = kType;
   static constexpr bool kIsInt8 = kDType == DType::kInt8;
@@ -31,10 +31,10 @@ struct PrefillForm {
   static constexpr int kDepth = kHeadDim;
   static constexpr int kWidth = std::min(kDepth, PrefillTiling::kMaxWidth);
   static constexpr int kLineBytes = kDepth * size_of(kDType);
-  static constexpr int kTileRows = PrefillTiling::rows_for(kDType, kDepth, kCaps);
+  static constexpr int kTileRows = PrefillTiling::rows_for(kDType, kDepth, kCaps || kTwo);
   static constexpr int kConsumers = kTileRows / kConsumerRows;
   static constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
-  static constexpr int kStages = kDepth > kWidth ? 1 : kLineBytes > kSlabLine ? 2 : kLineBytes == kSlabLine ? 3 : 4;
+  static constexpr int kStages = kDepth > kWidth ? 1 : kLineBytes > kSlabLine ? 2 : kLineBytes == kSlabLine ? (kIsInt8 && kConsumers == 3 ? 2 : 3) /*TEMP*/ : 4;
 
   /// int8 keys are followed by both kinds of scale.
   static constexpr int kCodeBytes = kBlockKeys * kLineBytes;
@@ -46,8 +46,9 @@ struct PrefillForm {
   static constexpr int kSumPitch = (kWarpThreads + 1) * kPacketBytes;
   static constexpr int kWarpSumBytes = 16 * kSumPitch;
 
+  /// Queries arrive in 16 bits, and int8 codes then take their place.
   static constexpr int kQueries = 1024;
-  static constexpr int kConsumerQueryBytes = kConsumerRows * std::max(kLineBytes, kSlabLine);
+  static constexpr int kConsumerQueryBytes = kConsumerRows * 2 * kDepth;
   static constexpr int kKeys = kQueries + kConsumers * kConsumerQueryBytes;
   static constexpr int kValues = kKeys + kStages * kKeyBytes;
   static constexpr int kSums = kValues + kStages * kValueBytes;
@@ -82,7 +83,6 @@ struct PrefillForm {
     const bool is_empty = which == kKeysEmpty || which == kValuesEmpty;
     mbarrier_wait(barrier(which, count), (count / kStages + (is_empty ? 1 : 0)) & 1);
   }
-  static __device__ __forceinline__ bool test(Barrier which, unsigned count) { return mbarrier_test(barrier(which, count), count / kStages & 1); }
   /// For the whole warp.
   static __device__ __forceinline__ void arrive(Barrier which, unsigned count) {
     __syncwarp();

@@ -30,36 +30,61 @@ struct RowSoftmax {
   /// Leaves the weights in `x`: for int8, times their values' scales.
   template <bool kMasks>
   __device__ __forceinline__ void weigh(const AttentionProblem& problem, const WarpRows<Form>& rows, int block, std::uint32_t scales, Scores& x) {
-    if constexpr (kIsInt8) apply_scales(scales, x);
-    if constexpr (Form::kCaps) each(x, [&](int half, int /*i*/, float sum) { return scalar::soft_cap(sum * factors[half]); });
-    std::uint32_t visible[2];
-    const auto hide = [&](float hidden) {
-      each(x, [&](int half, int i, float own) { return (visible[half] >> i & 1) != 0 ? own : hidden; });
-    };
-    if constexpr (kMasks) {
+    std::uint32_t visible[2]{};
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const KeyRange keys = rows.record(half).visible.in_block(block);
-        visible[half] = keys_before(keys.end) & ~keys_before(keys.first);
-      }
-      hide(-scalar::kInfinity);
+    for (int half = 0; half < 2 && kMasks; ++half) {
+      const KeyRange keys = rows.record(half).visible.in_block(block);
+      visible[half] = keys_before(keys.end) & ~keys_before(keys.first);
     }
+    const auto masked = [&](int half, int i, float own, float hidden) { return !kMasks || (visible[half] >> i & 1) != 0 ? own : hidden; };
+
+    float largest[2][2];
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      for_each_in(strip, scales, x, [&](int half, int i, float scale, float& score) {
+        if constexpr (kIsInt8) score *= scale;
+        if constexpr (Form::kCaps) score = scalar::soft_cap(score * factors[half]);
+        score = masked(half, i, score, -scalar::kInfinity);
+        largest[half][i % 2] = i < 2 ? score : scalar::at_least_or_nan(score, largest[half][i % 2]);
+      });
+    }
+    scalar::Weighing weighing[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float factor = Form::kCaps ? problem.cap : factors[half];
-      const float max = scalar::raised_max(seen[half].max, row_max(x, half) * factor);
-      const scalar::Weighing weighing = scalar::weighing_for(factor, max);
-#pragma unroll
-      for (int i = 0; i < kRowScores; ++i) x[score_index(half, i)] = scalar::weight_of<kIsInt8>(x[score_index(half, i)], weighing);
+      const float max = scalar::raised_max(seen[half].max, row_max(largest[half]) * factor);
+      weighing[half] = scalar::weighing_for(factor, max);
       kept[half] = scalar::rescaling(seen[half].max, max);
-      seen[half] = {.max = max, .total = scalar::mul_add(seen[half].total, kept[half], row_total(x, half))};
+      seen[half].max = max;
     }
-    if constexpr (kIsInt8) {
-      apply_scales(scales + kStripKeys * sizeof(float), x);
-      if constexpr (kMasks) hide(-0.0F);
+
+    float totals[2][4];
+    int tops[2]{};
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const scalar::WeightScale scale = scalar::weight_scale(largest_weight(x, half));
+    for (int strip = 0; strip < kStrips; ++strip) {
+      // This changes nothing, as weights aren't negative, but holds the strip back until an earlier one is
+      // done. Or the assembler starts them all, runs out of registers, and ends them one by one.
+#pragma unroll
+      for (int half = 0; half < 2 && strip >= kStripsAtOnce; ++half)
+        weighing[half].slope = fmaxf(weighing[half].slope, -x[score_index(half, 4 * (strip - kStripsAtOnce) + 3)]);
+      for_each_in(strip, scales + kStripKeys * sizeof(float), x, [&](int half, int i, float scale, float& score) {
+        score = scalar::weight_of<kIsInt8>(score, weighing[half]);
+        totals[half][i % 4] = strip == 0 ? score : totals[half][i % 4] + score;
+        if constexpr (kIsInt8) {
+          score = masked(half, i, score * scale, -0.0F);
+          // Their bits order as they do, and Hopper compares three at a time.
+          if (i % 2 == 1) tops[half] = __vimax3_s32(tops[half], __float_as_int(score), __float_as_int(x[score_index(half, i - 1)]));
+        }
+      });
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float total = row_total(totals[half][0] + totals[half][2], totals[half][1] + totals[half][3]);
+      seen[half].total = scalar::mul_add(seen[half].total, kept[half], total);
+      if constexpr (kIsInt8) {
+#pragma unroll
+        for (int distance = 1; distance < 4; distance *= 2) tops[half] = max(tops[half], __shfl_xor_sync(kAllLanes, tops[half], distance));
+        const scalar::WeightScale scale = scalar::weight_scale(__int_as_float(tops[half]));
         multipliers[half] = scale.multiplier;
         steps[half] = scale.step;
       }
@@ -81,24 +106,20 @@ struct RowSoftmax {
   }
 
  private:
-  template <class Step>
-  static __device__ __forceinline__ void each(Scores& x, const Step& step) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-#pragma unroll
-      for (int i = 0; i < kRowScores; ++i) x[score_index(half, i)] = step(half, i, x[score_index(half, i)]);
-    }
-  }
+  static constexpr int kStrips = kBlockKeys / kStripKeys;
+#ifndef TW_ONCE
+#define TW_ONCE 2
+#endif
+  static constexpr int kStripsAtOnce = TW_ONCE;
 
-  // The thread's four scales of each strip are neighbours.
-  static __device__ __forceinline__ void apply_scales(std::uint32_t first, Scores& x) {
+  // Calls `visit(half, i, scale, score)` for the thread's four keys of a strip, in both rows. For int8,
+  // their scales are neighbours.
+  template <class Visit>
+  static __device__ __forceinline__ void for_each_in(int strip, std::uint32_t scales, Scores& x, const Visit& visit) {
+    const float4 packet = kIsInt8 ? *in_shared<float4>(scales + strip * kStripKeys * kScaleBytes + lane_in_warp() % 4 * kPacketBytes) : float4{};
+    const float own[] = {packet.x, packet.y, packet.z, packet.w};
 #pragma unroll
-    for (int strip = 0; strip < kBlockKeys / kStripKeys; ++strip) {
-      const float4 packet = *in_shared<float4>(first + strip * kStripKeys * kScaleBytes + lane_in_warp() % 4 * kPacketBytes);
-      const float own[] = {packet.x, packet.y, packet.z, packet.w};
-#pragma unroll
-      for (int i = 0; i < 8; ++i) x[score_index(i / 4, 4 * strip + i % 4)] *= own[i % 4];
-    }
+    for (int n = 0; n < 8; ++n) visit(n % 2, 4 * strip + n / 2, own[n / 2], x[score_index(n % 2, 4 * strip + n / 2)]);
   }
 
   // A bit for each of the thread's keys that comes before `key`.
@@ -106,38 +127,21 @@ struct RowSoftmax {
     return __funnelshift_lc(~0U, 0, key / 8 * 2 + bounded(key % 8 - lane_in_warp() % 4 * 2, 0, 2));
   }
 
-  static __device__ __forceinline__ float row_max(const Scores& x, int half) {
-    float chains[] = {x[score_index(half, 0)], x[score_index(half, 1)]};
-#pragma unroll
-    for (int i = 2; i < kRowScores; ++i) chains[i % 2] = scalar::at_least_or_nan(x[score_index(half, i)], chains[i % 2]);
-    float max = scalar::at_least_or_nan(chains[0], chains[1]);
+  static __device__ __forceinline__ float row_max(const float (&own)[2]) {
+    float max = scalar::at_least_or_nan(own[0], own[1]);
 #pragma unroll
     for (int distance = 1; distance < 4; distance *= 2) max = scalar::at_least_or_nan(max, __shfl_xor_sync(kAllLanes, max, distance));
     return max;
   }
 
-  // Weights aren't negative, so their bits order as they do, and Hopper compares three at a time.
-  static __device__ __forceinline__ float largest_weight(const Scores& x, int half) {
-    int chains[2]{};
+  // Folds a row's last 8 sums by halves. The thread has two neighbours.
+  static __device__ __forceinline__ float row_total(float even, float odd) {
 #pragma unroll
-    for (int i = 0; i < kRowScores; i += 2)
-      chains[i / 2 % 2] = __vimax3_s32(chains[i / 2 % 2], __float_as_int(x[score_index(half, i)]), __float_as_int(x[score_index(half, i + 1)]));
-    int largest = max(chains[0], chains[1]);
-#pragma unroll
-    for (int distance = 1; distance < 4; distance *= 2) largest = max(largest, __shfl_xor_sync(kAllLanes, largest, distance));
-    return __int_as_float(largest);
-  }
-
-  // The block's 128 weights, folded by halves: down to 8 in each thread, and then across the lanes.
-  static __device__ __forceinline__ float row_total(const Scores& x, int half) {
-    float totals[2];
-#pragma unroll
-    for (int parity = 0; parity < 2; ++parity) {
-      totals[parity] = scalar::fold_halves<kRowScores / 2>([&](int i) { return x[score_index(half, 2 * i + parity)]; });
-#pragma unroll
-      for (int distance = 2; distance > 0; distance /= 2) totals[parity] += __shfl_xor_sync(kAllLanes, totals[parity], distance);
+    for (int distance = 2; distance > 0; distance /= 2) {
+      even += __shfl_xor_sync(kAllLanes, even, distance);
+      odd += __shfl_xor_sync(kAllLanes, odd, distance);
     }
-    return totals[0] + totals[1];
+    return even + odd;
   }
 };
 
