@@ -55,7 +55,8 @@ struct RopeOptions {
   bool interleaved = false;
 };
 
-/// Turns each head of x [..., T, H, D] by its token's row of `table`. `y` may be the view that x is.
+/// Turns each head of x [..., T, H, D] by its token's row of `table`. `y` may be the view that x
+/// is.
 void rope(const Tensor& x, const Tensor& table, const Tensor& positions, const MutableTensor& y,
           const RopeOptions& options = {}, const Context& context = {});
 std::unique_ptr<Call> prepare_rope(const Tensor& x, const Tensor& table, const Tensor& positions,

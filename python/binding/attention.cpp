@@ -16,26 +16,29 @@
 namespace tilewright::python {
 namespace {
 
-// `_cache.Description`: the heads, their channels, the dtype, and the page's size. The storage tells
-// the number of pages.
+// `_cache.Description`: the heads, their channels, the dtype, and the page's size. The storage
+// tells the number of pages.
 using Description = std::array<std::int64_t, 4>;
 
-nb::object describe_cache(nb::handle pages, nb::handle kv_heads, nb::handle head_dim, nb::handle dtype,
-                          nb::handle page_size) {
+nb::object describe_cache(nb::handle pages, nb::handle kv_heads, nb::handle head_dim,
+                          nb::handle dtype, nb::handle page_size) {
   const Invocation in("KVCache");
   const KVCacheSpec spec{.pages = in.integer("pages", pages),
                          .kv_heads = in.integer("kv_heads", kv_heads),
                          .head_dim = in.integer("head_dim", head_dim),
                          .dtype = in.dtype("dtype", dtype),
                          .page_size = in.integer("page_size", page_size)};
-  return nb::make_tuple(to_tuple(KVCache::storage_for(spec).shape),
-                        nb::make_tuple(spec.kv_heads, spec.head_dim, static_cast<int>(spec.dtype), spec.page_size));
+  return nb::make_tuple(
+      to_tuple(KVCache::storage_for(spec).shape),
+      nb::make_tuple(spec.kv_heads, spec.head_dim, static_cast<int>(spec.dtype), spec.page_size));
 }
 
 // `fields` has those of RopeScaling by name, and none that is None.
 RopeScaling to_scaling(const Invocation& in, const nb::dict& fields) {
-  static constexpr std::array<std::string_view, 5> kKinds = {"default", "linear", "llama3", "yarn", "longrope"};
-  RopeScaling scaling{.kind = in.choice<RopeScaling::Kind>("scaling's rope_type", fields["rope_type"], kKinds)};
+  static constexpr std::array<std::string_view, 5> kKinds = {"default", "linear", "llama3", "yarn",
+                                                             "longrope"};
+  RopeScaling scaling{
+      .kind = in.choice<RopeScaling::Kind>("scaling's rope_type", fields["rope_type"], kKinds)};
   const auto read = [&](const char* name, auto& field) {
     if (fields.contains(name)) field = in.real(name, fields[name]);
   };
@@ -51,7 +54,8 @@ RopeScaling to_scaling(const Invocation& in, const nb::dict& fields) {
   if (fields.contains("truncate")) scaling.truncate = in.flag("truncate", fields["truncate"]);
   const auto read_list = [&](const char* name, std::vector<double>& field) {
     if (!fields.contains(name)) return;
-    if (PySequence_Check(fields[name].ptr()) == 0) in.fail(std::string(name) + " must be a list of numbers");
+    if (PySequence_Check(fields[name].ptr()) == 0)
+      in.fail(std::string(name) + " must be a list of numbers");
     for (const nb::handle item : fields[name]) field.push_back(in.real(name, item));
   };
   read_list("short_factor", scaling.short_factor);
@@ -59,11 +63,13 @@ RopeScaling to_scaling(const Invocation& in, const nb::dict& fields) {
   return scaling;
 }
 
-nb::object make_table(nb::handle length, nb::handle rotary_dim, nb::handle base, nb::handle scaling) {
+nb::object make_table(nb::handle length, nb::handle rotary_dim, nb::handle base,
+                      nb::handle scaling) {
   const Invocation in("rope_table");
   const std::int64_t rows = in.integer("length", length);
   const std::int64_t columns = in.integer("rotary_dim", rotary_dim);
-  const RopeTableOptions options{.base = in.real("base", base), .scaling = to_scaling(in, nb::cast<nb::dict>(scaling))};
+  const RopeTableOptions options{.base = in.real("base", base),
+                                 .scaling = to_scaling(in, nb::cast<nb::dict>(scaling))};
   return to_bytes([&] {
     const nb::gil_scoped_release released;
     return rope_table(rows, columns, options);
@@ -73,7 +79,8 @@ nb::object make_table(nb::handle length, nb::handle rotary_dim, nb::handle base,
 }  // namespace
 
 KVCache Invocation::cache(std::string_view name, nb::handle object) {
-  static const nb::handle kCache = nb::getattr(nb::module_::import_("tilewright._cache"), "KVCache").release();
+  static const nb::handle kCache =
+      nb::getattr(nb::module_::import_("tilewright._cache"), "KVCache").release();
   if (!nb::isinstance(object, kCache)) wrong_type(name, "a KVCache", object);
   const auto parts = nb::borrow<nb::tuple>(keep(object.attr("_parts")));
   const auto [kv_heads, head_dim, dtype, page_size] = nb::cast<Description>(parts[1]);
@@ -81,8 +88,11 @@ KVCache Invocation::cache(std::string_view name, nb::handle object) {
   if (!borrowed) wrong_type("storage", "a tensor", parts[0]);
   const Tensor& storage = borrowed->tensor;
   if (borrowed->has_data && !borrowed->writable) fail("the cache's storage must be writable");
-  return {{.pages = storage.rank() > 0 ? storage.shape()[0] : 0, .kv_heads = kv_heads, .head_dim = head_dim,
-           .dtype = static_cast<DType>(dtype), .page_size = page_size},
+  return {{.pages = storage.rank() > 0 ? storage.shape()[0] : 0,
+           .kv_heads = kv_heads,
+           .head_dim = head_dim,
+           .dtype = static_cast<DType>(dtype),
+           .page_size = page_size},
           {const_cast<std::byte*>(storage.data()),  // NOLINT(*-const-cast): it is writable.
            storage.dtype(), storage.shape(), storage.strides(), storage.device()}};
 }
@@ -90,8 +100,10 @@ KVCache Invocation::cache(std::string_view name, nb::handle object) {
 void bind_attention(nb::module_& module) {
   define(module, "describe_cache", describe_cache, std::make_index_sequence<5>());
   define(module, "rope_table", make_table, std::make_index_sequence<4>());
-  module.def("check_cache", [](nb::handle cache) { Invocation("KVCache").cache("storage", cache); });
-  module.def("dtype_numbered", [](int number) { return std::string(name_of(static_cast<DType>(number))); });
+  module.def("check_cache",
+             [](nb::handle cache) { Invocation("KVCache").cache("storage", cache); });
+  module.def("dtype_numbered",
+             [](int number) { return std::string(name_of(static_cast<DType>(number))); });
 }
 
 }  // namespace tilewright::python

@@ -61,5 +61,7 @@ def rope_table(
             f"rope_table: scaling of type {kind!r} has no use for "
             f"{', '.join(sorted(map(repr, unknown)))}"
         )
-    raw: NDArray[np.uint8] = _core.rope_table(length, rotary_dim, theta, fields | {"rope_type": kind})
+    raw: NDArray[np.uint8] = _core.rope_table(
+        length, rotary_dim, theta, fields | {"rope_type": kind}
+    )
     return raw.view(np.float32).reshape(length, rotary_dim)

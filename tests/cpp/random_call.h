@@ -173,7 +173,8 @@ class RandomCall {
   /// Gives a tensor's first element's value to all but about one in `rarely` of the others.
   void make_constant(const Place& where, unsigned rarely) {
     for (std::int64_t index = 1; index < where.spec.shape.product(); ++index) {
-      if (!chance(rarely)) std::memcpy(element(where, index), element(where, 0), size_of(where.spec.dtype));
+      if (!chance(rarely))
+        std::memcpy(element(where, index), element(where, 0), size_of(where.spec.dtype));
     }
   }
 

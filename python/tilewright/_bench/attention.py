@@ -70,12 +70,16 @@ class Attention:
             return {name: device.put(array) for name, array in tensors.items()}
         each = -(-self.keys // self.page_size)
         table = np.random.default_rng(0).permutation(self.batch * each).reshape(self.batch, each)
-        slots = (table[..., None] * self.page_size + np.arange(self.page_size)).reshape(self.batch, -1)
+        slots = (table[..., None] * self.page_size + np.arange(self.page_size)).reshape(
+            self.batch, -1
+        )
         sizes = table.size, self.kv_heads, self.head_dim
         form: dict[str, Any] = {"dtype": self.kv_dtype or self.dtype, "page_size": self.page_size}
         shape = tw.KVCache(1, *sizes[1:], **form).storage.shape[1:]
         cache = tw.KVCache(*sizes, **form, storage=device.empty((table.size, *shape)))
-        q, k, v = (device.put(tensors[name].reshape(-1, *tensors[name].shape[2:])) for name in "qkv")
+        q, k, v = (
+            device.put(tensors[name].reshape(-1, *tensors[name].shape[2:])) for name in "qkv"
+        )
         tw.append_kv(cache, k, v, device.put(slots[:, : self.keys].reshape(-1)))
         return {
             "q": q,
@@ -91,7 +95,9 @@ class Attention:
         for query in products.spread(self.queries, _CHECKED_QUERIES):
             keys = max(self.keys - self.queries + query + 1, 0)
             q, k, v = tensors["q"][ends, query, None], *(tensors[one][ends, :keys] for one in "kv")
-            verdicts += _reference.judge("attention", y[ends, query, None], q, k, v, kv_dtype=self.kv_dtype)
+            verdicts += _reference.judge(
+                "attention", y[ends, query, None], q, k, v, kv_dtype=self.kv_dtype
+            )
         return verdicts
 
 
@@ -102,9 +108,15 @@ def parse(entry: dict[str, Any]) -> Attention:
     if not (isinstance(options, dict) and options.keys() <= {"precision"}):
         raise tw.ArgumentError(f'"options" may give a precision, got {options!r}')
     workload = Attention(**entry | {"options": options | {"causal": True}})
-    q = tw.Spec((workload.batch, workload.queries, workload.heads, workload.head_dim), workload.dtype)
-    k = tw.Spec((workload.batch, workload.keys, workload.kv_heads, workload.head_dim), workload.dtype)
-    tw.plan(tw.attention, q, k, k, kv_dtype=workload.kv_dtype, target="cpu", **options)  # Validates.
+    q = tw.Spec(
+        (workload.batch, workload.queries, workload.heads, workload.head_dim), workload.dtype
+    )
+    k = tw.Spec(
+        (workload.batch, workload.keys, workload.kv_heads, workload.head_dim), workload.dtype
+    )
+    tw.plan(
+        tw.attention, q, k, k, kv_dtype=workload.kv_dtype, target="cpu", **options
+    )  # Validates.
     if workload.op == "paged_attention":
         tw.KVCache(1, 1, 1, dtype=workload.kv_dtype or workload.dtype, page_size=workload.page_size)
     return workload

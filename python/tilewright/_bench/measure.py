@@ -74,7 +74,10 @@ def _check(
     axis = inspect.signature(workload.operator).parameters.get("axis")
     if workload.op == "rope":
         heads = _spread(workload.shape[-2], tensors["x"].size // workload.shape[-2])
-        sample, results = tensors | {"x": tensors["x"].take(heads, -2)}, [results[0].take(heads, -2)]
+        sample, results = (
+            tensors | {"x": tensors["x"].take(heads, -2)},
+            [results[0].take(heads, -2)],
+        )
     elif workload.op == "batch_norm":
         sample, results = _sample_kept_axis([1], tensors, results)
     elif axis is None:

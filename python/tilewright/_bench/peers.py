@@ -140,13 +140,19 @@ def _rope(x: Tensor, table: Tensor, positions: Tensor) -> Tensor:
 
 
 def _attention(
-    q: Tensor, k: Tensor, v: Tensor, backend: SDPBackend = SDPBackend.FLASH_ATTENTION, **_options: Any
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    backend: SDPBackend = SDPBackend.FLASH_ATTENTION,
+    **_options: Any,
 ) -> Tensor:
     """On dense tensors, whose heads come before their tokens."""
     queries, keys = q.shape[2], k.shape[2]
     mask = causal_lower_right(queries, keys) if queries not in (1, keys) else None
     with sdpa_kernel(backend):
-        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=queries == keys, enable_gqa=True)
+        return F.scaled_dot_product_attention(
+            q, k, v, mask, is_causal=queries == keys, enable_gqa=True
+        )
 
 
 cudnn_attention = partial(_attention, backend=SDPBackend.CUDNN_ATTENTION)

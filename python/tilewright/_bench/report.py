@@ -86,7 +86,9 @@ def _time_peers(
         eager, compiled = peers.time_peers(workload, peer, tensors, sets, report.device)
         row.eager_us, row.compiled_us = eager * 1e6, compiled and compiled * 1e6
         if isinstance(workload, Attention) and report.device == "cuda":
-            row.cudnn_us = peers.time_peers(workload, peers.cudnn_attention, tensors, sets, "cuda")[0] * 1e6
+            row.cudnn_us = (
+                peers.time_peers(workload, peers.cudnn_attention, tensors, sets, "cuda")[0] * 1e6
+            )
     except (
         RuntimeError,
         TypeError,

@@ -228,7 +228,11 @@ def _from_nz(call: Call, shapes: Shapes) -> Cutting:
 def _rope(_call: Call, shapes: Shapes) -> Cutting:
     tokens = range(len(shapes["x"]) - 2)
     x = Axes(shapes["x"], [*tokens, "head", None])
-    inputs = {"x": x, "table": Axes(shapes["table"]), "positions": Axes(shapes["positions"], tokens)}
+    inputs = {
+        "x": x,
+        "table": Axes(shapes["table"]),
+        "positions": Axes(shapes["positions"], tokens),
+    }
     return Cutting(inputs, [x])
 
 

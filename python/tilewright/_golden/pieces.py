@@ -13,6 +13,9 @@ from tilewright._golden.expectation import Expectation, expect, packed
 from tilewright._golden.region import box_shape
 from tilewright._reference import partial
 
+# These tensors count tokens, so 1 may be out of range.
+_PLACES = ("positions", "kv_starts", "kv_lengths", "q_lengths")
+
 
 class Pieces:
     """A valid call, of whose tensors only `group_sizes` need have data yet."""
@@ -23,11 +26,11 @@ class Pieces:
         self.axes = dict(zip(call.output_names, self.cutting.outputs, strict=True))
         shapes = self.cutting.shapes or [one.shape for one in self.cutting.outputs]
         self.shapes = dict(zip(call.output_names, shapes, strict=True))
-        ones = {
-            name: np.broadcast_to(np.ones((), one.dtype), one.shape)
+        stand_ins = {
+            name: np.broadcast_to(np.array(name not in _PLACES, one.dtype), one.shape)
             for name, one in call.tensors.items()
         }
-        samples = expect(self._cut(ones, self.cutting.smallest()))
+        samples = expect(self._cut(stand_ins, self.cutting.smallest()))
         self.samples = {
             name: one.mapped(lambda part: np.empty(0, part.dtype)) for name, one in samples.items()
         }

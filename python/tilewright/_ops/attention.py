@@ -78,7 +78,20 @@ def attention(
         out: Where to write the result.
     """
     return _core.attention(
-        q, k, v, causal, scale, window, softcap, sinks, kv_starts, kv_lengths, q_lengths, kv_dtype, precision, out
+        q,
+        k,
+        v,
+        causal,
+        scale,
+        window,
+        softcap,
+        sinks,
+        kv_starts,
+        kv_lengths,
+        q_lengths,
+        kv_dtype,
+        precision,
+        out,
     )
 
 
@@ -108,7 +121,18 @@ def paged_attention(
         kv_lengths: [B]: each sequence's keys.
     """  # noqa: D417
     return _core.paged_attention(
-        q, cache, page_table, q_lengths, kv_lengths, causal, scale, window, softcap, sinks, precision, out
+        q,
+        cache,
+        page_table,
+        q_lengths,
+        kv_lengths,
+        causal,
+        scale,
+        window,
+        softcap,
+        sinks,
+        precision,
+        out,
     )
 
 

@@ -34,7 +34,9 @@ def expected(op: str, *args: Any, **options: Any) -> tuple[Array, ...]:
 
 def error_bounds(op: str, *args: Any, **options: Any) -> tuple[Array, ...]:
     """Return each result's derived absolute bound, or nothing if the operator needs none."""
-    bound = getattr(bounds, op, None) or getattr(product_bounds, op, None) or attention.BOUNDS.get(op)
+    bound = (
+        getattr(bounds, op, None) or getattr(product_bounds, op, None) or attention.BOUNDS.get(op)
+    )
     return as_tuple(bound(*args, **options)) if bound else ()
 
 

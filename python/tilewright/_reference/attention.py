@@ -70,8 +70,11 @@ def _for_all_rows(
     kv_starts: Array | None = None,
     kv_lengths: Array | None = None,
     q_lengths: Array | None = None,
-    **_rounding: Any,
+    kv_dtype: DTypeLike | None = None,
+    **_precision: Any,
 ) -> Float64:
+    if kv_dtype is not None and dtype_name(kv_dtype) == "int8":  # A head has one scale.
+        q, k, v = (np.where(np.isfinite(x).all(-1, keepdims=True), x, np.nan) for x in (q, k, v))
     y = np.zeros(q.shape)
     scale = 1 / math.sqrt(q.shape[3]) if scale is None else scale
     for batch, head in np.ndindex(q.shape[0], q.shape[2]) if y.size else ():
@@ -133,7 +136,7 @@ def attention_bound(
         of_q, of_k = _lengths(rows.q), _lengths(rows.k).T
         products = (of_q + moved(rows.q)) * (of_k + moved(rows.k).T)
         errors = (products * (1 + (2 * q.shape[3] + 16) * ROUNDING) - of_q * of_k) * rows.scale
-        worst = np.where(rows.visible, errors, 0).max(1, keepdims=True, initial=0)
+        worst = np.where(rows.visible, finite(errors), 0).max(1, keepdims=True, initial=0)
         growth = np.exp(2 * (worst + (2e-3 if stored == "int8" else 1.2e-4)))
         if stored == "int8":
             steps = _steps(magnitudes).T
@@ -149,7 +152,7 @@ def attention_bound(
         additions = 2 * (512 + len(rows.k) / 512) * ROUNDING
         return finite((growth - 1 + additions) * (p @ magnitudes) + growth * rounding)
 
-    return _for_all_rows(bound, q, k, v, **options)
+    return _for_all_rows(bound, q, k, v, kv_dtype=kv_dtype, **options)
 
 
 BOUNDS: dict[str, Callable[..., Float64]] = {"rope": rope_bound, "attention": attention_bound}

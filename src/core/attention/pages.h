@@ -92,14 +92,16 @@ struct CpuStrip {
 
 /// Tensor cores take 16 bytes of a sum from each of 8 lines.
 struct GpuStrip {
-  /// Values and scales are in the order in which a product leaves the keys' scores with its threads.
-  /// So each thread's own scores are its part of the next product's operand.
+  /// Values and scales are in the order in which a product leaves the keys' scores with its
+  /// threads. So each thread's own scores are its part of the next product's operand.
   static constexpr int place(int key) { return key % 8 / 2 * 4 + key / 8 * 2 + key % 2; }
 
   static constexpr int key_code(int key, int channel, int width) {
     return key / 8 * 8 * width + (channel / 16 * 8 + key % 8) * 16 + channel % 16;
   }
-  static constexpr int value_code(int key, int channel) { return channel * kStripKeys + place(key); }
+  static constexpr int value_code(int key, int channel) {
+    return channel * kStripKeys + place(key);
+  }
 };
 
 }  // namespace tilewright

@@ -24,7 +24,8 @@ inline constexpr int kMaxPositions = 1 << 28;
 
 /// As std::clamp, whose references would put a GPU's registers in memory.
 template <class Number>
-constexpr Number bounded(Number value, std::type_identity_t<Number> least, std::type_identity_t<Number> most) {
+constexpr Number bounded(Number value, std::type_identity_t<Number> least,
+                         std::type_identity_t<Number> most) {
   return value < least ? least : (value > most ? most : value);
 }
 
@@ -286,7 +287,8 @@ struct HeadProblem {
     const int sequence = page_size.small_quotient(index);
     const KeyRange held = extents.of(sequence);
     const int key = held.first + index - sequence * pages.size;
-    return key < held.end ? Item{.token = sequence * extents.capacity + key, .slot = index} : Item{};
+    return key < held.end ? Item{.token = sequence * extents.capacity + key, .slot = index}
+                          : Item{};
   }
 
   [[nodiscard]] TW_ANYWHERE std::int64_t position_at(std::int64_t offset) const {

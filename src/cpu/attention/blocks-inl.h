@@ -47,7 +47,8 @@ class PackedBlock {
       if constexpr (Format::kIsInteger) {
         pack_codes(key, strip(pages.keys), strip(pages.values), strip(pages.scales));
       } else {
-        pack_floats(key, std::min(seen.end - key, int{kStripKeys}), strip(pages.keys), strip(pages.values));
+        pack_floats(key, std::min(seen.end - key, int{kStripKeys}), strip(pages.keys),
+                    strip(pages.values));
       }
     }
     clear_around(packed_.first, seen.end, key_words_, keys_);
@@ -58,15 +59,18 @@ class PackedBlock {
   /// The channels that a key is multiplied over.
   [[nodiscard]] int width() const { return width_; }
   [[nodiscard]] std::int64_t key_words() const { return key_words_; }
-  [[nodiscard]] const std::uint32_t* keys(std::int64_t first) const { return keys_ + first * key_words_; }
+  [[nodiscard]] const std::uint32_t* keys(std::int64_t first) const {
+    return keys_ + first * key_words_;
+  }
   [[nodiscard]] std::uint32_t* values(std::int64_t channel, int first_key) const {
-    return values_ + place_in_panels(channel, kValueWords) + first_key * Format::kPieceWords / Format::kPieceDepth * kPanelColumns;
+    return values_ + place_in_panels(channel, kValueWords) +
+           first_key * Format::kPieceWords / Format::kPieceDepth * kPanelColumns;
   }
   [[nodiscard]] const float* key_scales() const { return scales_[0].data(); }
   [[nodiscard]] const float* value_scales() const { return scales_[1].data(); }
 
-  /// A weight of 0 wouldn't hide a value that isn't finite. This sets each of a key's to 0, and calls
-  /// `found(channel)`.
+  /// A weight of 0 wouldn't hide a value that isn't finite. This sets each of a key's to 0, and
+  /// calls `found(channel)`.
   template <class Found>
   void scrub(int key, const Found& found) {
     for (int first = 0; first < width_; first += kLanes) {
@@ -88,32 +92,43 @@ class PackedBlock {
   static HWY_INLINE void copy_codes(const std::byte* source, std::uint32_t* target) {
     prefetch_ahead(source, 1);
     const auto expanded = Format::expand_b(load_lanes(kWords, source, Whole{}));
-    for (int i = 0; i < Format::kExpansion; ++i) hn::Store(expanded[i], kWords, target + i * kPanelColumns);
+    for (int i = 0; i < Format::kExpansion; ++i)
+      hn::Store(expanded[i], kWords, target + i * kPanelColumns);
   }
 
-  HWY_INLINE void pack_codes(int first, const std::byte* keys, const std::byte* values, const std::byte* scales) {
+  HWY_INLINE void pack_codes(int first, const std::byte* keys, const std::byte* values,
+                             const std::byte* scales) {
     const int width = width_;
     for (int key = 0; key < kStripKeys; key += kLanes) {
       std::uint32_t* target = keys_ + place_in_panels(first + key, key_words_);
-      for (int channel = 0; channel < width; channel += 4, target += Format::kExpansion * kPanelColumns)
+      for (int channel = 0; channel < width;
+           channel += 4, target += Format::kExpansion * kPanelColumns)
         copy_codes(keys + CpuStrip::key_code(key, channel), target);
     }
     std::uint32_t* strip = this->values(0, first);
     for (int key = 0; key < kStripKeys; key += 4, strip += Format::kExpansion * kPanelColumns) {
       for (int channel = 0; channel < width; channel += kLanes)
-        copy_codes(values + CpuStrip::value_code(key, channel, width), strip + place_in_panels(channel, kValueWords));
+        copy_codes(values + CpuStrip::value_code(key, channel, width),
+                   strip + place_in_panels(channel, kValueWords));
     }
     constexpr int kBytes = kStripKeys * sizeof(float);
     for (int i = 0; i < 2; ++i) std::memcpy(&scales_[i][first], scales + i * kBytes, kBytes);
   }
 
-  HWY_INLINE void pack_floats(int first, int count, const std::byte* keys, const std::byte* values) {
+  HWY_INLINE void pack_floats(int first, int count, const std::byte* keys,
+                              const std::byte* values) {
     const Pages& pages = problem_.pages;
-    pack_into<kDType>({.data = keys, .line_stride = pages.keys.token_stride,
-                       .depth_stride = pages.keys.channel_stride, .count = count, .depth = width_},
+    pack_into<kDType>({.data = keys,
+                       .line_stride = pages.keys.token_stride,
+                       .depth_stride = pages.keys.channel_stride,
+                       .count = count,
+                       .depth = width_},
                       key_words_, first, keys_);
-    pack_into<kDType>({.data = values, .line_stride = pages.values.channel_stride,
-                       .depth_stride = pages.values.token_stride, .count = width_, .depth = count},
+    pack_into<kDType>({.data = values,
+                       .line_stride = pages.values.channel_stride,
+                       .depth_stride = pages.values.token_stride,
+                       .count = width_,
+                       .depth = count},
                       kValueWords, 0, this->values(0, first));
   }
 

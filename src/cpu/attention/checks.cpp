@@ -32,9 +32,11 @@ void check_indices(const AttentionProblem& problem) {
   const auto bounds = [&](std::string_view name, std::string_view limit) {
     return Bounds{.op = problem.op, .name = name, .limit = limit, .each = "sequence"};
   };
-  const Bounds queries = bounds("q_lengths", paged ? "the tokens that q has left" : "the tokens of q");
+  const Bounds queries =
+      bounds("q_lengths", paged ? "the tokens that q has left" : "the tokens of q");
   const Bounds starts = bounds("kv_starts", "the tokens of k");
-  const Bounds keys = bounds("kv_lengths", paged ? "the keys in a row of page_table" : "the tokens of k from its start");
+  const Bounds keys = bounds(
+      "kv_lengths", paged ? "the keys in a row of page_table" : "the tokens of k from its start");
   const Bounds pages = bounds("each page in page_table that a query sees", "the cache's last");
   const KeyExtents& extents = problem.extents;
   int left = problem.tokens;
@@ -46,17 +48,21 @@ void check_indices(const AttentionProblem& problem) {
     if (!paged || sequence.queries == 0) continue;
     left -= sequence.queries;
     const KeyRange seen = problem.tile(sequence, 0, 0, kMaxPositions).any;
-    for (int entry = seen.first / problem.pages.size; entry < ceil_div(seen.end, problem.pages.size); ++entry)
+    for (int entry = seen.first / problem.pages.size;
+         entry < ceil_div(seen.end, problem.pages.size); ++entry)
       pages.check(problem.page_table.at(index, entry), 0, problem.pages.count - 1, index);
   }
 }
 
 void check_indices(const HeadProblem& problem) {
-  const Bounds slots{.op = problem.op, .name = "slots", .limit = "the cache's last", .each = "token"};
-  const Bounds positions{.op = problem.op, .name = "positions", .limit = "the table's last row", .each = "token"};
+  const Bounds slots{
+      .op = problem.op, .name = "slots", .limit = "the cache's last", .each = "token"};
+  const Bounds positions{
+      .op = problem.op, .name = "positions", .limit = "the table's last row", .each = "token"};
   for (int token = 0; token < problem.items && !problem.fills_pages; ++token) {
     if (problem.slots.present)
-      slots.check(problem.slots.at(token), HeadProblem::kNone, problem.pages.count * problem.pages.size - 1, token);
+      slots.check(problem.slots.at(token), HeadProblem::kNone,
+                  problem.pages.count * problem.pages.size - 1, token);
     if (problem.positions.present) {
       positions.check(problem.position_at(problem.walk.at(token)[HeadProblem::kPositions]), 0,
                       problem.table_length - 1, token);

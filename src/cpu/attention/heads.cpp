@@ -20,12 +20,12 @@ using Channels = std::array<float, kMaxHeadDim>;
 class HeadWorker {
  public:
   explicit HeadWorker(const HeadProblem& problem)
-      : problem_(problem),
-        buffers_{buffer_for(kQueries), buffer_for(kKeys), buffer_for(kValues)} {
+      : problem_(problem), buffers_{buffer_for(kQueries), buffer_for(kKeys), buffer_for(kValues)} {
     for (const HeadProblem::Role role : {kQueries, kKeys}) {
       const Floats& weight = problem.parts.at(role).norm_weight;
       for (int channel = 0; weight.present && channel < problem.head_dim; ++channel)
-        weights_.at(role)[channel] = scalar::read_float(weight.data + channel * weight.stride, weight.dtype);
+        weights_.at(role)[channel] =
+            scalar::read_float(weight.data + channel * weight.stride, weight.dtype);
     }
   }
 
@@ -33,7 +33,8 @@ class HeadWorker {
     const HeadProblem::Item item = problem_.item(index);
     if (item.token == HeadProblem::kNone) return;
     const auto offsets = problem_.walk.at(item.token);
-    if (problem_.rotary_dim > 0) read_angles(problem_.position_at(offsets[HeadProblem::kPositions]));
+    if (problem_.rotary_dim > 0)
+      read_angles(problem_.position_at(offsets[HeadProblem::kPositions]));
     for (const HeadProblem::Role role : {kQueries, kKeys, kValues}) {
       if (role != kQueries && item.slot == HeadProblem::kNone) return;
       const HeadProblem::Part& part = problem_.parts.at(role);
@@ -61,8 +62,9 @@ class HeadWorker {
   }
 
   void read_angles(std::int64_t position) {
-    copy_strided(reinterpret_cast<std::byte*>(angles_.data()), sizeof(float), problem_.table.at(0, 0, position),
-                 problem_.table.channel_stride, sizeof(float), problem_.rotary_dim);
+    copy_strided(reinterpret_cast<std::byte*>(angles_.data()), sizeof(float),
+                 problem_.table.at(0, 0, position), problem_.table.channel_stride, sizeof(float),
+                 problem_.rotary_dim);
   }
 
   // As rms_norm does: a head is one chunk of its sum.
@@ -74,8 +76,10 @@ class HeadWorker {
     for (auto half = static_cast<int>(power_of_two_from(channels)) / 2; half > 0; half /= 2) {
       for (int i = 0; i < half; ++i) squares[i] += squares[i + half];
     }
-    const float scale = scalar::inverse_deviation(squares[0] / static_cast<float>(channels), problem_.epsilon);
-    for (int i = 0; i < channels; ++i) values[i] = scalar::standardize(values[i], 0, scale) * weight[i];
+    const float scale =
+        scalar::inverse_deviation(squares[0] / static_cast<float>(channels), problem_.epsilon);
+    for (int i = 0; i < channels; ++i)
+      values[i] = scalar::standardize(values[i], 0, scale) * weight[i];
     buffer.round();
   }
 
@@ -89,7 +93,8 @@ class HeadWorker {
       return;
     }
     const int key = token % kStripKeys;
-    write_element(pages.scales.at(page, token - key, head) + sizeof(float) * (role == kKeys ? key : kStripKeys + key),
+    write_element(pages.scales.at(page, token - key, head) +
+                      sizeof(float) * (role == kKeys ? key : kStripKeys + key),
                   buffer.encode(/*rotates=*/role == kKeys));
     std::byte* strip = target.at(page, token - key, head);
     const std::byte* codes = buffer.codes();
@@ -117,7 +122,8 @@ void run(const HeadProblem& problem, const HeadTiling& tiling, std::byte* /*work
   run_tiles(tiling.item_tiles, tiling.cores, [&](TileQueue& queue) {
     HeadWorker worker(problem);
     queue.drain([&](std::int64_t tile) {
-      for (int i = 0; i < tiling.tile_items; ++i) worker.run(static_cast<int>(tile) * tiling.tile_items + i);
+      for (int i = 0; i < tiling.tile_items; ++i)
+        worker.run(static_cast<int>(tile) * tiling.tile_items + i);
     });
   });
 }

@@ -64,7 +64,8 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
  public:
   TileAttention(const AttentionProblem& problem, const QueryTile& tile)
       : problem_(problem), tile_(tile), block_(problem, tile), rows_(tile.rows) {
-    auto* words = reinterpret_cast<std::uint32_t*>(queries_.reserve(std::int64_t{tile.rows} * kPitchOfA));
+    auto* words =
+        reinterpret_cast<std::uint32_t*>(queries_.reserve(std::int64_t{tile.rows} * kPitchOfA));
     HeadBuffer head(problem.q.dtype, kDType, problem.head_dim);
     for (int row = 0; row < tile.rows; ++row) {
       head.load(problem.q, problem.address(problem.q, tile, row));
@@ -86,11 +87,13 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
       KeyRange seen{.first = kBlockKeys, .end = 0};
       for (int row = first; row < first + rows; ++row) {
         const KeyRange own = rows_[row].visible.in_block(block);
-        if (!own.is_empty()) seen = {.first = std::min(seen.first, own.first), .end = std::max(seen.end, own.end)};
+        if (!own.is_empty())
+          seen = {.first = std::min(seen.first, own.first), .end = std::max(seen.end, own.end)};
       }
       if (seen.is_empty()) continue;
       find_scores(first, rows, seen);
-      for (int row = 0; row < rows; ++row) weigh(row, rows_[first + row], block, found.from(first + row));
+      for (int row = 0; row < rows; ++row)
+        weigh(row, rows_[first + row], block, found.from(first + row));
       add_values(rows, seen, found.from(first));
     }
   }
@@ -108,7 +111,8 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
 
   void multiply(const std::uint32_t* a, int rows, const std::uint32_t* b, std::int64_t words,
                 float* sums, std::int64_t pitch, bool is_first) const {
-    const Accumulators accumulators{.data = reinterpret_cast<std::byte*>(sums), .row_stride = 4 * pitch};
+    const Accumulators accumulators{.data = reinterpret_cast<std::byte*>(sums),
+                                    .row_stride = 4 * pitch};
     if constexpr (!kIsInt8) {
       if (problem_.hopper) {
         HopperKernel<kDType>::multiply(a, rows, b, words, accumulators, is_first);
@@ -132,9 +136,12 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
 
   void find_scores(int first, int rows, KeyRange seen) {
     for (int row = 0; row < rows; ++row) excess_[row] = rows_[first + row].excess;
-    const auto* queries = reinterpret_cast<const std::uint32_t*>(queries_.floats()) + first * kPitchOfA;
-    for (std::int64_t key = seen.first / kPanelColumns * kPanelColumns; key < seen.end; key += kPanelColumns)
-      multiply(queries, rows, block_.keys(key), block_.key_words(), &scores_[0][key], kBlockKeys, true);
+    const auto* queries =
+        reinterpret_cast<const std::uint32_t*>(queries_.floats()) + first * kPitchOfA;
+    for (std::int64_t key = seen.first / kPanelColumns * kPanelColumns; key < seen.end;
+         key += kPanelColumns)
+      multiply(queries, rows, block_.keys(key), block_.key_words(), &scores_[0][key], kBlockKeys,
+               true);
   }
 
   // From one row's sums of products to its weights, which are the next product's operand.
@@ -143,7 +150,8 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
     const bool masks = visible.end - visible.first < kBlockKeys;
     const auto is_visible = [&](int vector) HWY_ATTR {
       const auto keys = hn::Iota(kIntegers, vector * kLanes);
-      return hn::RebindMask(kFloats, hn::And(keys >= hn::Set(kIntegers, visible.first), keys < hn::Set(kIntegers, visible.end)));
+      return hn::RebindMask(kFloats, hn::And(keys >= hn::Set(kIntegers, visible.first),
+                                             keys < hn::Set(kIntegers, visible.end)));
     };
     std::array<Float, kBlockVectors> x;
     const auto each = [&](const auto& step) HWY_ATTR {
@@ -152,7 +160,8 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
     };
     each([&](int i) HWY_ATTR {
       const Float sum = hn::Load(kFloats, &scores_[index][i * kLanes]);
-      return kIsInt8 ? to_float(bits_of(sum)) * hn::Load(kFloats, block_.key_scales() + i * kLanes) : sum;
+      return kIsInt8 ? to_float(bits_of(sum)) * hn::Load(kFloats, block_.key_scales() + i * kLanes)
+                     : sum;
     });
     float factor = row.factor;
     if (problem_.cap != 0) {
@@ -169,7 +178,8 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
       has_nan = hn::Or(has_nan, is_nan(x[i]));
     }
     scalar::Seen& seen = *found.seen;
-    const float max = scalar::raised_max(seen.max, hn::AllFalse(kFloats, has_nan) ? hn::ReduceMax(kFloats, largest) * factor : kNan);
+    const float max = scalar::raised_max(
+        seen.max, hn::AllFalse(kFloats, has_nan) ? hn::ReduceMax(kFloats, largest) * factor : kNan);
     const float kept = scalar::rescaling(seen.max, max);
     const Weighing weighing = weighing_for(splat(factor), splat(max));
     each([&](int i) HWY_ATTR { return weight_of<kIsInt8>(x[i], weighing); });
@@ -181,15 +191,19 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
       return sum;
     }));
     seen = {.max = max, .total = scalar::mul_add(seen.total, kept, total)};
-    if (kept != 1) update(found.sums, found.pitch, [&](Float sum, std::int64_t) HWY_ATTR { return sum * splat(kept); });
+    if (kept != 1)
+      update(found.sums, found.pitch,
+             [&](Float sum, std::int64_t) HWY_ATTR { return sum * splat(kept); });
 
     if constexpr (kIsInt8) {
-      each([&](int i) HWY_ATTR { return x[i] * hn::Load(kFloats, block_.value_scales() + i * kLanes); });
+      each([&](int i)
+               HWY_ATTR { return x[i] * hn::Load(kFloats, block_.value_scales() + i * kLanes); });
       if (masks) each([&](int i) HWY_ATTR { return hn::IfThenElseZero(is_visible(i), x[i]); });
       encode_weights(index, x);
     } else {
       HWY_UNROLL(8)
-      for (int i = 0; i < kBlockVectors; ++i) hn::Store(bits_of(rounded(x[i])), kWords, &weights_[index * kPitchOfA + i * kLanes]);
+      for (int i = 0; i < kBlockVectors; ++i)
+        hn::Store(bits_of(rounded(x[i])), kWords, &weights_[index * kPitchOfA + i * kLanes]);
     }
   }
 
@@ -200,14 +214,18 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
     return load_as_float<DType::kFloat16>(narrow.data(), Whole{});
   }
 
-  // The micro-kernel's codes are signed, so it gets each less 128, and `sum_values` makes up for that.
+  // The micro-kernel's codes are signed, so it gets each less 128, and `sum_values` makes up for
+  // that.
   HWY_INLINE void encode_weights(int index, const std::array<Float, kBlockVectors>& weights) {
     Bits largest = bits_of(weights[0]);  // Their bits order as they do, with NaN on top.
     HWY_UNROLL(8)
     for (int i = 1; i < kBlockVectors; ++i) largest = hn::Max(largest, bits_of(weights[i]));
-    const auto [multiplier, step] = scalar::weight_scale(std::bit_cast<float>(hn::ReduceMax(kWords, largest)));
+    const auto [multiplier, step] =
+        scalar::weight_scale(std::bit_cast<float>(hn::ReduceMax(kWords, largest)));
     steps_[index] = step;
-    const auto code = [&](int i) HWY_ATTR { return weight_code(weights[i], splat(multiplier)) - bits_of(splat(0x1p23F + 128)); };
+    const auto code = [&](int i) HWY_ATTR {
+      return weight_code(weights[i], splat(multiplier)) - bits_of(splat(0x1p23F + 128));
+    };
     std::array<std::byte, kBlockKeys> codes;
     HWY_UNROLL(2)
     for (int i = 0; i < kBlockVectors; i += 4)
@@ -217,14 +235,15 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
 
   HWY_INLINE void set_codes(int index, const std::byte* codes) {
     const KeyRange packed = block_.packed();
-    excess_[index] = Format::widen_line(codes + packed.first, packed.end - packed.first, &weights_[index * kPitchOfA]);
+    excess_[index] = Format::widen_line(codes + packed.first, packed.end - packed.first,
+                                        &weights_[index * kPitchOfA]);
   }
 
   void multiply_codes(int rows, float* sums) const {
     const KeyRange packed = block_.packed();
     for (int channel = 0; channel < problem_.head_dim; channel += kPanelColumns) {
-      multiply(weights_.data(), rows, block_.values(channel, packed.first), Format::words_in(packed.end - packed.first),
-               sums + channel, kMaxHeadDim, true);
+      multiply(weights_.data(), rows, block_.values(channel, packed.first),
+               Format::words_in(packed.end - packed.first), sums + channel, kMaxHeadDim, true);
     }
   }
 
@@ -241,7 +260,8 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
       multiply_codes(rows, products_[0].data());
       for (int row = 0; row < rows; ++row) {
         update(found.from(row).sums, problem_.head_dim, [&](Float sum, std::int64_t i) HWY_ATTR {
-          const Bits product = bits_of(hn::Load(kFloats, &products_[row][i])) - bits_of(hn::Load(kFloats, &of_zeros_[i]));
+          const Bits product = bits_of(hn::Load(kFloats, &products_[row][i])) -
+                               bits_of(hn::Load(kFloats, &of_zeros_[i]));
           return mul_add(to_float(product), splat(steps_[row]), sum);
         });
       }
@@ -249,8 +269,8 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
       // Steps of Hopper's rounding start where strips do.
       const int first = seen.first / kStripKeys * kStripKeys;
       for (int channel = 0; channel < problem_.head_dim; channel += kPanelColumns) {
-        multiply(&weights_[first], rows, block_.values(channel, first), Format::words_in(seen.end - first),
-                 found.sums + channel, found.pitch, false);
+        multiply(&weights_[first], rows, block_.values(channel, first),
+                 Format::words_in(seen.end - first), found.sums + channel, found.pitch, false);
       }
     }
   }
@@ -270,13 +290,15 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
 };
 
 template <DType kDType>
-void attend(const AttentionProblem& problem, const QueryTile& tile, int first_block, int end_block, RowSums found) {
+void attend(const AttentionProblem& problem, const QueryTile& tile, int first_block, int end_block,
+            RowSums found) {
   clear(found, tile.rows);
   if (first_block >= end_block) return;
   TileAttention<kDType> attention(problem, tile);
   ScratchVector<scalar::Seen> seen(tile.rows);
   Buffer sums;
-  const RowSums later{.seen = seen.data(), .sums = sums.reserve(tile.rows * found.pitch), .pitch = found.pitch};
+  const RowSums later{
+      .seen = seen.data(), .sums = sums.reserve(tile.rows * found.pitch), .pitch = found.pitch};
   // Joining the first segment to nothing would change no bit.
   int block = first_block;
   const auto add_segment = [&](RowSums own) HWY_ATTR {
@@ -316,12 +338,14 @@ void turn(float* values, const float* angles, int rotary_dim, bool interleaved) 
     hn::LoadInterleaved2(kFloats, values + 2 * pair, first, second);
     const Mask is_turned = hn::FirstN(kFloats, count);
     hn::StoreInterleaved2(select(is_turned, turned(first, second, cosine, negate(sine)), first),
-                          select(is_turned, turned(second, first, cosine, sine), second), kFloats, values + 2 * pair);
+                          select(is_turned, turned(second, first, cosine, sine), second), kFloats,
+                          values + 2 * pair);
   }
 }
 
 AttentionKernels pick_attention_kernels(DType dtype) {
-  AttentionKernels kernels{.attend = attend<DType::kInt8>, .join = join_segment, .finish = finish, .turn = turn};
+  AttentionKernels kernels{
+      .attend = attend<DType::kInt8>, .join = join_segment, .finish = finish, .turn = turn};
   if (dtype == DType::kFloat16) kernels.attend = attend<DType::kFloat16>;
   if (dtype == DType::kBFloat16) kernels.attend = attend<DType::kBFloat16>;
   return kernels;

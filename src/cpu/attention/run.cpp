@@ -52,18 +52,22 @@ class Jobs {
     if (job.segments == 0) {
       ScratchVector<scalar::Seen> seen(rows);
       Buffer sums;
-      const RowSums found{.seen = seen.data(), .sums = sums.reserve(rows * pitch_), .pitch = pitch_};
+      const RowSums found{
+          .seen = seen.data(), .sums = sums.reserve(rows * pitch_), .pitch = pitch_};
       kernels_.attend(problem_, job.tile, job.first_block, job.end_block, found);
       write(job.tile, found);
       return;
     }
     const RowSums partials{.seen = seen_.data(), .sums = sums_.floats(), .pitch = pitch_};
-    kernels_.attend(problem_, job.tile, job.first_block, job.end_block, partials.from(job.first_partial));
+    kernels_.attend(problem_, job.tile, job.first_block, job.end_block,
+                    partials.from(job.first_partial));
     // The last to finish joins them all, in their order.
     Job& first = jobs_[index - job.segment];
-    if (std::atomic_ref(first.finished).fetch_add(1, std::memory_order_acq_rel) + 1 < job.segments) return;
+    if (std::atomic_ref(first.finished).fetch_add(1, std::memory_order_acq_rel) + 1 < job.segments)
+      return;
     const RowSums all = partials.from(first.first_partial);
-    for (std::int64_t segment = 1; segment < job.segments; ++segment) kernels_.join(all, all.from(segment * rows), rows);
+    for (std::int64_t segment = 1; segment < job.segments; ++segment)
+      kernels_.join(all, all.from(segment * rows), rows);
     write(job.tile, all);
   }
 
@@ -74,7 +78,8 @@ class Jobs {
     const bool cuts = tiling.cores > 1 && rows <= DecodeTiling::kFewRows;
     for (int head = 0; head < problem_.kv_heads; ++head) {
       for (auto index = static_cast<int>(ceil_div(rows, tiling.tile_rows)); index-- > 0;) {
-        const QueryTile tile = problem_.tile(sequence, head, index * tiling.tile_rows, tiling.tile_rows);
+        const QueryTile tile =
+            problem_.tile(sequence, head, index * tiling.tile_rows, tiling.tile_rows);
         const int first = tile.any.first_block();
         const int end = tile.any.end_block();
         const int skipped = first / kSegmentBlocks;
@@ -85,9 +90,12 @@ class Jobs {
         }
         for (int segment = 0; segment < segments; ++segment, partial_rows_ += rows) {
           const int start = (skipped + segment) * kSegmentBlocks;
-          jobs_.push_back({.tile = tile, .first_block = std::max(start, first),
-                           .end_block = std::min(start + kSegmentBlocks, end), .segment = segment,
-                           .segments = segments, .first_partial = partial_rows_});
+          jobs_.push_back({.tile = tile,
+                           .first_block = std::max(start, first),
+                           .end_block = std::min(start + kSegmentBlocks, end),
+                           .segment = segment,
+                           .segments = segments,
+                           .first_partial = partial_rows_});
         }
       }
     }
@@ -96,7 +104,8 @@ class Jobs {
   void write(const QueryTile& tile, RowSums found) const {
     HeadBuffer head(DType::kFloat32, problem_.y.dtype, problem_.head_dim);
     for (int row = 0; row < tile.rows; ++row) {
-      kernels_.finish(found.from(row).sums, scalar::final_factor_or_zero(problem_, tile, row, found.seen[row]),
+      kernels_.finish(found.from(row).sums,
+                      scalar::final_factor_or_zero(problem_, tile, row, found.seen[row]),
                       problem_.head_dim, head.values());
       head.store(problem_.y, problem_.address(problem_.y, tile, row));
     }
@@ -116,9 +125,8 @@ class Jobs {
 void run(const AttentionProblem& problem, const AttentionTiling& tiling, std::byte* /*workspace*/) {
   check_indices(problem);
   Jobs jobs(problem, tiling);
-  run_tiles(jobs.count(), static_cast<int>(std::clamp<std::int64_t>(jobs.count(), 1, tiling.cores)), [&](TileQueue& queue) {
-    queue.drain([&](std::int64_t index) { jobs.run(index); });
-  });
+  run_tiles(jobs.count(), static_cast<int>(std::clamp<std::int64_t>(jobs.count(), 1, tiling.cores)),
+            [&](TileQueue& queue) { queue.drain([&](std::int64_t index) { jobs.run(index); }); });
 }
 
 }  // namespace tilewright::cpu

@@ -8,9 +8,9 @@
 #define TILEWRIGHT_CPU_MATMUL_GEMM_INL_H
 #endif
 
+#include "cpu/matmul/runs-inl.h"
 #include "cpu/simd/hopper-inl.h"
 #include "cpu/simd/micro_kernel-inl.h"
-#include "cpu/matmul/runs-inl.h"
 #include "plan/hardware.h"
 #include "plan/matmul/tiling.h"
 
@@ -22,7 +22,8 @@ static_assert(kCpuStep == kWeightPanel);
 template <DType kDType>
 Panels pack(const Lines& b, const Summation& /*summation*/, Buffer& room) {
   const std::int64_t words = PackedFormat<kDType>::words_in(b.depth);
-  auto* panels = reinterpret_cast<std::uint32_t*>(room.reserve(round_up(b.count, kCpuStep) * words));
+  auto* panels =
+      reinterpret_cast<std::uint32_t*>(room.reserve(round_up(b.count, kCpuStep) * words));
   pack_into<kDType>(b, words, 0, panels);
   clear_around(0, b.count, words, panels);
   return {.data = room.bytes(), .words = words};

@@ -10,7 +10,6 @@
 #include "cpu/matmul/kernels.h"
 #include "cpu/simd/operands-inl.h"
 #include "plan/matmul/tiling.h"
-#include "plan/matmul/tiling.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {

@@ -13,8 +13,8 @@
 
 #include "cpu/matmul/kernels.h"
 #include "cpu/simd/operands-inl.h"
-#include "plan/matmul/tiling.h"
 #include "numeric/mxfp4.h"
+#include "plan/matmul/tiling.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {

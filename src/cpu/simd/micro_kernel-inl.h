@@ -20,19 +20,23 @@ HWY_INLINE std::int64_t place_in_panels(std::int64_t column, std::int64_t words)
 }
 
 /// Sets the whole vectors to zero that share a panel with the columns from `first` to `end`.
-HWY_INLINE void clear_around(std::int64_t first, std::int64_t end, std::int64_t words, std::uint32_t* panels) {
+HWY_INLINE void clear_around(std::int64_t first, std::int64_t end, std::int64_t words,
+                             std::uint32_t* panels) {
   const auto clear = [&](std::int64_t column) HWY_ATTR {
     for (std::int64_t k = 0; k < words; ++k)
       hn::Store(splat_bits(0), kWords, panels + place_in_panels(column, words) + k * kPanelColumns);
   };
-  for (std::int64_t column = first / kLanes * kLanes; column % kPanelColumns != 0; column -= kLanes) clear(column - kLanes);
-  for (std::int64_t column = round_up(end, kLanes); column % kPanelColumns != 0; column += kLanes) clear(column);
+  for (std::int64_t column = first / kLanes * kLanes; column % kPanelColumns != 0; column -= kLanes)
+    clear(column - kLanes);
+  for (std::int64_t column = round_up(end, kLanes); column % kPanelColumns != 0; column += kLanes)
+    clear(column);
 }
 
 /// Packs `b` as the columns from `first_column`, a multiple of kLanes. It pads with zeros to whole
 /// vectors and pieces.
 template <DType kDType>
-void pack_into(const Lines& b, std::int64_t words, std::int64_t first_column, std::uint32_t* panels) {
+void pack_into(const Lines& b, std::int64_t words, std::int64_t first_column,
+               std::uint32_t* panels) {
   using Format = PackedFormat<kDType>;
   constexpr int kDepth = Format::kPieceDepth;
   const auto into = [&](std::int64_t column, std::int64_t k) HWY_ATTR {

@@ -46,11 +46,14 @@ __device__ __forceinline__ void tma_load_4d(TmaTarget to, const CUtensorMap& map
 }
 
 /// Contiguous bytes need no map. Their addresses and their count are multiples of 16.
-__device__ __forceinline__ void tma_load_bytes(TmaTarget to, const std::byte* source, int bytes, std::uint64_t policy) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
-               :
-               : "r"(to.address), "l"(source), "r"(bytes), "r"(to.barrier), "l"(policy)
-               : "memory");
+__device__ __forceinline__ void tma_load_bytes(TmaTarget to, const std::byte* source, int bytes,
+                                               std::uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], "
+      "[%1], %2, [%3], %4;"
+      :
+      : "r"(to.address), "l"(source), "r"(bytes), "r"(to.barrier), "l"(policy)
+      : "memory");
 }
 
 /// For a map of five axes, whose second and third the box spans.

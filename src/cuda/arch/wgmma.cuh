@@ -26,7 +26,8 @@ __device__ __forceinline__ std::uint64_t smem_descriptor(std::uint32_t address_i
 
 /// Lines that aren't swizzled. Each 8 lines of 16 bytes are contiguous, and lie `along` bytes from
 /// the next 16 bytes of those lines, and `across` bytes from the next 8 lines.
-__device__ __forceinline__ std::uint64_t plain_descriptor(std::uint32_t address, std::uint32_t along,
+__device__ __forceinline__ std::uint64_t plain_descriptor(std::uint32_t address,
+                                                          std::uint32_t along,
                                                           std::uint32_t across) {
   return (address / kAddressUnit | along / kAddressUnit << 16) |
          std::uint64_t{across / kAddressUnit} << 32;
@@ -71,16 +72,18 @@ __device__ __forceinline__ void wgmma_async(Accumulator (&accumulators)[kCount],
 
 /// The same with `a` in registers. Word 2 i + h has line 16 (t / 32) + 8 h + t % 32 / 4, and of
 /// that the four bytes from 16 i + 4 (t % 4). kMajorN is for `b` what kMajorM is for `a`.
-template <DType kDType, int kWidth, bool kMajorN = false, bool kUnsignedA = false, class Accumulator, int kCount>
+template <DType kDType, int kWidth, bool kMajorN = false, bool kUnsignedA = false,
+          class Accumulator, int kCount>
 __device__ __forceinline__ void wgmma_async(Accumulator (&accumulators)[kCount],
                                             const std::uint32_t (&a)[4], std::uint64_t b_descriptor,
                                             bool adds) {
   using Operand = WgmmaTypes<kDType>::first_type;
   using Shape = cute::tuple<cute::_64, cute::Int<kWidth>, cute::Int<32 / size_of(kDType)>>;
   using cute::SM90::GMMA::Major, cute::SM90::GMMA::ScaleOut;
-  using Atom =
-      decltype(cute::SM90::GMMA::rs_op_selector<std::conditional_t<kUnsignedA, std::uint8_t, Operand>, Operand,
-                                                typename WgmmaTypes<kDType>::second_type, Shape, Major::K, kMajorN ? Major::MN : Major::K>());
+  using Atom = decltype(cute::SM90::GMMA::rs_op_selector<
+                        std::conditional_t<kUnsignedA, std::uint8_t, Operand>, Operand,
+                        typename WgmmaTypes<kDType>::second_type, Shape, Major::K,
+                        kMajorN ? Major::MN : Major::K>());
   [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     Atom::fma(a[0], a[1], a[2], a[3], b_descriptor, accumulators[kIndex]...,
               adds ? ScaleOut::One : ScaleOut::Zero);

@@ -1,4 +1,5 @@
-// A thread's neighbouring channels of one head. A power of two of neighbouring lanes share the head.
+// A thread's neighbouring channels of one head. A power of two of neighbouring lanes share the
+// head.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +19,8 @@ using Channels = float[kThreadChannels];
 class ChannelRun {
  public:
   /// `count` may be more than the thread takes, or none.
-  __device__ __forceinline__ ChannelRun(std::byte* head, std::int64_t stride, DType dtype, int first, int count)
+  __device__ __forceinline__ ChannelRun(std::byte* head, std::int64_t stride, DType dtype,
+                                        int first, int count)
       : first_(head + first * stride), stride_(stride), dtype_(dtype), count_(count - first) {}
 
   __device__ __forceinline__ void prefetch() const {
@@ -81,7 +83,8 @@ class ChannelRun {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       if (i < count_)
-        write_element(first_ + i * stride_, static_cast<UnsignedOf<kBytes>>(words[i * kBytes / 4] >> i * kBytes % 4 * 8));
+        write_element(first_ + i * stride_,
+                      static_cast<UnsignedOf<kBytes>>(words[i * kBytes / 4] >> i * kBytes % 4 * 8));
     }
   }
 
@@ -92,8 +95,11 @@ class ChannelRun {
 };
 
 /// Makes int8 codes, and returns the head's scale. The whole warp calls it.
-__device__ __forceinline__ float quantize_head(Channels& values, int head_dim, int lanes, bool rotates, uint4& codes) {
-  if (rotates) rotate<kThreadChannels, true>(values, min(head_dim & -head_dim, kMaxRotation), lanes, kAllLanes);
+__device__ __forceinline__ float quantize_head(Channels& values, int head_dim, int lanes,
+                                               bool rotates, uint4& codes) {
+  if (rotates)
+    rotate<kThreadChannels, true>(values, min(head_dim & -head_dim, kMaxRotation), lanes,
+                                  kAllLanes);
   float amax = largest_magnitude(values, 0);
   for (int distance = 1; distance < lanes; distance *= 2)
     amax = scalar::at_least_or_nan(amax, __shfl_xor_sync(kAllLanes, amax, distance));
@@ -107,7 +113,8 @@ __device__ __forceinline__ float quantize_head(Channels& values, int head_dim, i
 /// Turns a query's channels into an operand of kDType, calls `put(index, packet)` for each 16 bytes
 /// of it, and returns the query's `row_factor`. The whole warp calls it.
 template <DType kDType, class Put>
-__device__ __forceinline__ float encode_query(const AttentionProblem& problem, Channels& values, int lanes, const Put& put) {
+__device__ __forceinline__ float encode_query(const AttentionProblem& problem, Channels& values,
+                                              int lanes, const Put& put) {
   float scale = 1;
   if constexpr (kDType == DType::kInt8) {
     uint4 codes;

@@ -10,12 +10,11 @@
 #pragma once
 
 #include "cuda/attention/channels.cuh"
-#include "cuda/attention/decode_shares.cuh"
 #include "cuda/attention/decode_products.cuh"
+#include "cuda/attention/decode_shares.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace tilewright::cuda {
-
 
 struct RowState {
   // Only the warp that weighs the row uses these.
@@ -38,8 +37,12 @@ class Decoder {
   static constexpr int kThreads = kWarps * kWarpThreads;
 
   __device__ __forceinline__ Decoder(const AttentionLaunch& launch, std::byte* shared, int warp)
-      : launch_(launch), problem_(launch.problem), layout_(launch.tiling.decode.layout), shared_(shared),
-        ring_(reinterpret_cast<DecodeControl*>(shared)->ring(layout_)), warp_(warp) {}
+      : launch_(launch),
+        problem_(launch.problem),
+        layout_(launch.tiling.decode.layout),
+        shared_(shared),
+        ring_(reinterpret_cast<DecodeControl*>(shared)->ring(layout_)),
+        warp_(warp) {}
 
   __device__ __forceinline__ void attend(const AttentionJob& job) {
     const QueryTile& tile = job.tile;
@@ -86,7 +89,9 @@ class Decoder {
   using Sums = std::uint32_t[kChannelTiles][kRowTiles][4];
 
   static __device__ __forceinline__ float get(std::uint32_t bits) { return __uint_as_float(bits); }
-  static __device__ __forceinline__ void set(std::uint32_t& bits, float value) { bits = __float_as_uint(value); }
+  static __device__ __forceinline__ void set(std::uint32_t& bits, float value) {
+    bits = __float_as_uint(value);
+  }
 
   [[nodiscard]] __device__ __forceinline__ RowState& state(int row) const {
     return reinterpret_cast<RowState*>(shared_ + layout_.row_states)[row];
@@ -95,7 +100,9 @@ class Decoder {
     return reinterpret_cast<float*>(shared_ + layout_.scores) + row * DecodeTiling::kScorePitch;
   }
   [[nodiscard]] __device__ __forceinline__ int line_bytes() const { return layout_.line_bytes; }
-  [[nodiscard]] __device__ __forceinline__ int first_channel(int tile) const { return 16 * (warp_ + kWarps * tile); }
+  [[nodiscard]] __device__ __forceinline__ int first_channel(int tile) const {
+    return 16 * (warp_ + kWarps * tile);
+  }
 
   // Calls `visit(row, channel, of)` for each of the thread's sums, which `of(array)` names.
   template <class Visit>
@@ -108,7 +115,8 @@ class Decoder {
         if (8 * r >= rows_) break;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          visit(8 * r + lane_in_warp() % 4 * 2 + i % 2, first_channel(c) + i / 2 * 8 + lane_in_warp() / 4,
+          visit(8 * r + lane_in_warp() % 4 * 2 + i % 2,
+                first_channel(c) + i / 2 * 8 + lane_in_warp() / 4,
                 [&](Sums& sums) -> std::uint32_t& { return sums[c][r][i]; });
         }
       }
@@ -117,15 +125,17 @@ class Decoder {
 
   // Multiplies `a` by 32 bytes of each row, in lines that are `pitch` apart.
   template <bool kWeights>
-  __device__ __forceinline__ void multiply(std::uint32_t (&sums)[kRowTiles][4], const std::uint32_t (&a)[4],
-                                           int first, int pitch) const {
+  __device__ __forceinline__ void multiply(std::uint32_t (&sums)[kRowTiles][4],
+                                           const std::uint32_t (&a)[4], int first,
+                                           int pitch) const {
     const std::byte* own = shared_ + first + lane_in_warp() / 4 * pitch + lane_in_warp() % 4 * 4;
 #pragma unroll
     for (int r = 0; r < kRowTiles; ++r, own += 8 * pitch) {
       if (r > 0 && 8 * r >= rows_) break;
       const uint2 b{load_bits<4>(own), load_bits<4>(own + 16)};
       if constexpr (kImitates) {
-        const uint4 next = imitate_mma<kDType>({sums[r][0], sums[r][1], sums[r][2], sums[r][3]}, {a[0], a[1], a[2], a[3]}, b);
+        const uint4 next = imitate_mma<kDType>({sums[r][0], sums[r][1], sums[r][2], sums[r][3]},
+                                               {a[0], a[1], a[2], a[3]}, b);
         std::memcpy(sums[r], &next, sizeof next);
       } else {
         mma<kDType, kWeights>(sums[r], a, b.x, b.y);
@@ -146,11 +156,15 @@ class Decoder {
       const int row = first + (lane_in_warp() >> shift);
       const bool exists = row < rows_;
       Channels values;
-      ChannelRun(problem_.address(problem_.q, tile, row), problem_.q.channel_stride, problem_.q.dtype, channel, exists ? problem_.head_dim : 0).load(values);
-      const float factor = encode_query<kDType>(problem_, values, 1 << shift, [&](int index, uint4 packet) {
-        const int byte = channel * size_of(kDType) + index * kPacketBytes;
-        if (exists && byte < line_bytes()) write_element(shared_ + layout_.queries + row * layout_.query_bytes + byte, packet);
-      });
+      ChannelRun(problem_.address(problem_.q, tile, row), problem_.q.channel_stride,
+                 problem_.q.dtype, channel, exists ? problem_.head_dim : 0)
+          .load(values);
+      const float factor =
+          encode_query<kDType>(problem_, values, 1 << shift, [&](int index, uint4 packet) {
+            const int byte = channel * size_of(kDType) + index * kPacketBytes;
+            if (exists && byte < line_bytes())
+              write_element(shared_ + layout_.queries + row * layout_.query_bytes + byte, packet);
+          });
       if (!exists || channel > 0) continue;
       RowState& own = state(row);
       own.seen = own.all = {};
@@ -162,13 +176,17 @@ class Decoder {
 
   __device__ __forceinline__ void find_scores() {
     const int lane = lane_in_warp();
-    const std::uint32_t keys = ring_.slot() + warp_ * kStripKeys * (kIsInt8 ? line_bytes() : kSlabLine);
+    const std::uint32_t keys =
+        ring_.slot() + warp_ * kStripKeys * (kIsInt8 ? line_bytes() : kSlabLine);
     std::uint32_t sums[kRowTiles][4]{};
     ring_.wait_full();
 #pragma unroll 4
     for (int byte = 0; byte < line_bytes(); byte += 32) {
       std::uint32_t a[4];
-      ldmatrix(keys + (kIsInt8 ? GpuStrip::key_code(lane % 16, lane / 16 * 16, line_bytes()) + 8 * byte : in_slabs(lane % 16, lane / 16 * 16 + byte)), a);
+      ldmatrix(
+          keys + (kIsInt8 ? GpuStrip::key_code(lane % 16, lane / 16 * 16, line_bytes()) + 8 * byte
+                          : in_slabs(lane % 16, lane / 16 * 16 + byte)),
+          a);
       multiply<false>(sums, a, layout_.queries + byte, layout_.query_bytes);
     }
 #pragma unroll
@@ -176,16 +194,20 @@ class Decoder {
       if (r > 0 && 8 * r >= rows_) break;
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        scores(8 * r + lane % 4 * 2 + i % 2)[warp_ * kStripKeys + i / 2 * 8 + lane / 4] = kIsInt8 ? scalar::to_float(sums[r][i]) : get(sums[r][i]);
+        scores(8 * r + lane % 4 * 2 + i % 2)[warp_ * kStripKeys + i / 2 * 8 + lane / 4] =
+            kIsInt8 ? scalar::to_float(sums[r][i]) : get(sums[r][i]);
     }
     release_slot();
   }
 
   // A float's bits, changed so that they order as integers as it does. The GPU's own NaN is on top.
-  static __device__ __forceinline__ int ordered(int bits) { return bits ^ (bits >> 31 & 0x7FFFFFFF); }
+  static __device__ __forceinline__ int ordered(int bits) {
+    return bits ^ (bits >> 31 & 0x7FFFFFFF);
+  }
 
   static __device__ __forceinline__ float warp_max(const float (&values)[kLaneKeys]) {
-    const float own = scalar::at_least_or_nan(scalar::at_least_or_nan(values[0], values[1]), scalar::at_least_or_nan(values[2], values[3]));
+    const float own = scalar::at_least_or_nan(scalar::at_least_or_nan(values[0], values[1]),
+                                              scalar::at_least_or_nan(values[2], values[3]));
     return __int_as_float(ordered(__reduce_max_sync(kAllLanes, ordered(__float_as_int(own)))));
   }
 
@@ -194,9 +216,12 @@ class Decoder {
     RowState& own = state(row);
     const int lane = lane_in_warp();
     const int place = lane / kStripKeys * kStripKeys + GpuStrip::place(lane % kStripKeys);
-    const float* scales = in_shared<float>(ring_.slot() + kBlockKeys * line_bytes()) + place + lane / kStripKeys * kStripKeys;
+    const float* scales = in_shared<float>(ring_.slot() + kBlockKeys * line_bytes()) + place +
+                          lane / kStripKeys * kStripKeys;
     const KeyRange visible = own.visible;
-    const auto is_visible = [&](int i) { return visible.has(block * kBlockKeys + i * kWarpThreads + lane); };
+    const auto is_visible = [&](int i) {
+      return visible.has(block * kBlockKeys + i * kWarpThreads + lane);
+    };
     const scalar::Seen before = own.seen;
     float factor = own.factor;
     float x[kLaneKeys];
@@ -217,25 +242,32 @@ class Decoder {
     // The first 16 lanes add the strips in order.
     float total = 0;
 #pragma unroll
-    for (const float weight : x) total = total + weight + __shfl_down_sync(kAllLanes, weight, kStripKeys);
+    for (const float weight : x)
+      total = total + weight + __shfl_down_sync(kAllLanes, weight, kStripKeys);
 
     std::byte* weights = shared_ + layout_.weights + row * layout_.weight_bytes;
     float step = 0;
     if constexpr (kIsInt8) {
-      each([&](int i) { return is_visible(i) ? x[i] * scales[2 * i * kWarpThreads + kStripKeys] : 0; });
+      each([&](int i) {
+        return is_visible(i) ? x[i] * scales[2 * i * kWarpThreads + kStripKeys] : 0;
+      });
       const scalar::WeightScale scale = scalar::weight_scale(warp_max(x));
       step = scale.step;
 #pragma unroll
-      for (int i = 0; i < kLaneKeys; ++i) weights[i * kWarpThreads + place] = static_cast<std::byte>(scalar::weight_code(x[i], scale.multiplier));
+      for (int i = 0; i < kLaneKeys; ++i)
+        weights[i * kWarpThreads + place] =
+            static_cast<std::byte>(scalar::weight_code(x[i], scale.multiplier));
     } else {
       std::uint32_t words[kLaneKeys / 2];
       pack<2>(x, kDType, words);
 #pragma unroll
       for (int i = 0; i < kLaneKeys; ++i)
-        write_element(weights + 2 * (i * kWarpThreads + lane), static_cast<std::uint16_t>(words[i / 2] >> i % 2 * 16));
+        write_element(weights + 2 * (i * kWarpThreads + lane),
+                      static_cast<std::uint16_t>(words[i / 2] >> i % 2 * 16));
     }
 #pragma unroll
-    for (int distance = kStripKeys / 2; distance > 0; distance /= 2) total += __shfl_xor_sync(kAllLanes, total, distance);
+    for (int distance = kStripKeys / 2; distance > 0; distance /= 2)
+      total += __shfl_xor_sync(kAllLanes, total, distance);
     __syncwarp();
     if (lane > 0) return;
     own.kept = scalar::rescaling(before.max, max);
@@ -243,7 +275,8 @@ class Decoder {
     own.seen = {.max = max, .total = scalar::mul_add(before.total, own.kept, total)};
   }
 
-  __device__ __forceinline__ void close_segment(const QueryTile& tile, int row, bool writes, int part) {
+  __device__ __forceinline__ void close_segment(const QueryTile& tile, int row, bool writes,
+                                                int part) {
     if (lane_in_warp() > 0) return;
     RowState& own = state(row);
     scalar::Seen all = own.all;
@@ -264,23 +297,32 @@ class Decoder {
     constexpr int kStepKeys = 32 / size_of(kDType);
     const int lane = lane_in_warp();
     const bool scrubs = !kIsInt8 && tile.needs_mask(block);
-    for_each_sum([&](int row, int /*channel*/, const auto& of) { set(of(sums), get(of(sums)) * state(row).kept); });
+    for_each_sum([&](int row, int /*channel*/, const auto& of) {
+      set(of(sums), get(of(sums)) * state(row).kept);
+    });
     Sums exact{};
 #pragma unroll
     for (int c = 0; c < kChannelTiles; ++c) {
       if (first_channel(c) >= problem_.head_dim) break;
       const int pitch = kIsInt8 ? line_bytes() : kSlabLine;
-      const std::uint32_t values = ring_.slot() + (kIsInt8 ? lane / 16 * kStripKeys * pitch + GpuStrip::value_code(0, first_channel(c) + lane % 16)
-                                                           : in_slabs(lane / 16 * 8 + lane % 8, 2 * (first_channel(c) + lane / 8 % 2 * 8)));
+      const std::uint32_t values =
+          ring_.slot() +
+          (kIsInt8 ? lane / 16 * kStripKeys * pitch +
+                         GpuStrip::value_code(0, first_channel(c) + lane % 16)
+                   : in_slabs(lane / 16 * 8 + lane % 8, 2 * (first_channel(c) + lane / 8 % 2 * 8)));
       const auto step = [&](int key, bool checks) {
         std::uint32_t a[4];
         if constexpr (kIsInt8) {
           ldmatrix(values + key * pitch, a);
         } else {
           ldmatrix_trans(values + key * pitch, a);
-          if (checks) scrub<kDType>(a, block * kBlockKeys + key, [&](int row) { return problem_.visible(tile, row); }, sums[c]);
+          if (checks)
+            scrub<kDType>(
+                a, block * kBlockKeys + key, [&](int row) { return problem_.visible(tile, row); },
+                sums[c]);
         }
-        multiply<true>(kIsInt8 ? exact[c] : sums[c], a, layout_.weights + key * size_of(kDType), layout_.weight_bytes);
+        multiply<true>(kIsInt8 ? exact[c] : sums[c], a, layout_.weights + key * size_of(kDType),
+                       layout_.weight_bytes);
       };
       if (scrubs) {
 #pragma unroll 1
@@ -299,14 +341,16 @@ class Decoder {
   }
 
   // It leaves zeros in `totals`.
-  __device__ __forceinline__ void write(const AttentionJob& job, int part, Sums& totals, bool is_empty) const {
+  __device__ __forceinline__ void write(const AttentionJob& job, int part, Sums& totals,
+                                        bool is_empty) const {
     const Heads& y = problem_.y;
     for_each_sum([&](int row, int channel, const auto& of) {
       const float total = get(of(totals));
       of(totals) = 0;
       if (row >= rows_ || channel >= problem_.head_dim) return;
       if (part == kWholeTile) {
-        scalar::write_float(problem_.address(y, job.tile, row) + channel * y.channel_stride, y.dtype,
+        scalar::write_float(problem_.address(y, job.tile, row) + channel * y.channel_stride,
+                            y.dtype,
                             is_empty ? 0 : scalar::result_of(total, state(row).final_factor));
       } else {
         launch_.partial(blockIdx.x, part, row)[2 + channel] = total;
@@ -323,15 +367,18 @@ class Decoder {
   int rows_ = 0;
 };
 
-/// A Loader fills one slot of the ring with a block's keys, and the next with its values. int8 strips keep
-/// their layout, and both kinds of scale follow the values.
+/// A Loader fills one slot of the ring with a block's keys, and the next with its values. int8
+/// strips keep their layout, and both kinds of scale follow the values.
 template <class Loader, class Decoder, int kBlocksPerCore>
-__global__ __launch_bounds__(Decoder::kThreads + Loader::kWarps * kWarpThreads, kBlocksPerCore) void decode(const __grid_constant__ typename Loader::Launch launch) {
+__global__ __launch_bounds__(Decoder::kThreads + Loader::kWarps * kWarpThreads,
+                             kBlocksPerCore) void decode(const __grid_constant__
+                                                         typename Loader::Launch launch) {
   extern __shared__ __align__(1024) std::byte decode_shared[];
   const DecodeTiling& tiling = launch.tiling.decode;
   auto& control = *reinterpret_cast<DecodeControl*>(decode_shared);
   control.queue.set_up(Decoder::kThreads);
-  if (const unsigned slot = threadIdx.x / kWarpThreads; lane_in_warp() == 0 && slot < DecodeTiling::kMaxSlots) {
+  if (const unsigned slot = threadIdx.x / kWarpThreads;
+      lane_in_warp() == 0 && slot < DecodeTiling::kMaxSlots) {
     mbarrier_init(shared_address(&control.slots[slot].full), Loader::kArrivals);
     mbarrier_init(shared_address(&control.slots[slot].empty), Decoder::kWarps);
   }
@@ -363,7 +410,10 @@ void launch_decode(const typename Loader::Launch& arguments, const Queue& queue)
   using Form = Decoder<kDType, kRows, kImitates>;
   const DecodeTiling& tiling = arguments.tiling.decode;
   launch<decode<Loader, Form, (kRows > DecodeTiling::kFewRows ? 1 : 2)>>(
-      {.grid = static_cast<unsigned>(tiling.blocks), .block = Form::kThreads + Loader::kWarps * kWarpThreads, .shared_bytes = tiling.layout.bytes()}, queue, arguments);
+      {.grid = static_cast<unsigned>(tiling.blocks),
+       .block = Form::kThreads + Loader::kWarps * kWarpThreads,
+       .shared_bytes = tiling.layout.bytes()},
+      queue, arguments);
 }
 
 template <template <bool> class Loader, int kRows, bool kImitates = false>

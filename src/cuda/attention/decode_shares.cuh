@@ -7,8 +7,8 @@
 //   segments  |   |   |   |   |   |   |   |   |   |   |   |   |   |
 //   shares    | 0                 | 1                 | 2                 |
 //
-// Share 0 joins its two segments of tile 1, since they come first. The others leave each of theirs in
-// the workspace, and join_kernel.cu adds them in order.
+// Share 0 joins its two segments of tile 1, since they come first. The others leave each of theirs
+// in the workspace, and join_kernel.cu adds them in order.
 #pragma once
 
 #include <cstdint>
@@ -25,8 +25,10 @@ struct DecodeControl {
   JobQueue queue;
   SlotBarriers slots[DecodeTiling::kMaxSlots];
 
-  [[nodiscard]] __device__ __forceinline__ PipelineState ring(const DecodeTiling::Layout& layout) const {
-    return {slots, layout.slot_count, shared_address(this) + layout.slots, static_cast<std::uint32_t>(layout.slot_bytes)};
+  [[nodiscard]] __device__ __forceinline__ PipelineState
+  ring(const DecodeTiling::Layout& layout) const {
+    return {slots, layout.slot_count, shared_address(this) + layout.slots,
+            static_cast<std::uint32_t>(layout.slot_bytes)};
   }
 };
 static_assert(sizeof(DecodeControl) <= DecodeTiling::kControlBytes);
@@ -40,18 +42,25 @@ struct DecodePlaces {
     const AttentionProblem& problem = launch.problem;
     const int rows = sequence.tokens * problem.group_size();
     const int tile_rows = launch.tiling.decode.tile_rows;
-    tiles = rows > launch.tiling.max_decode_rows ? 0 : rows <= tile_rows ? min(rows, 1) : (rows + tile_rows - 1) / tile_rows;
+    tiles = rows > launch.tiling.max_decode_rows ? 0
+            : rows <= tile_rows                  ? min(rows, 1)
+                                                 : (rows + tile_rows - 1) / tile_rows;
     const KeyRange seen = problem.tile(sequence, 0, 0, kMaxPositions).any;
-    span = max(min(seen.end_block() - seen.first_block(), (problem.before + problem.after + tile_rows) / kBlockKeys + 2), 1);
+    span = max(min(seen.end_block() - seen.first_block(),
+                   (problem.before + problem.after + tile_rows) / kBlockKeys + 2),
+               1);
   }
 };
 
-/// The loaders read lengths 32 at a time, and then a page number. Other threads ask for these all at once
-/// first, so that they are in the L1 cache. Of the page table, that helps for a few sequences.
+/// The loaders read lengths 32 at a time, and then a page number. Other threads ask for these all
+/// at once first, so that they are in the L1 cache. Of the page table, that helps for a few
+/// sequences.
 __device__ __forceinline__ void warm_indices(const AttentionProblem& problem, int threads) {
   const auto thread = static_cast<int>(threadIdx.x);
   const auto touch = [](const Indices& indices, int row, int column) {
-    if (indices.present) asm volatile("prefetch.global.L1 [%0];" ::"l"(indices.data + row * indices.stride + column * indices.column_stride));
+    if (indices.present)
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(indices.data + row * indices.stride +
+                                                    column * indices.column_stride));
   };
 #pragma unroll 1
   for (int index = thread; index < problem.sequences; index += threads) {
@@ -61,12 +70,15 @@ __device__ __forceinline__ void warm_indices(const AttentionProblem& problem, in
   constexpr int kSectorEntries = kSectorBytes / 4;
   const int row = thread / (2 * kWarpThreads);
   const int entry = thread % (2 * kWarpThreads) * kSectorEntries;
-  if (row < problem.sequences && std::int64_t{entry} * problem.pages.size < problem.extents.capacity) touch(problem.page_table, row, entry);
+  if (row < problem.sequences &&
+      std::int64_t{entry} * problem.pages.size < problem.extents.capacity)
+    touch(problem.page_table, row, entry);
 }
 
 /// Calls `take(job)` for each job in this block's share, and returns the block's record.
 template <class Take>
-__device__ __forceinline__ CutRecord for_each_decode_job(const AttentionLaunch& launch, const Take& take) {
+__device__ __forceinline__ CutRecord for_each_decode_job(const AttentionLaunch& launch,
+                                                         const Take& take) {
   const AttentionProblem& problem = launch.problem;
   const DecodeTiling& decode = launch.tiling.decode;
   SequenceCursor cursor(problem, [&](const Sequence& sequence) {
@@ -90,12 +102,15 @@ __device__ __forceinline__ CutRecord for_each_decode_job(const AttentionLaunch& 
     start += std::int64_t{index} * places.span;
     place = start + places.span;
     const int head = places.tiles == 1 ? index : index / places.tiles;
-    AttentionJob job{.tile = problem.tile(sequence, head, (index - head * places.tiles) * decode.tile_rows, decode.tile_rows)};
+    AttentionJob job{.tile = problem.tile(sequence, head,
+                                          (index - head * places.tiles) * decode.tile_rows,
+                                          decode.tile_rows)};
     const int origin = job.tile.any.first_block();
     const int last = job.tile.any.end_block();
     // The first block of the first segment that starts at or after a place.
     const auto segment_from = [&](std::int64_t from) {
-      return static_cast<int>(min(round_up(origin + from - start, kSegmentBlocks), std::int64_t{last}));
+      return static_cast<int>(
+          min(round_up(origin + from - start, kSegmentBlocks), std::int64_t{last}));
     };
     job.end_block = cuts ? segment_from(end) : last;
     if (start < first) {

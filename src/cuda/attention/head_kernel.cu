@@ -25,7 +25,9 @@ class HeadThread {
     const auto source_of = [&](int head) {
       const HeadProblem::Role role = problem_.take_role(head);
       const Heads& source = problem_.parts[role].source;
-      return run_of(source, source.at(0, 0, head) + (role == kQueries ? offsets[kQueries] : role == kKeys ? offsets[kKeys] : offsets[kValues]));
+      return run_of(source, source.at(0, 0, head) + (role == kQueries ? offsets[kQueries]
+                                                     : role == kKeys  ? offsets[kKeys]
+                                                                      : offsets[kValues]));
     };
     for (int index = first_head; index < end_head; ++index) source_of(index).prefetch();
     if (problem_.rotary_dim > 0 && first_head < problem_.heads() - problem_.parts[kValues].heads)
@@ -51,10 +53,14 @@ class HeadThread {
 
  private:
   static __device__ __forceinline__ int lanes() { return static_cast<int>(blockDim.x); }
-  static __device__ __forceinline__ int first_channel() { return static_cast<int>(threadIdx.x) * kThreadChannels; }
+  static __device__ __forceinline__ int first_channel() {
+    return static_cast<int>(threadIdx.x) * kThreadChannels;
+  }
 
-  [[nodiscard]] __device__ __forceinline__ ChannelRun run_of(const Heads& heads, std::byte* head) const {
-    return {head, heads.channel_stride, heads.dtype, first_channel(), item_.token != HeadProblem::kNone ? problem_.head_dim : 0};
+  [[nodiscard]] __device__ __forceinline__ ChannelRun run_of(const Heads& heads,
+                                                             std::byte* head) const {
+    return {head, heads.channel_stride, heads.dtype, first_channel(),
+            item_.token != HeadProblem::kNone ? problem_.head_dim : 0};
   }
 
   static __device__ __forceinline__ void round_to(DType dtype, Channels& values) {
@@ -70,7 +76,8 @@ class HeadThread {
 
   // A position that the table doesn't have gives NaN.
   __device__ __forceinline__ void read_angles(std::int64_t offset) {
-    const std::int64_t position = item_.token != HeadProblem::kNone ? problem_.position_at(offset) : -1;
+    const std::int64_t position =
+        item_.token != HeadProblem::kNone ? problem_.position_at(offset) : -1;
     const bool exists = position >= 0 && position < problem_.table_length;
     const std::int64_t stride = problem_.table.channel_stride;
     const std::byte* cosines = problem_.table.at(0, 0, exists ? position : 0);
@@ -93,7 +100,8 @@ class HeadThread {
     for (int i = 0; i < kThreadChannels; ++i) {
       const auto partner = static_cast<unsigned>(pair_of(i).partner);
       if (first_channel() + i < problem_.rotary_dim)
-        values[i] = scalar::turned(values[i], head[partner + partner / kThreadChannels], cosines_[i], sines_[i]);
+        values[i] = scalar::turned(values[i], head[partner + partner / kThreadChannels],
+                                   cosines_[i], sines_[i]);
     }
     __syncwarp();
   }
@@ -103,7 +111,9 @@ class HeadThread {
     const Floats& weight = part.norm_weight;
     Channels weights;
     // NOLINTNEXTLINE(*-const-cast): it is only loaded.
-    ChannelRun(const_cast<std::byte*>(weight.data), weight.stride, weight.dtype, first_channel(), problem_.head_dim).load(weights);
+    ChannelRun(const_cast<std::byte*>(weight.data), weight.stride, weight.dtype, first_channel(),
+               problem_.head_dim)
+        .load(weights);
     Channels squares;
 #pragma unroll
     for (int i = 0; i < kThreadChannels; ++i) squares[i] = scalar::square(values[i]);
@@ -112,10 +122,13 @@ class HeadThread {
       for (float& square : squares) square += __shfl_xor_sync(kAllLanes, square, distance);
     }
     const float sum = scalar::fold_halves<kThreadChannels>([&](int i) { return squares[i]; });
-    const float scale = scalar::inverse_deviation(sum / static_cast<float>(problem_.head_dim), problem_.epsilon);
+    const float scale =
+        scalar::inverse_deviation(sum / static_cast<float>(problem_.head_dim), problem_.epsilon);
 #pragma unroll
     for (int i = 0; i < kThreadChannels; ++i)
-      values[i] = first_channel() + i < problem_.head_dim ? scalar::standardize(values[i], 0, scale) * weights[i] : 0;
+      values[i] = first_channel() + i < problem_.head_dim
+                      ? scalar::standardize(values[i], 0, scale) * weights[i]
+                      : 0;
     round_to(part.source.dtype, values);
   }
 
@@ -130,10 +143,13 @@ class HeadThread {
       return;
     }
     uint4 codes;
-    const float scale = quantize_head(values, problem_.head_dim, lanes(), /*rotates=*/role == kKeys, codes);
+    const float scale =
+        quantize_head(values, problem_.head_dim, lanes(), /*rotates=*/role == kKeys, codes);
     const int key = token % kStripKeys;
     if (has_slot && threadIdx.x == 0) {
-      write_element(pages.scales.at(page, token - key, head) + sizeof(float) * (GpuStrip::place(key) + (role == kKeys ? 0 : kStripKeys)), scale);
+      write_element(pages.scales.at(page, token - key, head) +
+                        sizeof(float) * (GpuStrip::place(key) + (role == kKeys ? 0 : kStripKeys)),
+                    scale);
     }
     std::byte* strip = target.at(page, token - key, head);
     const auto width = static_cast<int>(target.token_stride);
@@ -146,19 +162,22 @@ class HeadThread {
       const std::uint32_t words[] = {codes.x, codes.y, codes.z, codes.w};
 #pragma unroll
       for (int i = 0; i < kThreadChannels; ++i)
-        strip[GpuStrip::value_code(key, first_channel() + i)] = static_cast<std::byte>(words[i / 4] >> i % 4 * 8);
+        strip[GpuStrip::value_code(key, first_channel() + i)] =
+            static_cast<std::byte>(words[i / 4] >> i % 4 * 8);
     }
   }
 
   // Whether the block's items are the keys of one strip, in order.
   [[nodiscard]] __device__ __forceinline__ bool fills_strip(int key) const {
     const std::int64_t first = problem_.item(static_cast<int>(blockIdx.x * kStripKeys)).slot;
-    return __syncthreads_and(first != HeadProblem::kNone && key == threadIdx.y && item_.slot == first + key) != 0;
+    return __syncthreads_and(first != HeadProblem::kNone && key == threadIdx.y &&
+                             item_.slot == first + key) != 0;
   }
 
   // Each thread gathers one channel of all the keys.
   __device__ __forceinline__ void write_transposed(uint4 codes, std::byte* strip, int width) const {
-    reinterpret_cast<uint4*>(shared_)[GpuStrip::place(static_cast<int>(threadIdx.y)) * lanes() + threadIdx.x] = codes;
+    reinterpret_cast<uint4*>(
+        shared_)[GpuStrip::place(static_cast<int>(threadIdx.y)) * lanes() + threadIdx.x] = codes;
     __syncthreads();
     const int channel = thread_in_block();
     const auto* bytes = reinterpret_cast<const std::uint8_t*>(shared_) + channel;
@@ -166,7 +185,9 @@ class HeadThread {
 #pragma unroll
     for (int place = 0; place < kStripKeys; ++place)
       words[place / 4] |= std::uint32_t{bytes[place * lanes() * kThreadChannels]} << place % 4 * 8;
-    if (channel < width) write_element(strip + GpuStrip::value_code(0, channel), uint4{words[0], words[1], words[2], words[3]});
+    if (channel < width)
+      write_element(strip + GpuStrip::value_code(0, channel),
+                    uint4{words[0], words[1], words[2], words[3]});
   }
 
   const HeadProblem& problem_;
@@ -176,7 +197,9 @@ class HeadThread {
   Channels sines_{};
 };
 
-__global__ __launch_bounds__(kMaxThreads, 2) void pass_over_heads(const __grid_constant__ HeadProblem problem, int tile_heads) {
+__global__ __launch_bounds__(kMaxThreads,
+                             2) void pass_over_heads(const __grid_constant__ HeadProblem problem,
+                                                     int tile_heads) {
   extern __shared__ __align__(16) float staged[];
   pdl_wait_and_launch_dependents();
   const int first = static_cast<int>(blockIdx.y) * tile_heads;
@@ -188,10 +211,11 @@ __global__ __launch_bounds__(kMaxThreads, 2) void pass_over_heads(const __grid_c
 void run(const HeadProblem& problem, const HeadTiling& tiling, const Queue& queue) {
   const DeviceScope scope(queue.device);
   const int lanes = lanes_for_head(problem.head_dim);
-  launch<pass_over_heads>({.grid = {static_cast<unsigned>(tiling.item_tiles), static_cast<unsigned>(tiling.head_tiles)},
-                           .block = {static_cast<unsigned>(lanes), kStripKeys},
-                           .shared_bytes = kStripKeys * lanes * kThreadPitch * 4},
-                          queue, problem, tiling.tile_heads);
+  launch<pass_over_heads>(
+      {.grid = {static_cast<unsigned>(tiling.item_tiles), static_cast<unsigned>(tiling.head_tiles)},
+       .block = {static_cast<unsigned>(lanes), kStripKeys},
+       .shared_bytes = kStripKeys * lanes * kThreadPitch * 4},
+      queue, problem, tiling.tile_heads);
 }
 
 }  // namespace tilewright::cuda

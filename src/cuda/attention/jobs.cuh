@@ -10,14 +10,17 @@
 
 namespace tilewright::cuda {
 
-__device__ __forceinline__ int lane_in_warp() { return static_cast<int>(threadIdx.x % kWarpThreads); }
+__device__ __forceinline__ int lane_in_warp() {
+  return static_cast<int>(threadIdx.x % kWarpThreads);
+}
 
 /// Lays sequences end to end, each as long as `weigh(sequence)`, and finds the one that a place is
 /// in. Places must be asked for in order. A whole warp calls it, and reads 32 sequences at a time.
 template <class Weigh>
 class SequenceCursor {
  public:
-  __device__ __forceinline__ SequenceCursor(const AttentionProblem& problem, Weigh weigh) : problem_(problem), weigh_(weigh) {}
+  __device__ __forceinline__ SequenceCursor(const AttentionProblem& problem, Weigh weigh)
+      : problem_(problem), weigh_(weigh) {}
 
   /// False past the last. Otherwise `start` is the sequence's first place.
   __device__ __forceinline__ bool find(std::int64_t place, Sequence& found, std::int64_t& start) {
@@ -27,8 +30,12 @@ class SequenceCursor {
     }
     const int lane = __popc(__ballot_sync(kAllLanes, start_ <= place)) - 1;
     const auto take = [&](auto value) { return __shfl_sync(kAllLanes, value, lane); };
-    found = {.index = next_ - kWarpThreads + lane, .first_token = take(own_.first_token), .tokens = take(own_.tokens),
-             .queries = take(own_.queries), .keys = take(own_.keys), .start = take(own_.start)};
+    found = {.index = next_ - kWarpThreads + lane,
+             .first_token = take(own_.first_token),
+             .tokens = take(own_.tokens),
+             .queries = take(own_.queries),
+             .keys = take(own_.keys),
+             .start = take(own_.start)};
     start = take(start_);
     return true;
   }
@@ -64,8 +71,10 @@ class SequenceCursor {
     const int index = next_ + lane_in_warp();
     own_ = index < problem_.sequences ? problem_.sequence(index) : Sequence{};
     if (problem_.is_paged())
-      problem_.place(own_, scan(own_.tokens, tokens_, [&](int a, int b) { return min(a + b, problem_.tokens); }));
-    start_ = scan<std::int64_t>(weigh_(own_), total_, [](std::int64_t a, std::int64_t b) { return a + b; });
+      problem_.place(own_, scan(own_.tokens, tokens_,
+                                [&](int a, int b) { return min(a + b, problem_.tokens); }));
+    start_ = scan<std::int64_t>(weigh_(own_), total_,
+                                [](std::int64_t a, std::int64_t b) { return a + b; });
     next_ += kWarpThreads;
   }
 
@@ -103,7 +112,8 @@ struct JobQueue {
   }
 
   /// The whole warp calls it for its `count`-th job. The job's queries start towards L2.
-  __device__ __forceinline__ void push(unsigned count, const AttentionProblem& problem, const AttentionJob& job) {
+  __device__ __forceinline__ void push(unsigned count, const AttentionProblem& problem,
+                                       const AttentionJob& job) {
     mbarrier_wait(shared_address(&barriers[count % kJobs].empty), (count / kJobs & 1) ^ 1);
     if (lane_in_warp() == 0) {
       jobs[count % kJobs] = job;

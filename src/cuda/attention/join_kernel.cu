@@ -9,7 +9,8 @@ namespace tilewright::cuda {
 namespace {
 
 // A lane looks after one of each 32 segments, and one channel of them all.
-__device__ __forceinline__ void join_row(const AttentionLaunch& launch, const CutRecord& record, int row, int channel) {
+__device__ __forceinline__ void join_row(const AttentionLaunch& launch, const CutRecord& record,
+                                         int row, int channel) {
   constexpr int kBatch = 8;
   const AttentionProblem& problem = launch.problem;
   const int lane = lane_in_warp();
@@ -21,8 +22,10 @@ __device__ __forceinline__ void join_row(const AttentionLaunch& launch, const Cu
     // The first is this block's own. Each other is with the block whose share it starts in.
     const int segment = done + min(lane, count - 1);
     const unsigned place = record.next + (segment - 1) * kSegmentBlocks;
-    const float* partial = segment == 0 ? launch.partial(blockIdx.x, launch.tiling.decode.partials - 1, row)
-                                        : launch.partial(blockIdx.x + place / record.share, place % record.share / kSegmentBlocks, row);
+    const float* partial = segment == 0
+                               ? launch.partial(blockIdx.x, launch.tiling.decode.partials - 1, row)
+                               : launch.partial(blockIdx.x + place / record.share,
+                                                place % record.share / kSegmentBlocks, row);
     const scalar::Seen own{.max = partial[0], .total = partial[1]};
     const auto offset = static_cast<int>(partial - launch.partials);
     float terms[kWarpThreads];
@@ -34,7 +37,8 @@ __device__ __forceinline__ void join_row(const AttentionLaunch& launch, const Cu
     // Maxima can be taken in any order, so each lane finds its own segment's factors.
     float max = fmaxf(own.max, all.max);
 #pragma unroll
-    for (int distance = 1; distance < kWarpThreads; distance *= 2) max = fmaxf(max, __shfl_up_sync(kAllLanes, max, distance));
+    for (int distance = 1; distance < kWarpThreads; distance *= 2)
+      max = fmaxf(max, __shfl_up_sync(kAllLanes, max, distance));
     const float earlier = __shfl_up_sync(kAllLanes, max, 1);
     scalar::Seen before{.max = lane > 0 ? earlier : all.max};
     const scalar::Joining factors = scalar::join(before, own);
@@ -42,7 +46,8 @@ __device__ __forceinline__ void join_row(const AttentionLaunch& launch, const Cu
 #pragma unroll
     for (int i = 0; i < kWarpThreads; ++i) {
       if (i % kBatch == 0 && i >= count) break;
-      const scalar::Joining next{.earlier = __shfl_sync(kAllLanes, factors.earlier, i), .later = __shfl_sync(kAllLanes, factors.later, i)};
+      const scalar::Joining next{.earlier = __shfl_sync(kAllLanes, factors.earlier, i),
+                                 .later = __shfl_sync(kAllLanes, factors.later, i)};
       const float total = __shfl_sync(kAllLanes, own.total, i);
       if (i >= count) continue;
       sum = scalar::joined(sum, terms[i], next);
@@ -51,25 +56,33 @@ __device__ __forceinline__ void join_row(const AttentionLaunch& launch, const Cu
   }
   if (channel >= problem.head_dim) return;
   const Heads& y = problem.y;
-  scalar::write_float(problem.address(y, record.tile, row) + channel * y.channel_stride, y.dtype,
-                      scalar::result_of(sum, scalar::final_factor_or_zero(problem, record.tile, row, all)));
+  scalar::write_float(
+      problem.address(y, record.tile, row) + channel * y.channel_stride, y.dtype,
+      scalar::result_of(sum, scalar::final_factor_or_zero(problem, record.tile, row, all)));
 }
 
 // A block has some rows of one decoding block's tile, and a thread one channel.
-__global__ __launch_bounds__(kMaxHeadDim) void join_segments(const __grid_constant__ AttentionLaunch launch) {
+__global__ __launch_bounds__(kMaxHeadDim) void join_segments(
+    const __grid_constant__ AttentionLaunch launch) {
   pdl_wait_and_launch_dependents();
   const AttentionProblem& problem = launch.problem;
   const CutRecord record = launch.records[blockIdx.x];
   const auto channel = static_cast<int>(threadIdx.x);
   const auto rows = static_cast<int>(gridDim.y);
-  for (auto row = static_cast<int>(blockIdx.y); row < record.tile.rows; row += rows) join_row(launch, record, row, channel);
+  for (auto row = static_cast<int>(blockIdx.y); row < record.tile.rows; row += rows)
+    join_row(launch, record, row, channel);
 
   const Heads& y = problem.y;
   const int heads = problem.kv_heads * problem.group_size();
-  const int padding = problem.is_paged() && channel < problem.head_dim ? (problem.tokens - record.used_tokens) * heads : 0;
+  const int padding = problem.is_paged() && channel < problem.head_dim
+                          ? (problem.tokens - record.used_tokens) * heads
+                          : 0;
 #pragma unroll 1
-  for (auto i = static_cast<int>(blockIdx.x * rows + blockIdx.y); i < padding; i += static_cast<int>(gridDim.x) * rows)
-    scalar::write_float(y.at(0, record.used_tokens + i / heads, i % heads) + channel * y.channel_stride, y.dtype, 0);
+  for (auto i = static_cast<int>(blockIdx.x * rows + blockIdx.y); i < padding;
+       i += static_cast<int>(gridDim.x) * rows)
+    scalar::write_float(
+        y.at(0, record.used_tokens + i / heads, i % heads) + channel * y.channel_stride, y.dtype,
+        0);
 }
 
 }  // namespace
@@ -78,10 +91,13 @@ void launch_join(const AttentionLaunch& arguments, const Queue& queue) {
   const AttentionProblem& problem = arguments.problem;
   const DecodeTiling& tiling = arguments.tiling.decode;
   // Beside prefills, the tiles are likely to have one token.
-  const int rows = arguments.tiling.prefill.blocks > 0 ? std::min(problem.group_size(), tiling.tile_rows) : tiling.tile_rows;
-  launch<join_segments>({.grid = {static_cast<unsigned>(tiling.blocks), static_cast<unsigned>(rows)},
-                         .block = static_cast<unsigned>(round_up(problem.head_dim, kWarpThreads))},
-                        queue, arguments);
+  const int rows = arguments.tiling.prefill.blocks > 0
+                       ? std::min(problem.group_size(), tiling.tile_rows)
+                       : tiling.tile_rows;
+  launch<join_segments>(
+      {.grid = {static_cast<unsigned>(tiling.blocks), static_cast<unsigned>(rows)},
+       .block = static_cast<unsigned>(round_up(problem.head_dim, kWarpThreads))},
+      queue, arguments);
 }
 
 }  // namespace tilewright::cuda

@@ -11,7 +11,8 @@ namespace tilewright::cuda {
 
 /// What a block of the decoding kernel tells the kernel that follows it.
 struct CutRecord {
-  /// The tile that it started and left to later blocks, which have `segments` of it. It has no rows if there is none.
+  /// The tile that it started and left to later blocks, which have `segments` of it. It has no rows
+  /// if there is none.
   QueryTile tile;
   int segments = 0;
   /// In a paged call, the tokens from here on are padding.

@@ -19,7 +19,8 @@ void run(const AttentionProblem& problem, const AttentionTiling& tiling, const Q
     clear(launch.tile_counter, sizeof *launch.tile_counter, queue);
     (problem.pages.is_int8() ? launch_prefill_int8 : launch_prefill_floats)(launch, queue);
   }
-  if (tiling.decode.blocks > 0) (tiling.piece_keys > 0 ? launch_decode_sm90 : launch_decode_portable)(launch, queue);
+  if (tiling.decode.blocks > 0)
+    (tiling.piece_keys > 0 ? launch_decode_sm90 : launch_decode_portable)(launch, queue);
   if (tiling.decode.joins) launch_join(launch, queue);
 }
 

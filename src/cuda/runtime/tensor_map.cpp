@@ -48,10 +48,10 @@ CUtensorMap encode_tensor_map(std::byte* data, DType dtype, std::initializer_lis
     box.at(rank++) = axis.box;
   }
   CUtensorMap map{};
-  const CUresult status = encoder()(
-      &map, element_type(dtype), rank, data, sizes.data(), &strides[1], box.data(),
-      kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status =
+      encoder()(&map, element_type(dtype), rank, data, sizes.data(), &strides[1], box.data(),
+                kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     throw DeviceError(fmt::format("CUDA failed while describing a tensor: driver error {}",
                                   static_cast<int>(status)));

@@ -6,7 +6,8 @@
 inline constexpr float kNoMax = -0x1p24F;
 inline constexpr float kBadMax = 0x1p24F;
 
-/// What a row's sums of products are multiplied by. It is positive, so that a masked sum stays -inf.
+/// What a row's sums of products are multiplied by. It is positive, so that a masked sum stays
+/// -inf.
 TW_LANES Float row_factor(Float q_scale, Float scale) {
   return at_least_or_nan(q_scale * scale, splat(0x1p-100F));
 }
@@ -38,7 +39,8 @@ struct Weighing {
 };
 
 TW_LANES Weighing weighing_for(Float factor, Float max) {
-  return {.slope = factor * splat(0x1p-8F), .offset = (splat(127.0F + 14.0F) - max) * splat(0x1p-8F)};
+  return {.slope = factor * splat(0x1p-8F),
+          .offset = (splat(127.0F + 14.0F) - max) * splat(0x1p-8F)};
 }
 
 /// For a score of `sum * factor`. It is exactly 0 for -inf. The polynomials are minimax among those
@@ -49,7 +51,8 @@ TW_LANES Float weight_of(Float sum, Weighing row) {
 #ifdef __CUDA_ARCH__
   const Float field = __saturatef(mul_add(sum, row.slope, row.offset));
 #else
-  const Float field = at_most(at_least(mul_add(sum, row.slope, row.offset), splat(0.0F)), splat(1.0F));
+  const Float field =
+      at_most(at_least(mul_add(sum, row.slope, row.offset), splat(0.0F)), splat(1.0F));
 #endif
   // Adding this rounds to a whole number, and leaves the exponent in the low bits.
   const Float shifter = splat(0x1.8p23F - 127.0F);
@@ -108,7 +111,8 @@ TW_LANES Joining join(Seen& all, Seen next) {
 TW_LANES Float add_sink(Seen& all, Float sink) {
   const Float log2_e = splat(0x1.715476p0F);
   const Float max = raised_max(splat(kNoMax), sink * log2_e);
-  return join(all, {.max = max, .total = weight_of<false>(sink, weighing_for(log2_e, max))}).earlier;
+  return join(all, {.max = max, .total = weight_of<false>(sink, weighing_for(log2_e, max))})
+      .earlier;
 }
 
 /// What a row's sums of weighted values are multiplied by in the end.

@@ -15,12 +15,14 @@ TW_ANYWHERE float final_factor(const AttentionProblem& problem, const QueryTile&
   const Floats& sinks = problem.sinks;
   float kept = 1;
   if (sinks.present)
-    kept = add_sink(all, read_float(sinks.data + problem.head_of(tile, row) * sinks.stride, sinks.dtype));
+    kept = add_sink(
+        all, read_float(sinks.data + problem.head_of(tile, row) * sinks.stride, sinks.dtype));
   return final_factor(all, kept);
 }
 
 /// The same for any row.
-TW_ANYWHERE float final_factor_or_zero(const AttentionProblem& problem, const QueryTile& tile, int row, Seen all) {
+TW_ANYWHERE float final_factor_or_zero(const AttentionProblem& problem, const QueryTile& tile,
+                                       int row, Seen all) {
   return problem.visible(tile, row).is_empty() ? 0 : final_factor(problem, tile, row, all);
 }
 

@@ -51,10 +51,13 @@ class AttentionCall : public OperatorCall {
     constexpr int kEverything = 2 * kMaxPositions;
     if (options.window && *options.window < 1)
       arguments().fail("window", "be at least 1", std::to_string(*options.window));
-    problem_.before = static_cast<int>(std::min<std::int64_t>(options.window.value_or(kEverything), kEverything)) - 1;
+    problem_.before = static_cast<int>(std::min<std::int64_t>(options.window.value_or(kEverything),
+                                                              kEverything)) -
+                      1;
     problem_.after = options.causal ? 0 : problem_.before;
 
-    const float scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(problem_.head_dim)));
+    const float scale =
+        options.scale.value_or(static_cast<float>(1 / std::sqrt(problem_.head_dim)));
     if (!(scale >= 0) || std::isinf(scale))
       arguments().fail("scale", "be finite and not negative", fmt::to_string(scale));
     problem_.scale = scale * std::numbers::log2e_v<float>;
@@ -85,26 +88,32 @@ class AttentionCall : public OperatorCall {
 
 class PagedCall final : public AttentionCall {
  public:
-  PagedCall(const Tensor& q, const KVCache& cache, const Tensor& page_table, const Tensor& q_lengths,
-            const Tensor& kv_lengths, const PagedAttentionOptions& options)
+  PagedCall(const Tensor& q, const KVCache& cache, const Tensor& page_table,
+            const Tensor& q_lengths, const Tensor& kv_lengths, const PagedAttentionOptions& options)
       : AttentionCall("paged_attention", q, 3) {
     AttentionProblem& own = problem();
     own.pages = add_cache(arguments(), cache);
     own.page_size = Divisor(own.pages.size);
     if (own.head_dim != cache.spec().head_dim) {
-      arguments().fail("q", fmt::format("have heads of the cache's {} channels", cache.spec().head_dim),
+      arguments().fail("q",
+                       fmt::format("have heads of the cache's {} channels", cache.spec().head_dim),
                        "shape " + to_string(q.shape()));
     }
     set_kv_heads("cache", cache.spec().kv_heads);
     arguments().add("page_table", page_table, kIndexDTypes);
     if (page_table.rank() != 2)
-      arguments().fail("page_table", "have shape [sequences, pages]", to_string(page_table.shape()));
+      arguments().fail("page_table", "have shape [sequences, pages]",
+                       to_string(page_table.shape()));
     own.page_table = indices_of(page_table);
     own.sequences = checked_count(arguments(), "page_table", page_table.shape()[0], "sequences");
-    const std::int64_t pages = checked_count(arguments(), "page_table", page_table.shape()[1], "pages in a row");
-    own.extents.capacity = checked_count(arguments(), "page_table", pages * own.pages.size, "keys in a row's pages");
-    own.q_lengths = add_indices(arguments(), "q_lengths", q_lengths, own.sequences, "row of page_table");
-    own.extents.lengths = add_indices(arguments(), "kv_lengths", kv_lengths, own.sequences, "row of page_table");
+    const std::int64_t pages =
+        checked_count(arguments(), "page_table", page_table.shape()[1], "pages in a row");
+    own.extents.capacity =
+        checked_count(arguments(), "page_table", pages * own.pages.size, "keys in a row's pages");
+    own.q_lengths =
+        add_indices(arguments(), "q_lengths", q_lengths, own.sequences, "row of page_table");
+    own.extents.lengths =
+        add_indices(arguments(), "kv_lengths", kv_lengths, own.sequences, "row of page_table");
     set_scoring(options);
   }
 
@@ -132,7 +141,9 @@ class DenseCall final : public AttentionCall {
     arguments().add("k", k, kFloatDTypes);
     arguments().add("v", v, std::array{k.dtype()});
     if (k.rank() != 4 || k.shape()[0] != q.shape()[0] || k.shape()[3] != own.head_dim) {
-      arguments().fail("k", fmt::format("have shape [{}, S, Hkv, {}], for q of shape {}", q.shape()[0], own.head_dim, to_string(q.shape())),
+      arguments().fail("k",
+                       fmt::format("have shape [{}, S, Hkv, {}], for q of shape {}", q.shape()[0],
+                                   own.head_dim, to_string(q.shape())),
                        to_string(k.shape()));
     }
     if (v.shape() != k.shape())
@@ -140,21 +151,36 @@ class DenseCall final : public AttentionCall {
     set_kv_heads("k", k.shape()[2]);
     own.sequences = checked_count(arguments(), "q", q.shape()[0], "sequences");
     const int keys = checked_count(arguments(), "k", k.shape()[1], "keys in a sequence");
-    own.extents = {.starts = add_indices(arguments(), "kv_starts", options.kv_starts, own.sequences, "sequence"),
-                   .lengths = add_indices(arguments(), "kv_lengths", options.kv_lengths, own.sequences, "sequence"),
+    own.extents = {.starts = add_indices(arguments(), "kv_starts", options.kv_starts, own.sequences,
+                                         "sequence"),
+                   .lengths = add_indices(arguments(), "kv_lengths", options.kv_lengths,
+                                          own.sequences, "sequence"),
                    .capacity = keys};
-    own.q_lengths = add_indices(arguments(), "q_lengths", options.q_lengths, own.sequences, "sequence");
-    own.pages = {.keys = heads_of(k), .values = heads_of(v), .scales = {}, .count = own.sequences, .size = keys};
+    own.q_lengths =
+        add_indices(arguments(), "q_lengths", options.q_lengths, own.sequences, "sequence");
+    own.pages = {.keys = heads_of(k),
+                 .values = heads_of(v),
+                 .scales = {},
+                 .count = own.sequences,
+                 .size = keys};
     set_scoring(options);
 
-    const DType stored = options.kv_dtype.value_or(k.dtype() == DType::kFloat32 ? DType::kFloat16 : k.dtype());
+    const DType stored =
+        options.kv_dtype.value_or(k.dtype() == DType::kFloat32 ? DType::kFloat16 : k.dtype());
     arguments().check_dtype("kv_dtype", stored, kCacheDTypes);
     // A page is a whole number of the longest copies that it has room for.
-    const std::int64_t piece = std::clamp<std::int64_t>(power_of_two_from(keys), kStripKeys, kBlockKeys);
-    cache_ = {.pages = own.sequences, .kv_heads = own.kv_heads, .head_dim = own.head_dim, .dtype = stored,
+    const std::int64_t piece =
+        std::clamp<std::int64_t>(power_of_two_from(keys), kStripKeys, kBlockKeys);
+    cache_ = {.pages = own.sequences,
+              .kv_heads = own.kv_heads,
+              .head_dim = own.head_dim,
+              .dtype = stored,
               .page_size = round_up(keys, piece)};
-    checked_count(arguments(), "k", cache_.pages * cache_.page_size, "tokens, with each sequence padded to whole blocks");
-    arguments().check_size("the copy of k and v", {.shape = {cache_.pages, cache_.kv_heads, page_bytes(cache_)}, .dtype = DType::kUInt8});
+    checked_count(arguments(), "k", cache_.pages * cache_.page_size,
+                  "tokens, with each sequence padded to whole blocks");
+    arguments().check_size(
+        "the copy of k and v",
+        {.shape = {cache_.pages, cache_.kv_heads, page_bytes(cache_)}, .dtype = DType::kUInt8});
   }
 
  private:
@@ -179,7 +205,8 @@ class DenseCall final : public AttentionCall {
            suits(heads.token_stride, cache_.page_size);
   }
 
-  [[nodiscard]] Steps lay_out(Outputs outputs, const Platform& platform, std::byte* workspace) const {
+  [[nodiscard]] Steps lay_out(Outputs outputs, const Platform& platform,
+                              std::byte* workspace) const {
     Steps steps{.append = {}, .attention = problem_for(outputs), .tiling = {}};
     AttentionProblem& own = steps.attention;
     const Pages dense = own.pages;
@@ -193,8 +220,10 @@ class DenseCall final : public AttentionCall {
     steps.workspace += cache_.pages * cache_.kv_heads * page_bytes(cache_);
     HeadProblem& append = steps.append;
     append.op = own.op;
-    append.parts[HeadProblem::kKeys] = {.source = dense.keys, .heads = own.kv_heads, .norm_weight = {}};
-    append.parts[HeadProblem::kValues] = {.source = dense.values, .heads = own.kv_heads, .norm_weight = {}};
+    append.parts[HeadProblem::kKeys] = {
+        .source = dense.keys, .heads = own.kv_heads, .norm_weight = {}};
+    append.parts[HeadProblem::kValues] = {
+        .source = dense.values, .heads = own.kv_heads, .norm_weight = {}};
     append.walk.append(dense.size, {0, dense.keys.token_stride, dense.values.token_stride});
     append.walk.append(dense.count, {0, dense.keys.batch_stride, dense.values.batch_stride});
     append.head_dim = own.head_dim;
@@ -252,7 +281,8 @@ std::unique_ptr<Call> prepare_paged_attention(const Tensor& q, const KVCache& ca
 void paged_attention(const Tensor& q, const KVCache& cache, const Tensor& page_table,
                      const Tensor& q_lengths, const Tensor& kv_lengths, const MutableTensor& y,
                      const PagedAttentionOptions& options, const Context& context) {
-  prepare_paged_attention(q, cache, page_table, q_lengths, kv_lengths, options)->run({&y, 1}, context);
+  prepare_paged_attention(q, cache, page_table, q_lengths, kv_lengths, options)
+      ->run({&y, 1}, context);
 }
 
 }  // namespace tilewright

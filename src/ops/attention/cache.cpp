@@ -23,9 +23,11 @@ Spec KVCache::storage_for(const KVCacheSpec& spec) {
   check("head_dim", spec.head_dim, kMaxHeadDim);
   check("page_size", spec.page_size, kMaxPositions);
   if (spec.page_size % kStripKeys != 0)
-    arguments.fail("page_size", fmt::format("be a multiple of {}", kStripKeys), std::to_string(spec.page_size));
+    arguments.fail("page_size", fmt::format("be a multiple of {}", kStripKeys),
+                   std::to_string(spec.page_size));
   arguments.check_dtype("dtype", spec.dtype, kCacheDTypes);
-  const Spec storage{.shape = {spec.pages, spec.kv_heads, page_bytes(spec)}, .dtype = DType::kUInt8};
+  const Spec storage{.shape = {spec.pages, spec.kv_heads, page_bytes(spec)},
+                     .dtype = DType::kUInt8};
   arguments.check_size("the cache", storage);
   return storage;
 }
@@ -40,14 +42,16 @@ KVCache::KVCache(const KVCacheSpec& spec, const MutableTensor& storage)
   const Arguments arguments(kOp);
   const Tensor expected(storage_for(spec));
   if (storage.dtype() != expected.dtype() || storage.shape() != expected.shape()) {
-    arguments.fail("storage", "be uint8 of shape " + to_string(expected.shape()),
-                   fmt::format("{} of shape {}", name_of(storage.dtype()), to_string(storage.shape())));
+    arguments.fail(
+        "storage", "be uint8 of shape " + to_string(expected.shape()),
+        fmt::format("{} of shape {}", name_of(storage.dtype()), to_string(storage.shape())));
   }
   for (int axis = 0; axis < storage.rank(); ++axis) {
     if (storage.shape()[axis] > 1 && storage.strides()[axis] != expected.strides()[axis])
       arguments.fail("storage", "be contiguous", "strides " + to_string(storage.strides()));
   }
-  if (const auto address = reinterpret_cast<std::uintptr_t>(storage.data()); address % kPacketBytes != 0) {
+  if (const auto address = reinterpret_cast<std::uintptr_t>(storage.data());
+      address % kPacketBytes != 0) {
     arguments.fail("storage", fmt::format("be aligned to {} bytes", kPacketBytes),
                    fmt::format("address {:#x}", address));
   }

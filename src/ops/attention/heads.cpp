@@ -32,18 +32,24 @@ class HeadCall final : public OperatorCall {
     tokens_ = source.shape().slice(0, rank);
     problem_.items = checked_count(arguments(), name, tokens_.product(), "tokens");
     problem_.head_dim = checked_head_dim(arguments(), name, source);
-    problem_.parts.at(role) = {.source = heads_of(source),
-                               .heads = checked_count(arguments(), name, source.shape()[rank], "heads"),
-                               .norm_weight = {}};
+    problem_.parts.at(role) = {
+        .source = heads_of(source),
+        .heads = checked_count(arguments(), name, source.shape()[rank], "heads"),
+        .norm_weight = {}};
     strides_.at(role) = token_strides(source);
     if (role == kQueries) result_ = {.shape = source.shape(), .dtype = source.dtype()};
   }
 
   void add_rope(const Tensor& table, const Tensor& positions, bool interleaved) {
     arguments().add("table", table, std::array{DType::kFloat32});
-    if (table.rank() != 2 || table.shape()[1] % 2 != 0 || table.shape()[1] < 2 || table.shape()[1] > problem_.head_dim) {
-      arguments().fail("table", fmt::format("have shape [length, rotary_dim], with an even rotary_dim from 2 to a head's {}", problem_.head_dim),
-                       to_string(table.shape()));
+    if (table.rank() != 2 || table.shape()[1] % 2 != 0 || table.shape()[1] < 2 ||
+        table.shape()[1] > problem_.head_dim) {
+      arguments().fail(
+          "table",
+          fmt::format(
+              "have shape [length, rotary_dim], with an even rotary_dim from 2 to a head's {}",
+              problem_.head_dim),
+          to_string(table.shape()));
     }
     arguments().add("positions", positions, kIndexDTypes);
     const auto strides = broadcast_strides(positions.shape(), positions.strides(), tokens_);
@@ -141,8 +147,10 @@ std::unique_ptr<Call> prepare_append_kv(const KVCache& cache, const Tensor& k, c
   arguments.add("k", k, kFloatDTypes);
   arguments.add("v", v, kFloatDTypes);
   if (k.rank() != 3 || k.shape()[1] != spec.kv_heads || k.shape()[2] != spec.head_dim) {
-    arguments.fail("k", fmt::format("have shape [tokens, {}, {}], as the cache has", spec.kv_heads, spec.head_dim),
-                   to_string(k.shape()));
+    arguments.fail(
+        "k",
+        fmt::format("have shape [tokens, {}, {}], as the cache has", spec.kv_heads, spec.head_dim),
+        to_string(k.shape()));
   }
   if (v.shape() != k.shape())
     arguments.fail("v", "have the shape of k, " + to_string(k.shape()), to_string(v.shape()));
@@ -167,25 +175,35 @@ std::unique_ptr<Call> prepare_rope_append_kv(const Tensor& qkv, const KVCache& c
   const std::int64_t kv_heads = cache.spec().kv_heads;
   arguments.add("qkv", qkv, kFloatDTypes);
   call->add_target(cache);
-  if (qkv.rank() != 2 || qkv.shape()[1] % (kv_heads * channels) != 0 || qkv.shape()[1] <= 2 * kv_heads * channels) {
-    arguments.fail("qkv", fmt::format("have shape [tokens, (H + 2 * {0}) * {1}], where H is a multiple of the cache's {0} heads", kv_heads, channels),
+  if (qkv.rank() != 2 || qkv.shape()[1] % (kv_heads * channels) != 0 ||
+      qkv.shape()[1] <= 2 * kv_heads * channels) {
+    arguments.fail("qkv",
+                   fmt::format("have shape [tokens, (H + 2 * {0}) * {1}], where H is a multiple of "
+                               "the cache's {0} heads",
+                               kv_heads, channels),
                    to_string(qkv.shape()));
   }
   const std::int64_t step = qkv.strides()[1];
   std::int64_t first = 0;
   for (const HeadProblem::Role role : {kQueries, kKeys, kValues}) {
-    const std::int64_t heads = role == kQueries ? qkv.shape()[1] / channels - 2 * kv_heads : kv_heads;
-    const std::byte* data = qkv.data() == nullptr ? nullptr : qkv.data() + first * step * size_of(qkv.dtype());
-    call->set_part(role, "qkv", Tensor(data, qkv.dtype(), {qkv.shape()[0], heads, channels},
-                                       {qkv.strides()[0], channels * step, step}, qkv.device()));
+    const std::int64_t heads =
+        role == kQueries ? qkv.shape()[1] / channels - 2 * kv_heads : kv_heads;
+    const std::byte* data =
+        qkv.data() == nullptr ? nullptr : qkv.data() + first * step * size_of(qkv.dtype());
+    call->set_part(role, "qkv",
+                   Tensor(data, qkv.dtype(), {qkv.shape()[0], heads, channels},
+                          {qkv.strides()[0], channels * step, step}, qkv.device()));
     first += heads * channels;
   }
   call->add_slots(slots);
   call->add_rope(table, positions, options.interleaved);
   HeadProblem& problem = call->problem();
-  problem.parts[kQueries].norm_weight = add_floats(arguments, "q_weight", options.q_weight, channels, "channel of a head");
-  problem.parts[kKeys].norm_weight = add_floats(arguments, "k_weight", options.k_weight, channels, "channel of a head");
-  if (!std::isfinite(options.eps) || options.eps < 0) arguments.fail("eps", "be finite and not negative", fmt::to_string(options.eps));
+  problem.parts[kQueries].norm_weight =
+      add_floats(arguments, "q_weight", options.q_weight, channels, "channel of a head");
+  problem.parts[kKeys].norm_weight =
+      add_floats(arguments, "k_weight", options.k_weight, channels, "channel of a head");
+  if (!std::isfinite(options.eps) || options.eps < 0)
+    arguments.fail("eps", "be finite and not negative", fmt::to_string(options.eps));
   problem.epsilon = options.eps;
   return call;
 }

@@ -10,7 +10,8 @@ namespace {
 // Counted from the last axis. One that is absent, or has one element, has no stride.
 std::int64_t byte_stride(const Tensor& tensor, int from_last) {
   const int axis = tensor.rank() - 1 - from_last;
-  return axis < 0 || tensor.shape()[axis] <= 1 ? 0 : tensor.strides()[axis] * size_of(tensor.dtype());
+  return axis < 0 || tensor.shape()[axis] <= 1 ? 0
+                                               : tensor.strides()[axis] * size_of(tensor.dtype());
 }
 
 void add_vector(Arguments& arguments, std::string_view name, const Tensor& tensor,
@@ -45,7 +46,8 @@ Indices indices_of(const Tensor& tensor) {
 int checked_count(const Arguments& arguments, std::string_view name, std::int64_t count,
                   std::string_view what) {
   if (count > kMaxPositions)
-    arguments.fail(name, fmt::format("have at most {} {}", kMaxPositions, what), std::to_string(count));
+    arguments.fail(name, fmt::format("have at most {} {}", kMaxPositions, what),
+                   std::to_string(count));
   return static_cast<int>(count);
 }
 
@@ -58,8 +60,9 @@ int checked_head_dim(const Arguments& arguments, std::string_view name, const Te
   return static_cast<int>(channels);
 }
 
-Indices add_indices(Arguments& arguments, std::string_view name, const std::optional<Tensor>& tensor,
-                    std::int64_t count, std::string_view each) {
+Indices add_indices(Arguments& arguments, std::string_view name,
+                    const std::optional<Tensor>& tensor, std::int64_t count,
+                    std::string_view each) {
   if (!tensor) return {};
   add_vector(arguments, name, *tensor, kIndexDTypes, count, each);
   return indices_of(*tensor);

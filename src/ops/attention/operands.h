@@ -1,4 +1,5 @@
-// Checks the tensors that the attention family's operators share, and describes them to its problems.
+// Checks the tensors that the attention family's operators share, and describes them to its
+// problems.
 #pragma once
 
 #include <cstdint>
@@ -28,8 +29,8 @@ int checked_head_dim(const Arguments& arguments, std::string_view name, const Te
 
 // Each of these adds an input. `each` says what it has one element for.
 
-Indices add_indices(Arguments& arguments, std::string_view name, const std::optional<Tensor>& tensor,
-                    std::int64_t count, std::string_view each);
+Indices add_indices(Arguments& arguments, std::string_view name,
+                    const std::optional<Tensor>& tensor, std::int64_t count, std::string_view each);
 Floats add_floats(Arguments& arguments, std::string_view name, const std::optional<Tensor>& tensor,
                   std::int64_t count, std::string_view each);
 Pages add_cache(Arguments& arguments, const KVCache& cache);

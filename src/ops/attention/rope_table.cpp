@@ -28,7 +28,8 @@ class Frequencies {
         log_base_(doubles::log(positive("base", options.base))),
         angles_(pairs) {
     for (std::int64_t pair = 0; pair < pairs; ++pair)
-      angles_[pair] = doubles::exp(-log_base_ * static_cast<double>(pair) / static_cast<double>(pairs));
+      angles_[pair] =
+          doubles::exp(-log_base_ * static_cast<double>(pair) / static_cast<double>(pairs));
     switch (scaling_.kind) {
       case RopeScaling::Kind::kNone:
         break;
@@ -102,7 +103,9 @@ class Frequencies {
     const double width = high == low ? 0.001 : high - low;
     slow_down(factor, [&](std::size_t pair) { return (static_cast<double>(pair) - low) / width; });
 
-    const auto growth = [&](double rate) { return factor <= 1 ? 1 : 0.1 * rate * doubles::log(factor) + 1; };
+    const auto growth = [&](double rate) {
+      return factor <= 1 ? 1 : 0.1 * rate * doubles::log(factor) + 1;
+    };
     const bool has_rates = scaling_.mscale != 0 && scaling_.mscale_all_dim != 0;
     set_gain(has_rates ? growth(scaling_.mscale) / growth(scaling_.mscale_all_dim) : growth(1));
   }
@@ -116,7 +119,8 @@ class Frequencies {
       arguments_.fail(name, fmt::format("have {} numbers, one for each pair", angles_.size()),
                       std::to_string(factors.size()));
     }
-    for (std::size_t pair = 0; pair < angles_.size(); ++pair) angles_[pair] /= positive(name, factors[pair]);
+    for (std::size_t pair = 0; pair < angles_.size(); ++pair)
+      angles_[pair] /= positive(name, factors[pair]);
     const double factor = positive("factor", scaling_.factor.value_or(length_ / original));
     set_gain(factor <= 1 ? 1 : std::sqrt(1 + doubles::log(factor) / doubles::log(original)));
   }
@@ -140,17 +144,20 @@ std::vector<float> rope_table(std::int64_t length, std::int64_t rotary_dim,
   const DefaultFloatEnvironment environment;
   const Arguments arguments("rope_table");
   if (rotary_dim < 2 || rotary_dim > kMaxHeadDim || rotary_dim % 2 != 0)
-    arguments.fail("rotary_dim", fmt::format("be even, and from 2 to {}", kMaxHeadDim), std::to_string(rotary_dim));
+    arguments.fail("rotary_dim", fmt::format("be even, and from 2 to {}", kMaxHeadDim),
+                   std::to_string(rotary_dim));
   constexpr std::int64_t kMaxEntries = std::int64_t{1} << 31;
   if (length < 0 || length > kMaxEntries / rotary_dim)
-    arguments.fail("length", fmt::format("be from 0 to {}", kMaxEntries / rotary_dim), std::to_string(length));
+    arguments.fail("length", fmt::format("be from 0 to {}", kMaxEntries / rotary_dim),
+                   std::to_string(length));
   const std::int64_t pairs = rotary_dim / 2;
   const Frequencies frequencies(arguments, length, pairs, options);
   std::vector<float> table(length * rotary_dim);
   for (std::int64_t position = 0; position < length; ++position) {
     float* row = &table[position * rotary_dim];
     for (std::int64_t pair = 0; pair < pairs; ++pair) {
-      const auto [cosine, sine] = doubles::cosine_and_sine(static_cast<double>(position) * frequencies.angles()[pair]);
+      const auto [cosine, sine] =
+          doubles::cosine_and_sine(static_cast<double>(position) * frequencies.angles()[pair]);
       row[pair] = static_cast<float>(cosine * frequencies.gain());
       row[pairs + pair] = static_cast<float>(sine * frequencies.gain());
     }

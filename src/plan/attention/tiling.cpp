@@ -30,7 +30,8 @@ std::int64_t count_tiles(const AttentionProblem& problem, int tile_rows) {
   const std::int64_t tiles = ceil_div(rows_of(problem), tile_rows);
   if (!problem.is_paged()) return tiles * problem.sequences * problem.kv_heads;
   const std::int64_t used = std::min(problem.sequences, problem.tokens);
-  return problem.kv_heads * std::min(tiles + used, problem.tokens * ceil_div(problem.group_size(), tile_rows));
+  return problem.kv_heads *
+         std::min(tiles + used, problem.tokens * ceil_div(problem.group_size(), tile_rows));
 }
 
 // The most keys that a query sees.
@@ -48,9 +49,11 @@ void fit_cpu(const AttentionProblem& problem, const Platform& platform, Attentio
   constexpr int kTilesPerThread = 4;
   const double products = 2.0 * static_cast<double>(all_rows(problem)) *
                           static_cast<double>(reach_of(problem)) * problem.head_dim;
-  tiling.cores = static_cast<int>(std::clamp<double>(products / kProductsPerThread, 1, platform.cores));
+  tiling.cores =
+      static_cast<int>(std::clamp<double>(products / kProductsPerThread, 1, platform.cores));
   tiling.tile_rows = static_cast<int>(std::clamp<std::int64_t>(
-      round_up(all_rows(problem) / (tiling.cores > 1 ? kTilesPerThread * tiling.cores : 1), kBaseRows),
+      round_up(all_rows(problem) / (tiling.cores > 1 ? kTilesPerThread * tiling.cores : 1),
+               kBaseRows),
       kMinCpuTileRows, kMaxCpuTileRows));
 }
 
@@ -59,8 +62,11 @@ DecodeTiling::Layout lay_out(const AttentionProblem& problem, int tile_rows, std
   const int line = static_cast<int>(round_up(std::int64_t{problem.head_dim} * element, 32));
   const int rows = static_cast<int>(round_up(tile_rows, 8));
   // 16 more bytes keep a matrix's lines in different banks.
-  DecodeTiling::Layout layout{.line_bytes = line, .query_bytes = line + 16, .weight_bytes = kBlockKeys * element + 16};
-  layout.slot_bytes = kBlockKeys * (problem.pages.is_int8() ? line + kScaleBytes : static_cast<int>(round_up(line, kSlabLine)));
+  DecodeTiling::Layout layout{
+      .line_bytes = line, .query_bytes = line + 16, .weight_bytes = kBlockKeys * element + 16};
+  layout.slot_bytes =
+      kBlockKeys *
+      (problem.pages.is_int8() ? line + kScaleBytes : static_cast<int>(round_up(line, kSlabLine)));
   Arena arena(kSharedGranule);
   const auto take = [&](int bytes) { return static_cast<int>(arena.take(bytes)); };
   take(DecodeTiling::kControlBytes);
@@ -82,34 +88,40 @@ DecodeTiling fit_decode(const AttentionProblem& problem, const Platform& platfor
   // Two blocks in a multiprocessor hide each other's waits between tiles.
   constexpr int kSlotsToShare = 3;
   decode.layout = lay_out(problem, decode.tile_rows, platform.on_chip_bytes / 2);
-  const bool shares = !(problem.tune & 2) /*TEMP*/ && platform.has_wgmma() && decode.tile_rows <= DecodeTiling::kFewRows && decode.layout.slot_count >= kSlotsToShare;
+  const bool shares = !(problem.tune & 2) /*TEMP*/ && platform.has_wgmma() &&
+                      decode.tile_rows <= DecodeTiling::kFewRows &&
+                      decode.layout.slot_count >= kSlotsToShare;
   if (!shares) decode.layout = lay_out(problem, decode.tile_rows, platform.on_chip_bytes);
   if (decode.layout.slot_count < 2 && decode.tile_rows > DecodeTiling::kFewRows)
     return fit_decode(problem, platform, DecodeTiling::kFewRows);
 
   decode.max_tiles = count_tiles(problem, decode.tile_rows);
-  const std::int64_t span = std::clamp<std::int64_t>(
-      ceil_div(problem.extents.capacity, kBlockKeys), 1, ceil_div(reach_of(problem) + decode.tile_rows, kBlockKeys) + 1);
+  const std::int64_t span =
+      std::clamp<std::int64_t>(ceil_div(problem.extents.capacity, kBlockKeys), 1,
+                               ceil_div(reach_of(problem) + decode.tile_rows, kBlockKeys) + 1);
   const std::int64_t keys = decode.max_tiles * span;
-  decode.blocks = static_cast<int>(std::clamp<std::int64_t>(keys, 1, (shares ? 2LL : 1LL) * platform.cores));
+  decode.blocks =
+      static_cast<int>(std::clamp<std::int64_t>(keys, 1, (shares ? 2LL : 1LL) * platform.cores));
   const bool cuts = problem.extents.capacity > kSegmentKeys;
   decode.joins = cuts || problem.is_paged();
   decode.max_share = std::numeric_limits<int>::max();
   if (!cuts) return decode;
   // One more is for the start of a tile that is cut.
-  const std::int64_t needed = ceil_div(std::min(span, ceil_div(keys, decode.blocks)), kSegmentBlocks) + 1;
-  const std::int64_t affordable =
-      kMaxPartialBytes / (4LL * decode.blocks * decode.tile_rows * partial_floats(problem.head_dim));
+  const std::int64_t needed =
+      ceil_div(std::min(span, ceil_div(keys, decode.blocks)), kSegmentBlocks) + 1;
+  const std::int64_t affordable = kMaxPartialBytes / (4LL * decode.blocks * decode.tile_rows *
+                                                      partial_floats(problem.head_dim));
   decode.partials = static_cast<int>(std::max<std::int64_t>(std::min(needed, affordable), 2));
   if (decode.partials < needed) decode.max_share = (decode.partials - 1LL) * kSegmentBlocks;
   return decode;
 }
 
 PrefillTiling fit_prefill(const AttentionProblem& problem, const Platform& platform) {
-  const int depth = static_cast<int>(power_of_two_from(std::max(problem.head_dim, problem.cap != 0 ? 128 : 64)));
-  const int rows = PrefillTiling::rows_for(problem.pages.dtype(), depth, problem.cap != 0 || (problem.tune & 4) /*TEMP*/);
-  const std::int64_t tiles =
-      count_tiles(problem, rows) * ceil_div(depth, PrefillTiling::kMaxWidth);
+  const int depth =
+      static_cast<int>(power_of_two_from(std::max(problem.head_dim, problem.cap != 0 ? 128 : 64)));
+  const int rows = PrefillTiling::rows_for(problem.pages.dtype(), depth,
+                                           problem.cap != 0 || (problem.tune & 4) /*TEMP*/);
+  const std::int64_t tiles = count_tiles(problem, rows) * ceil_div(depth, PrefillTiling::kMaxWidth);
   return {.blocks = static_cast<int>(std::clamp<std::int64_t>(tiles, 1, platform.cores)),
           .depth = depth,
           .tile_rows = rows};
@@ -119,9 +131,8 @@ void fit_gpu(const AttentionProblem& problem, const Platform& platform, Attentio
   // With no more tokens than sequences, each is taken to have one.
   const bool only_decodes = problem.is_paged() && problem.tokens <= problem.sequences;
   const int rows = only_decodes ? problem.group_size() : rows_of(problem);
-  const bool is_narrow =
-      ceil_div(all_rows(problem), 128) * kPrefillAdvantage < platform.cores &&
-      reach_of(problem) > 2LL * kSegmentKeys;
+  const bool is_narrow = ceil_div(all_rows(problem), 128) * kPrefillAdvantage < platform.cores &&
+                         reach_of(problem) > 2LL * kSegmentKeys;
   if (platform.has_wgmma() && problem.pages.size > 0)
     tiling.piece_keys = std::gcd(problem.reads_in_place ? 0 : problem.pages.size, kBlockKeys / 2);
   if (tiling.piece_keys == 0 || rows <= DecodeTiling::kFewRows || is_narrow) {
@@ -137,7 +148,8 @@ void fit_gpu(const AttentionProblem& problem, const Platform& platform, Attentio
   const DecodeTiling& decode = tiling.decode;
   Arena arena;
   if (tiling.prefill.blocks > 0) arena.take(sizeof(unsigned));
-  tiling.records_offset = arena.take(decode.joins ? std::int64_t{decode.blocks} * kCutRecordBytes : 0);
+  tiling.records_offset =
+      arena.take(decode.joins ? std::int64_t{decode.blocks} * kCutRecordBytes : 0);
   tiling.partials_offset = arena.take(4LL * decode.blocks * decode.partials * decode.tile_rows *
                                       partial_floats(problem.head_dim));
   tiling.workspace = arena.bytes();
@@ -149,7 +161,8 @@ std::pair<std::string_view, std::string_view> name_strategy(const AttentionTilin
   if (tiling.cores == 0) return {"tiles", "there is nothing to do"};
   if (platform.kind == Device::Kind::kCpu)
     return {"tiles", "threads take tiles of queries, or segments of a tile that has few"};
-  if (tiling.decode.blocks == 0) return {"prefill", "there are enough queries to fill wgmma's tiles"};
+  if (tiling.decode.blocks == 0)
+    return {"prefill", "there are enough queries to fill wgmma's tiles"};
   if (tiling.prefill.blocks > 0)
     return {"mixed", "the lengths on the device send each sequence to prefill or to decode"};
   return {"decode", platform.has_wgmma() ? "queries are few, so the cores share out the keys"
@@ -178,7 +191,8 @@ Plan describe(const AttentionProblem& problem, const AttentionTiling& tiling,
   plan.workspace = tiling.workspace;
   const int tile_rows = std::max({tiling.tile_rows, tiling.prefill.tile_rows, decode.tile_rows});
   plan.schedule = in_sequence(tiling.cores > 0 ? count_tiles(problem, tile_rows) : 0, plan.cores);
-  plan.tiling = {{"block_keys", kBlockKeys}, {"segment_keys", kSegmentKeys}, {"tile_rows", tile_rows}};
+  plan.tiling = {
+      {"block_keys", kBlockKeys}, {"segment_keys", kSegmentKeys}, {"tile_rows", tile_rows}};
   if (tiling.piece_keys > 0) plan.tiling.emplace_back("keys_per_copy", tiling.piece_keys);
   if (tiling.prefill.blocks > 0) plan.tiling.emplace_back("prefill_blocks", tiling.prefill.blocks);
   if (decode.blocks > 0) {
@@ -206,9 +220,10 @@ HeadTiling plan_heads(const HeadProblem& problem, const Platform& platform) {
     constexpr int kMaxTileHeads = 8;
     constexpr int kTilesPerCore = 16;
     constexpr int kMaxGridRows = 65535;
-    tiling.tile_heads = static_cast<int>(std::max(
-        std::clamp<std::int64_t>(tiling.item_tiles * heads / (kTilesPerCore * workers), 1, kMaxTileHeads),
-        ceil_div(heads, kMaxGridRows)));
+    tiling.tile_heads = static_cast<int>(
+        std::max(std::clamp<std::int64_t>(tiling.item_tiles * heads / (kTilesPerCore * workers), 1,
+                                          kMaxTileHeads),
+                 ceil_div(heads, kMaxGridRows)));
   }
   tiling.head_tiles = static_cast<int>(ceil_div(heads, tiling.tile_heads));
   tiling.cores = static_cast<int>(std::min(workers, tiling.item_tiles * tiling.head_tiles));

@@ -10,20 +10,24 @@
 
 namespace tilewright {
 
-/// In shared memory, 16-bit operands are in *slabs*: 128 bytes of each of kLines rows or keys, swizzled
-/// as the TMA lays them.
+/// In shared memory, 16-bit operands are in *slabs*: 128 bytes of each of kLines rows or keys,
+/// swizzled as the TMA lays them.
 inline constexpr int kSlabLine = 128;
 inline constexpr int kSlabBytes = kBlockKeys * kSlabLine;
 
 template <int kLines = kBlockKeys>
 constexpr int in_slabs(unsigned line, unsigned byte) {
-  return static_cast<int>((byte / kSlabLine * kLines + line) * kSlabLine + (byte % kSlabLine ^ line % 8 * kPacketBytes));
+  return static_cast<int>((byte / kSlabLine * kLines + line) * kSlabLine +
+                          (byte % kSlabLine ^ line % 8 * kPacketBytes));
 }
 
 /// Hopper's kernel for sequences of many rows. A block of threads takes one tile at a time.
 struct PrefillTiling {
-  /// Each warpgroup has 64 rows. A third helps where the registers and shared memory have room for it.
-  static constexpr int rows_for(DType dtype, int depth, bool caps) { return depth * size_of(dtype) <= 128 && !caps ? 192 : 128; }
+  /// Each warpgroup has 64 rows. A third helps where the registers and shared memory have room for
+  /// it.
+  static constexpr int rows_for(DType dtype, int depth, bool caps) {
+    return depth * size_of(dtype) <= 128 && !caps ? 192 : 128;
+  }
   /// The channels of values that a tile has. Wider heads take two tiles.
   static constexpr int kMaxWidth = 128;
 
@@ -33,8 +37,8 @@ struct PrefillTiling {
   int tile_rows = 0;
 };
 
-/// The kernel for sequences of few rows, and for all before Hopper. Its blocks of threads take equal
-/// shares of all tiles' keys.
+/// The kernel for sequences of few rows, and for all before Hopper. Its blocks of threads take
+/// equal shares of all tiles' keys.
 struct DecodeTiling {
   static constexpr int kFewRows = 16;
   static constexpr int kManyRows = 32;
@@ -56,7 +60,8 @@ struct DecodeTiling {
   int partials = 0;
   std::int64_t max_share = 0;
 
-  /// Shared memory has a queue of jobs and the slots' barriers, and then these. A slot has a block's keys or values.
+  /// Shared memory has a queue of jobs and the slots' barriers, and then these. A slot has a
+  /// block's keys or values.
   struct Layout {
     int row_states = 0;
     int queries = 0;

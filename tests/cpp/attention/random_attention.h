@@ -36,15 +36,22 @@ class RandomAttention : public RandomCall {
     const DType dtype = kv_dtype_ == DType::kInt8 || chance(4) ? any_float() : kv_dtype_;
     const Dims shape{sequences_, keys_, kv_heads_, channels_};
     const auto maybe = [&](std::int64_t most) {
-      return chance(2) ? place_indices({sequences_}, [&](std::int64_t) { return below(most + 1); }) : Optional();
+      return chance(2) ? place_indices({sequences_}, [&](std::int64_t) { return below(most + 1); })
+                       : Optional();
     };
     finish([this, q = place({sequences_, queries_, heads_, channels_}, any_float(), chance(8)),
             k = place(shape, dtype, chance(8)), v = place(shape, dtype), starts = maybe(keys_ / 4),
             lengths = maybe(keys_ - keys_ / 4), queries = maybe(queries_)] {
       return prepare_attention(view(q), view(k), view(v),
-                               {.causal = scoring_.causal, .scale = scoring_.scale, .window = scoring_.window,
-                                .softcap = scoring_.softcap, .sinks = view(sinks_), .kv_starts = view(starts),
-                                .kv_lengths = view(lengths), .q_lengths = view(queries), .kv_dtype = kv_dtype_,
+                               {.causal = scoring_.causal,
+                                .scale = scoring_.scale,
+                                .window = scoring_.window,
+                                .softcap = scoring_.softcap,
+                                .sinks = view(sinks_),
+                                .kv_starts = view(starts),
+                                .kv_lengths = view(lengths),
+                                .q_lengths = view(queries),
+                                .kv_dtype = kv_dtype_,
                                 .precision = scoring_.precision});
     });
   }
@@ -52,20 +59,27 @@ class RandomAttention : public RandomCall {
   // Sequences share the pages of one full cache. Its layout is its device's, so it lies apart.
   void make_paged() {
     const std::int64_t page_size = pick({16, 48, 64, 256});
-    const KVCacheSpec spec{.pages = ceil_div(keys_, page_size), .kv_heads = kv_heads_, .head_dim = channels_,
-                           .dtype = kv_dtype_, .page_size = page_size};
+    const KVCacheSpec spec{.pages = ceil_div(keys_, page_size),
+                           .kv_heads = kv_heads_,
+                           .head_dim = channels_,
+                           .dtype = kv_dtype_,
+                           .page_size = page_size};
     const Dims shape{spec.pages * page_size, kv_heads_, channels_};
     finish([this, spec, q = place({sequences_ * queries_, heads_, channels_}, any_float()),
             k = place(shape, any_float()), v = place(shape, any_float()),
             slots = place_indices({shape[0]}, [](std::int64_t token) { return token; }),
-            table = place_indices({sequences_, spec.pages}, [&](std::int64_t) { return below(spec.pages); }),
-            queries = place_indices({sequences_}, [&](std::int64_t) { return pick({below(2), queries_, queries_}); }),
-            lengths = place_indices({sequences_}, [&](std::int64_t) { return pick({keys_, below(keys_)}); })] {
+            table = place_indices({sequences_, spec.pages},
+                                  [&](std::int64_t) { return below(spec.pages); }),
+            queries = place_indices(
+                {sequences_}, [&](std::int64_t) { return pick({below(2), queries_, queries_}); }),
+            lengths = place_indices({sequences_},
+                                    [&](std::int64_t) { return pick({keys_, below(keys_)}); })] {
       const KVCache& cache = cache_.emplace(spec, view(q).device());
       append_kv(cache, view(k), view(v), view(slots));
       PagedAttentionOptions options = scoring_;
       options.sinks = view(sinks_);
-      return prepare_paged_attention(view(q), cache, view(table), view(queries), view(lengths), options);
+      return prepare_paged_attention(view(q), cache, view(table), view(queries), view(lengths),
+                                     options);
     });
   }
 
@@ -90,10 +104,13 @@ class RandomRope : public RandomCall {
     const std::int64_t rotary_dim = chance(2) ? channels / 2 * 2 : 2 + 2 * below(channels / 2);
     const Dims tokens = chance(2) ? Dims{up_to(is_large() ? 11 : 6)} : Dims{up_to(2), up_to(5)};
     const Place x = place(tokens.append(up_to(4)).append(channels), any_float(), chance(4));
-    finish([this, x, table = place({50, rotary_dim}, DType::kFloat32), interleaved = chance(2),
-            positions = place_indices(chance(2) ? tokens : Dims{tokens.back()}, [&](std::int64_t) { return below(50); })] {
-      return prepare_rope(view(x), view(table), view(positions), {.interleaved = interleaved});
-    }, chance(3) ? std::vector{x} : std::vector<Place>{});
+    finish(
+        [this, x, table = place({50, rotary_dim}, DType::kFloat32), interleaved = chance(2),
+         positions = place_indices(chance(2) ? tokens : Dims{tokens.back()},
+                                   [&](std::int64_t) { return below(50); })] {
+          return prepare_rope(view(x), view(table), view(positions), {.interleaved = interleaved});
+        },
+        chance(3) ? std::vector{x} : std::vector<Place>{});
   }
 };
 

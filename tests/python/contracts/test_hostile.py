@@ -16,11 +16,11 @@ import numpy as np
 import pytest
 from arena import Arena, View
 from support import FLOATS, as_tuple, assert_same_bits, to_numpy
-from valid_calls import DTYPES, OPERANDS, Calls, parameters_of
+from valid_calls import DTYPES, INDICES, OPERANDS, Calls, parameters_of
 
 import tilewright as tw
 from tilewright import _reference
-from tilewright._ops import OPERATORS, family_of
+from tilewright._ops import CACHE_OPERATORS, OPERATORS, family_of
 from tilewright._reference import typed
 
 # A longer search multiplies the number of calls by this.
@@ -78,7 +78,7 @@ def add_special_values(calls, arguments):
         info = ml_dtypes.finfo(array.dtype)
         extremes = [info.max, info.min, info.smallest_subnormal, -info.smallest_normal]
         values = extremes if is_extreme else [np.nan, np.inf, -np.inf, -0.0]
-    elif array.dtype.kind in "iu" and name != "group_sizes":
+    elif array.dtype.kind in "iu" and name not in INDICES:
         values, is_extreme = [np.iinfo(array.dtype).min, np.iinfo(array.dtype).max], True
     else:
         return True
@@ -199,6 +199,14 @@ def with_clamped_groups(arguments):
     return arguments | {"group_sizes": np.diff(ends, prepend=0).astype(counts.dtype)}
 
 
+def has_bad_tokens(op, arguments):
+    """Whether only the values of lengths or positions are wrong. ops/attention/ tests that."""
+    try:
+        return family_of(op) == "attention" and bool(tw.plan(op, **arguments))
+    except (tw.ArgumentError, TypeError):
+        return False
+
+
 def try_a_call(op, seed, device):
     """Returns how it ended."""
     is_large = seed % LARGE_EVERY == 0
@@ -216,6 +224,8 @@ def try_a_call(op, seed, device):
         clean = with_clamped_groups(clean)
     expected = written(op, arguments, attempt(op, clean))
     assert expected or spoils == "an argument"
+    if device != "cpu" and not expected and has_bad_tokens(op, clean):
+        return "unreported"
 
     arena = Arena(calls.pick("numpy", "numpy", "cpu") if device == "cpu" else device, calls.random)
     inputs = {name: arena.store(arguments[name]) for name in tensors_in(arguments)}
@@ -244,8 +254,9 @@ def try_a_call(op, seed, device):
 
 
 def test_every_public_operator_is_tried():
+    """Those of a cache are tried in ops/attention/test_cache.py."""
     public = {name: getattr(tw, name) for name in tw.__all__}
-    assert OPERATORS.keys() == {
+    assert (OPERATORS | CACHE_OPERATORS).keys() == {
         name
         for name, value in public.items()
         if inspect.isfunction(value) and "out" in inspect.signature(value).parameters

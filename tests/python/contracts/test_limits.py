@@ -34,6 +34,9 @@ HUGE_SIZES = [
     2**47 + 1,
     2**55 - 1,
 ]
+# Attention counts in an int, up to a stated limit.
+TOKEN_SIZES = [0, 2, 3, 17, 1000, 2**17 - 1, 2**28 - 1, 2**28, 2**28 + 1]
+PAST_THE_LIMIT = f"must have at most {2**28}"
 # More than a process can map, whatever the system's policy on overcommitting.
 UNMAPPABLE = 2**50
 
@@ -47,6 +50,9 @@ class BroadcastCalls(Calls):
 
     def tensor(self, shape, dtype=None, *_, **__):
         return repeated(*shape, dtype=dtype or self.pick(*FLOATS))
+
+    def places(self, shape, dtype, _end):
+        return np.broadcast_to(np.zeros((), dtype), shape)
 
     def group_sizes(self, count, _rows):
         return np.zeros(count, np.int64)
@@ -79,7 +85,8 @@ def assert_the_next_call_works():
 @pytest.mark.parametrize("op", PLANNED)
 def test_huge_shapes_get_a_sound_plan_or_an_error(op):
     plans, errors = [], []
-    for arguments in drawn(SpecCalls, op, HUGE_SIZES, 2**60, 100):
+    sizes = (TOKEN_SIZES, 2**36) if family_of(op) == "attention" else (HUGE_SIZES, 2**60)
+    for arguments in drawn(SpecCalls, op, *sizes, 100):
         has_work = all(0 not in one.shape for one in arguments.values() if isinstance(one, tw.Spec))
         for target in TARGETS:
             try:
@@ -92,7 +99,9 @@ def test_huge_shapes_get_a_sound_plan_or_an_error(op):
         assert plan.cores >= has_work, plan
     uncopied = "^a product's (first|second) factor, .* is too large to be copied"
     for error in errors:
-        assert re.search(f"^{op}: .*(too large|there is no plan)|{uncopied}", error)
+        assert re.search(
+            f"^{op}: .*(too large|there is no plan|{PAST_THE_LIMIT})|{uncopied}", error
+        )
 
 
 @pytest.mark.parametrize("op", PLANNED)
@@ -108,7 +117,9 @@ def test_huge_views_give_a_result_or_an_error_at_once(op):
         except MemoryError:
             outcomes["refused"] += 1
         except tw.ArgumentError as error:
-            if "too large to address" not in str(error):
+            if PAST_THE_LIMIT in str(error):
+                outcomes["refused"] += 1
+            elif "too large to address" not in str(error):
                 raise
         else:
             assert results[0].size < UNMAPPABLE

@@ -32,7 +32,9 @@ class Sequence:
 
 
 def dense(device, sequence, **options):
-    return Runner(device)(tw.attention, *(one[None] for one in vars(sequence).values()), **options)[0]
+    return Runner(device)(tw.attention, *(one[None] for one in vars(sequence).values()), **options)[
+        0
+    ]
 
 
 def padded(device, sequences, starts, **options):
@@ -51,7 +53,9 @@ def padded(device, sequences, starts, **options):
     lengths = {name: np.array(each, np.int64) for name, each in lengths.items()}
     q = stacked("q", [0] * len(sequences), max(queries) + 2)
     y = Runner(device)(tw.attention, q, k, v, **lengths, **options)
-    assert not any(row[count:].astype("float32").any() for row, count in zip(y, queries, strict=True))
+    assert not any(
+        row[count:].astype("float32").any() for row, count in zip(y, queries, strict=True)
+    )
     return [row[:count] for row, count in zip(y, queries, strict=True)]
 
 
@@ -64,7 +68,11 @@ class Paged:
         pages = iter(np.random.default_rng(seed).permutation(sum(counts) + 2))
         self.table = np.full((len(sequences), max(counts) + spare_entries), -1, np.int32)
         self.cache = tw.KVCache(
-            sum(counts) + 2, *sequences[0].k.shape[1:], dtype=kv_dtype, page_size=page_size, device=device
+            sum(counts) + 2,
+            *sequences[0].k.shape[1:],
+            dtype=kv_dtype,
+            page_size=page_size,
+            device=device,
         )
         self.cache.storage[...] = 0xFF
         for row, sequence, count in zip(self.table, sequences, counts, strict=True):

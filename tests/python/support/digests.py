@@ -26,16 +26,11 @@ def linear(x, weight, format, block=None, rotate=False, **options):
     return tw.linear(x, tw.quantize_weight(weight, format, block=block, rotate=rotate), **options)
 
 
-def attention(q, k, v, **options):
-    """A prefill's last rows, and the last of them decoded."""
-    return tuple(
-        tw.attention(rows, k, v, causal=True, precision="hopper", **options)
-        for rows in (q, q[:, -1:])
-    )
-
-
-def rope_table(scaling):
-    return tw.rope_table(5000, 24, base=5e5, scaling=scaling)
+def rope(x, positions, scaling, **out):
+    table = tw.rope_table(5000, 48, base=5e5, scaling=scaling)
+    if not isinstance(x, np.ndarray):
+        table = x.new_tensor(table)
+    return tw.rope(x, table, positions, **out)
 
 
 ROWS = pattern(37, 6000)
@@ -44,6 +39,7 @@ BYTES = (ROWS * 16).astype(np.int8)
 SCALES = {"weight_scale": pattern(6000) / 64, "activation_scale": pattern(37) / 512}
 GPT_OSS = {"gate": "even", "clamp": 7, "alpha": 1.702, "linear_bias": 1, "bias": pattern(6000)}
 QKV = [pattern(1, 12, 6, 80) / 8, pattern(1, 700, 2, 80) / 2, pattern(1, 700, 80, 2).swapaxes(2, 3)]
+CAUSAL = {"causal": True, "precision": "hopper"}
 SCORING = {"window": 400, "softcap": 5.0, "sinks": pattern(6) + 12}
 STRETCH = {"factor": 8.0, "original_max_position_embeddings": 512}
 
@@ -147,21 +143,25 @@ PINNED = {
         ]
     },
     **{
-        f"attention {name}": (expected, attention, QKV, options)
+        f"attention {name}": (expected, tw.attention, QKV, CAUSAL | options)
         for name, expected, options in [
-            ("int8", "02c9865d3ab5cf1e", {"kv_dtype": "int8"}),
-            ("bfloat16", "a0f56cee4eedd9a8", {"kv_dtype": "bfloat16"}),
-            ("float16", "71c32679598d0069", {"kv_dtype": "float16"}),
-            ("scoring", "432063def6bc508d", {"kv_dtype": "int8"} | SCORING),
+            ("int8", "5a4ca3677dc5408f", {"kv_dtype": "int8"}),
+            ("bfloat16", "759398d87c823963", {"kv_dtype": "bfloat16"}),
+            ("float16", "2c655aec83c6ff0d", {"kv_dtype": "float16"}),
+            ("scoring", "d0636c2e35286131", {"kv_dtype": "int8"} | SCORING),
         ]
     },
-    "rope": ("3739460dd3a3279b", tw.rope, [QKV[1], pattern(700, 48) / 8, np.arange(700)], {}),
     **{
-        f"rope_table {kind}": (expected, rope_table, [], {"scaling": {"rope_type": kind} | fields})
+        f"rope {kind}": (
+            expected,
+            rope,
+            [QKV[1], np.arange(700) * 7],
+            {"scaling": {"type": kind} | fields},
+        )
         for kind, expected, fields in [
-            ("default", "dccd2aedf410c150", {}),
-            ("llama3", "fc7a23ab3e007312", STRETCH),
-            ("yarn", "44c574fced0eee4f", STRETCH),
+            ("default", "dbd5743999f81cc6", {}),
+            ("llama3", "cb26b71f244fd464", STRETCH),
+            ("yarn", "54195c57f9f15c6e", STRETCH),
         ]
     },
 }

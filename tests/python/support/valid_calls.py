@@ -12,6 +12,8 @@ from tilewright._reference import typed
 
 REALS = ["bool", *INTEGERS, "float8_e4m3fn", *FLOATS, "float64"]
 DTYPES = [*REALS, "complex64", "complex128", "float8_e5m2"]
+# A CPU refuses these out of range, and a GPU can't.
+INDICES = ("group_sizes", "positions", "kv_starts", "kv_lengths", "q_lengths")
 OPERANDS = ("x", "a", "b", "lo", "hi")
 
 
@@ -70,6 +72,9 @@ class Calls:
     def group_sizes(self, count, rows):
         ends = np.sort(self.random.integers(0, rows + 1, count))
         return np.diff(ends, prepend=0).astype(self.pick("int32", "int64"))
+
+    def places(self, shape, dtype, end):
+        return self.tensor(shape, dtype, 0, end)
 
     def gate(self):
         return {
@@ -225,7 +230,7 @@ class Calls:
             return {
                 "x": self.tensor((*tokens, heads, channels)),
                 "table": self.tensor((7, self.pick(2, channels)), "float32", -16, 16),
-                "positions": self.tensor(self.part_of(tuple(tokens)), indices, 0, 7),
+                "positions": self.places(self.part_of(tuple(tokens)), indices, 7),
                 "interleaved": self.pick(False, True),
             }
         batch, queries, keys, kv_heads = self.shape(4, 4)
@@ -238,9 +243,9 @@ class Calls:
             "window": self.pick(None, None, 2, 2**63 - 1),
             "softcap": self.pick(None, None, 2.0),
             "sinks": self.maybe(self.tensor((heads,))),
-            "kv_starts": self.maybe(self.tensor((batch,), indices, 0, keys // 2 + 1)),
-            "kv_lengths": self.maybe(self.tensor((batch,), indices, 0, keys - keys // 2 + 1)),
-            "q_lengths": self.maybe(self.tensor((batch,), indices, 0, queries + 1)),
+            "kv_starts": self.maybe(self.places((batch,), indices, keys // 2 + 1)),
+            "kv_lengths": self.maybe(self.places((batch,), indices, keys - keys // 2 + 1)),
+            "q_lengths": self.maybe(self.places((batch,), indices, queries + 1)),
             "kv_dtype": self.pick("int8", "int8", None, "bfloat16"),
         }
 

@@ -6,13 +6,16 @@ import pytest
 from support import to_numpy, to_torch
 
 from tilewright import _reference
-from tilewright._bench import mappings, peers, products, workloads
+from tilewright._bench import attention, mappings, peers, products, workloads
 
 BUILT_IN = {one.id: one for name in ("cpu", "cuda") for one in workloads.load(None, name)[0]}
 PRODUCTS = {
     name: BUILT_IN.pop(name)
     for name, one in list(BUILT_IN.items())
     if isinstance(one, products.Product)
+}
+ATTENTION = {
+    name: BUILT_IN.pop(name) for name, one in list(BUILT_IN.items()) if one.op in attention.OPS
 }
 MAPPINGS = {
     name: BUILT_IN.pop(name) for name, one in list(BUILT_IN.items()) if one.op in mappings.OPS
@@ -24,7 +27,7 @@ MAPPINGS = {
 )
 def test_peer_agrees(name):
     listed = BUILT_IN[name]
-    shape = (*[3] * (len(listed.shape) - 1), 512)
+    shape = (*[3] * (len(listed.shape) - 1), 256 if listed.op == "rope" else 512)
     workload = workloads.Workload(name, listed.op, shape, listed.dtype, listed.options)
     arrays = workload.tensors()
     tensors = {name: to_torch(array) for name, array in arrays.items()}
@@ -41,6 +44,15 @@ def test_peer_of_a_product_agrees(name, device):
     arrays = product.tensors()
     theirs = _reference.as_tuple(peers.peer_of(product)(**peers.arguments(arrays, device)))
     for verdict in product.check(arrays, list(map(to_numpy, theirs))):
+        assert verdict.passed, verdict
+
+
+@pytest.mark.parametrize("queries", [1, 7, 40])
+def test_peer_of_attention_agrees(queries, device):
+    workload = dataclasses.replace(ATTENTION["attn16-8x2k"], queries=queries, keys=40)
+    arrays = workload.tensors()
+    theirs = peers.peer_of(workload)(**peers.arguments(arrays, device))
+    for verdict in workload.check(arrays, [to_numpy(theirs.transpose(1, 2).contiguous())]):
         assert verdict.passed, verdict
 
 

@@ -89,6 +89,8 @@ def listed_calls(f):
         ("linear", call(cube, f(2 * m, n, dtype=half), f(2 * m))),
         ("quant_mlp", call(cube, *block, out_dtype="float32")),
         ("quant_mlp", call(a, *experts, x_scale=f(m), group_sizes=f.groups())),
+        ("rope", call(cube, f(m, 4), torch.arange(m, device=f.device), interleaved=True)),
+        ("attention", call(f(2, m, 6, 8), f(2, n, 3, 8), f(2, n, 3, 8), sinks=f(6), window=5)),
         ("transpose", call(cube)),
         ("transpose", call(cube.double(), (0, -1, 1))),
         ("batch_to_space", call(f(6, m, n, 3), (2, 3))),

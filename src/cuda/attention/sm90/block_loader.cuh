@@ -19,7 +19,8 @@ struct MappedAttention : AttentionLaunch {
   explicit MappedAttention(const AttentionLaunch& launch) : AttentionLaunch(launch) {
     for (int i = 0; i < 2 && !problem.pages.is_int8(); ++i) {
       const Heads& heads = i == 0 ? problem.pages.keys : problem.pages.values;
-      maps[i] = encode_tensor_map(heads.data, heads.dtype,
+      maps[i] = encode_tensor_map(
+          heads.data, heads.dtype,
           {{.size = problem.head_dim, .stride = 0, .box = kSlabLine / 2},
            {.size = problem.pages.size, .stride = heads.token_stride, .box = tiling.piece_keys},
            {.size = problem.kv_heads, .stride = heads.head_stride, .box = 1},
@@ -28,13 +29,14 @@ struct MappedAttention : AttentionLaunch {
   }
 };
 
-/// Each lane of a warp copies one piece. A piece that no query sees may have no page, so its place in
-/// shared memory keeps what it had.
+/// Each lane of a warp copies one piece. A piece that no query sees may have no page, so its place
+/// in shared memory keeps what it had.
 template <bool kIsInt8>
 class BlockLoader {
  public:
   /// Starts reading the page table.
-  __device__ __forceinline__ BlockLoader(const MappedAttention& launch, const QueryTile& tile, int block, bool evict_first)
+  __device__ __forceinline__ BlockLoader(const MappedAttention& launch, const QueryTile& tile,
+                                         int block, bool evict_first)
       : launch_(launch), head_(tile.kv_head), policy_(cache_policy(evict_first)) {
     const KeyRange seen = tile.any.in_block(block);
     copies_ = first_key() < seen.end && first_key() + launch.tiling.piece_keys > seen.first;
@@ -55,26 +57,35 @@ class BlockLoader {
     const Pages& pages = launch_.problem.pages;
     const int piece = launch_.tiling.piece_keys;
     const auto width = static_cast<int>(pages.keys.token_stride);
-    const int key_bytes = kIsInt8 ? width + (part.scales != 0 ? kScaleBytes : 0) : part.slabs * kSlabLine;
+    const int key_bytes =
+        kIsInt8 ? width + (part.scales != 0 ? kScaleBytes : 0) : part.slabs * kSlabLine;
     const int pieces = __popc(__ballot_sync(kAllLanes, copies_));
     if (lane_in_warp() == 0) mbarrier_arrive_expect_tx(to.barrier, pieces * piece * key_bytes);
     __syncwarp();
     if (!copies_) return;
     const auto [page, token] = slot_;
     if constexpr (kIsInt8) {
-      tma_load_bytes({to.address + first_key() * width, to.barrier}, (part.is_values ? pages.values : pages.keys).at(page, token, head_), piece * width, policy_);
+      tma_load_bytes({to.address + first_key() * width, to.barrier},
+                     (part.is_values ? pages.values : pages.keys).at(page, token, head_),
+                     piece * width, policy_);
       if (part.scales != 0)
-        tma_load_bytes({to.address + part.scales + first_key() * kScaleBytes, to.barrier}, pages.scales.at(page, token, head_), piece * kScaleBytes, policy_);
+        tma_load_bytes({to.address + part.scales + first_key() * kScaleBytes, to.barrier},
+                       pages.scales.at(page, token, head_), piece * kScaleBytes, policy_);
     } else {
       for (int slab = 0; slab < part.slabs; ++slab) {
-        tma_load_4d({to.address + slab * kSlabBytes + first_key() * kSlabLine, to.barrier}, launch_.maps[part.is_values ? 1 : 0],
-                    {part.first_channel + slab * kSlabLine / 2, token, head_, static_cast<int>(page)}, policy_);
+        tma_load_4d(
+            {to.address + slab * kSlabBytes + first_key() * kSlabLine, to.barrier},
+            launch_.maps[part.is_values ? 1 : 0],
+            {part.first_channel + slab * kSlabLine / 2, token, head_, static_cast<int>(page)},
+            policy_);
       }
     }
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ int first_key() const { return lane_in_warp() * launch_.tiling.piece_keys; }
+  [[nodiscard]] __device__ __forceinline__ int first_key() const {
+    return lane_in_warp() * launch_.tiling.piece_keys;
+  }
 
   const MappedAttention& launch_;
   int head_;

@@ -17,17 +17,23 @@ struct TmaLoader {
     fence_proxy_async();
   }
 
-  static __device__ __forceinline__ void load(const Launch& launch, const AttentionJob& job, PipelineState& ring) {
+  static __device__ __forceinline__ void load(const Launch& launch, const AttentionJob& job,
+                                              PipelineState& ring) {
     const DecodeTiling::Layout& layout = launch.tiling.decode.layout;
     const int slabs = layout.slot_bytes / kSlabBytes;
     // Other tiles of the sequence would read the same keys again.
-    const bool is_read_once = job.tile.rows == job.tile.sequence.tokens * launch.problem.group_size();
+    const bool is_read_once =
+        job.tile.rows == job.tile.sequence.tokens * launch.problem.group_size();
     for (int block = job.first_block; block < job.end_block; ++block) {
-      const BlockLoader<kIsInt8> loader(launch, job.tile, block, is_read_once && (launch.problem.tune & 1));
+      const BlockLoader<kIsInt8> loader(launch, job.tile, block,
+                                        is_read_once && (launch.problem.tune & 1));
 #pragma unroll
       for (const bool is_values : {false, true}) {
         ring.wait_empty();
-        loader.copy({ring.slot(), ring.full()}, {.is_values = is_values, .scales = is_values ? kBlockKeys * layout.line_bytes : 0, .slabs = slabs});
+        loader.copy({ring.slot(), ring.full()},
+                    {.is_values = is_values,
+                     .scales = is_values ? kBlockKeys * layout.line_bytes : 0,
+                     .slabs = slabs});
         ring.advance();
       }
     }
@@ -40,7 +46,9 @@ struct TmaLoader {
 
 void launch_decode_sm90(const AttentionLaunch& arguments, const Queue& queue) {
   const bool has_few = arguments.tiling.decode.tile_rows <= DecodeTiling::kFewRows;
-  (has_few ? launch_decode_with<TmaLoader, DecodeTiling::kFewRows> : launch_decode_with<TmaLoader, DecodeTiling::kManyRows>)(MappedAttention(arguments), queue);
+  (has_few
+       ? launch_decode_with<TmaLoader, DecodeTiling::kFewRows>
+       : launch_decode_with<TmaLoader, DecodeTiling::kManyRows>)(MappedAttention(arguments), queue);
 }
 
 }  // namespace tilewright::cuda

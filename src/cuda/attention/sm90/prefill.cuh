@@ -16,10 +16,12 @@
 namespace tilewright::cuda {
 
 template <class Form>
-__global__ __launch_bounds__(Form::kThreads, 1) void prefill_sm90(const __grid_constant__ MappedAttention launch) {
+__global__ __launch_bounds__(Form::kThreads,
+                             1) void prefill_sm90(const __grid_constant__ MappedAttention launch) {
   constexpr int kGroupWarps = kWarpgroupThreads / kWarpThreads;
   constexpr int kConsumerWarps = Form::kConsumers * kGroupWarps;
-  Form::queue().set_up((kConsumerWarps + 1) * kWarpThreads + (Form::kIsInt8 ? 0 : kScrubberThreads));
+  Form::queue().set_up((kConsumerWarps + 1) * kWarpThreads +
+                       (Form::kIsInt8 ? 0 : kScrubberThreads));
   if (threadIdx.x < Form::kStages) {
     mbarrier_init(Form::barrier(Form::kKeysFull, threadIdx.x), 1);
     mbarrier_init(Form::barrier(Form::kValuesFull, threadIdx.x), 1);
@@ -44,17 +46,22 @@ template <DType kDType>
 void launch_prefill(const AttentionLaunch& arguments, const Queue& queue) {
   const PrefillTiling& tiling = arguments.tiling.prefill;
   const auto start = [&]<class Form>(Form /*form*/) {
-    launch<prefill_sm90<Form>>({.grid = static_cast<unsigned>(tiling.blocks), .block = Form::kThreads, .shared_bytes = Form::kBytes}, queue, MappedAttention(arguments));
+    launch<prefill_sm90<Form>>({.grid = static_cast<unsigned>(tiling.blocks),
+                                .block = Form::kThreads,
+                                .shared_bytes = Form::kBytes},
+                               queue, MappedAttention(arguments));
   };
   const bool caps = arguments.problem.cap != 0;
   if (arguments.problem.tune & 4) {  // TEMP
-    tiling.depth == 64 ? start(PrefillForm<kDType, 64, false, true>{}) : start(PrefillForm<kDType, 128, false, kDType == DType::kInt8>{});
+    tiling.depth == 64 ? start(PrefillForm<kDType, 64, false, true>{})
+                       : start(PrefillForm<kDType, 128, false, kDType == DType::kInt8>{});
   } else if (tiling.depth == 64) {
     start(PrefillForm<kDType, 64, false>{});
   } else if (tiling.depth == 128) {
     caps ? start(PrefillForm<kDType, 128, true>{}) : start(PrefillForm<kDType, 128, false>{});
   } else {
-    caps ? start(PrefillForm<kDType, kMaxHeadDim, true>{}) : start(PrefillForm<kDType, kMaxHeadDim, false>{});
+    caps ? start(PrefillForm<kDType, kMaxHeadDim, true>{})
+         : start(PrefillForm<kDType, kMaxHeadDim, false>{});
   }
 }
 

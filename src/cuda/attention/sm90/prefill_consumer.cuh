@@ -13,7 +13,8 @@ template <class Form>
 class PrefillConsumer {
  public:
   /// `warp` is its place among the consumers' warps.
-  __device__ __forceinline__ PrefillConsumer(const AttentionProblem& problem, int warp) : problem_(problem), rows_(warp), index_(warp / 4) {}
+  __device__ __forceinline__ PrefillConsumer(const AttentionProblem& problem, int warp)
+      : problem_(problem), rows_(warp), index_(warp / 4) {}
 
   /// A job's results are written while the next one's queries arrive.
   __device__ __forceinline__ void run() {
@@ -37,20 +38,26 @@ class PrefillConsumer {
   static constexpr int kStepKeys = 32 / size_of(Form::kDType);
   using Weights = std::uint32_t[4 * kBlockKeys / kStepKeys];
 
-  [[nodiscard]] __device__ __forceinline__ bool has_rows(const AttentionJob& job) const { return uniform(job.tile.rows) > index_ * kConsumerRows; }
+  [[nodiscard]] __device__ __forceinline__ bool has_rows(const AttentionJob& job) const {
+    return uniform(job.tile.rows) > index_ * kConsumerRows;
+  }
 
   // Consumers compute their weights in turns, so that they don't all wait for products at once.
   static constexpr int kFirstTurnBarrier = 1 + Form::kConsumers;
   __device__ __forceinline__ void await_turn() const {
-    if (problem_.tune & 8) named_barrier_sync(kFirstTurnBarrier + index_, 2 * kWarpgroupThreads);  // TEMP
+    if (problem_.tune & 8)
+      named_barrier_sync(kFirstTurnBarrier + index_, 2 * kWarpgroupThreads);  // TEMP
   }
   __device__ __forceinline__ void pass_turn() const {
-    if (problem_.tune & 8) named_barrier_arrive(kFirstTurnBarrier + (index_ + 1) % Form::kConsumers, 2 * kWarpgroupThreads);  // TEMP
+    if (problem_.tune & 8)
+      named_barrier_arrive(kFirstTurnBarrier + (index_ + 1) % Form::kConsumers,
+                           2 * kWarpgroupThreads);  // TEMP
   }
 
   __device__ __forceinline__ void attend(const AttentionJob& job) {
     const QueryTile& tile = job.tile;
-    const QueryTile own = problem_.tile(tile.sequence, 0, tile.first_row + index_ * kConsumerRows, kConsumerRows);
+    const QueryTile own =
+        problem_.tile(tile.sequence, 0, tile.first_row + index_ * kConsumerRows, kConsumerRows);
     const int job_end = uniform(job.end_block);
     const bool sees_keys = has_rows(job) && uniform(own.any.end - own.any.first) > 0;
     const int first = sees_keys ? uniform(own.any.first_block()) : job_end;
@@ -83,7 +90,8 @@ class PrefillConsumer {
   template <class Value, int kCount>
   static __device__ __forceinline__ void pin(Value (&registers)[kCount]) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) cute::warpgroup_fence_operand(registers[i]);  // NOLINT(*-loop-convert): that isn't unrolled.
+    for (int i = 0; i < kCount; ++i)
+      cute::warpgroup_fence_operand(registers[i]);  // NOLINT(*-loop-convert): that isn't unrolled.
   }
 
   // Blocks that only the other consumers' rows see.
@@ -100,36 +108,48 @@ class PrefillConsumer {
   }
 
   // The bytes in which an int8 key is stored.
-  [[nodiscard]] __device__ __forceinline__ int width() const { return static_cast<int>(problem_.pages.keys.token_stride); }
+  [[nodiscard]] __device__ __forceinline__ int width() const {
+    return static_cast<int>(problem_.pages.keys.token_stride);
+  }
 
   static __device__ __forceinline__ std::uint64_t advanced(std::uint64_t descriptor, int bytes) {
-    return (descriptor & ~std::uint64_t{0xFFFFFFFF}) | (static_cast<std::uint32_t>(descriptor) + static_cast<unsigned>(bytes) / kAddressUnit);
+    return (descriptor & ~std::uint64_t{0xFFFFFFFF}) |
+           (static_cast<std::uint32_t>(descriptor) + static_cast<unsigned>(bytes) / kAddressUnit);
   }
 
   template <class Accumulator>
-  __device__ __forceinline__ void start_scores(unsigned count, Accumulator (&scores)[2 * kRowScores]) const {
+  __device__ __forceinline__ void start_scores(unsigned count,
+                                               Accumulator (&scores)[2 * kRowScores]) const {
     const std::uint64_t queries = smem_descriptor(Form::queries(index_) / kAddressUnit);
-    const std::uint64_t keys = Form::kIsInt8 ? plain_descriptor(Form::keys(count), 128, 8 * width()) : smem_descriptor(Form::keys(count) / kAddressUnit);
+    const std::uint64_t keys = Form::kIsInt8 ? plain_descriptor(Form::keys(count), 128, 8 * width())
+                                             : smem_descriptor(Form::keys(count) / kAddressUnit);
     cute::warpgroup_arrive();
 #pragma unroll
     for (int byte = 0; byte < Form::kLineBytes; byte += 32) {
-      wgmma_async<Form::kDType, false, kBlockKeys>(scores, advanced(queries, in_slabs<kConsumerRows>(0, byte)),
-                                                   advanced(keys, Form::kIsInt8 ? 8 * byte : in_slabs(0, byte)), byte > 0);
+      wgmma_async<Form::kDType, false, kBlockKeys>(
+          scores, advanced(queries, in_slabs<kConsumerRows>(0, byte)),
+          advanced(keys, Form::kIsInt8 ? 8 * byte : in_slabs(0, byte)), byte > 0);
     }
     cute::warpgroup_commit_batch();
   }
 
   template <class Accumulator, int kCount>
-  __device__ __forceinline__ void start_sums(int first_channel, const Weights& weights, Accumulator (&sums)[kCount], bool adds) const {
+  __device__ __forceinline__ void start_sums(int first_channel, const Weights& weights,
+                                             Accumulator (&sums)[kCount], bool adds) const {
     // The lines of 16-bit values run across the keys, and each slab has 64 channels.
-    const std::uint64_t values = Form::kIsInt8 ? plain_descriptor(Form::values(count_) + first_channel * kStripKeys, kStripKeys * width(), 128)
-                                               : smem_descriptor(Form::values(count_) / kAddressUnit | kSlabBytes / kAddressUnit << 16);
+    const std::uint64_t values =
+        Form::kIsInt8 ? plain_descriptor(Form::values(count_) + first_channel * kStripKeys,
+                                         kStripKeys * width(), 128)
+                      : smem_descriptor(Form::values(count_) / kAddressUnit |
+                                        kSlabBytes / kAddressUnit << 16);
     cute::warpgroup_arrive();
 #pragma unroll
     for (int step = 0; step < kBlockKeys / kStepKeys; ++step) {
       wgmma_async<Form::kDType, 2 * kCount, !Form::kIsInt8, Form::kIsInt8>(
-          sums, {weights[4 * step], weights[4 * step + 1], weights[4 * step + 2], weights[4 * step + 3]},
-          advanced(values, step * kStepKeys * (Form::kIsInt8 ? width() : kSlabLine)), adds || step > 0);
+          sums,
+          {weights[4 * step], weights[4 * step + 1], weights[4 * step + 2], weights[4 * step + 3]},
+          advanced(values, step * kStepKeys * (Form::kIsInt8 ? width() : kSlabLine)),
+          adds || step > 0);
     }
     cute::warpgroup_commit_batch();
   }
@@ -140,8 +160,6 @@ class PrefillConsumer {
     std::conditional_t<Form::kIsInt8, std::uint32_t, float> products[2 * kRowScores];
     Form::wait(Form::kKeysFull, count_);
     start_scores(count_, products);
-    // With one stage, the values can't come before the last ones have been released.
-    if constexpr (Form::kStages > 1) Form::wait(Form::kValuesReady, count_);
     cute::warpgroup_wait<0>();
     pin(products);
     when_multiplied();
@@ -151,8 +169,10 @@ class PrefillConsumer {
     const auto with = [&](auto masks) {
       Scores scores;
 #pragma unroll
-      for (int i = 0; i < 2 * kRowScores; ++i) scores[i] = Form::kIsInt8 ? scalar::to_float(products[i]) : products[i];
-      softmax_.template weigh<masks.value>(problem_, rows_, block, Form::keys(count_) + Form::kCodeBytes, scores);
+      for (int i = 0; i < 2 * kRowScores; ++i)
+        scores[i] = Form::kIsInt8 ? scalar::to_float(products[i]) : products[i];
+      softmax_.template weigh<masks.value>(problem_, rows_, block,
+                                           Form::keys(count_) + Form::kCodeBytes, scores);
       softmax_.encode(scores, weights);
     };
     if (block >= first_whole_ && block < end_whole_) {
@@ -162,7 +182,7 @@ class PrefillConsumer {
     }
     pin(weights);
     pass_turn();
-    if constexpr (Form::kStages == 1) Form::wait(Form::kValuesReady, count_);
+    Form::wait(Form::kValuesReady, count_);
   }
 
   __device__ __forceinline__ void rescale(Sums& sums) const {
@@ -171,8 +191,8 @@ class PrefillConsumer {
     for (int i = 0; i < Form::kWidth / 2; ++i) sums[i] *= softmax_.kept[i / 2 % 2];
   }
 
-  // 16-bit sums stay on the tensor cores through a segment. One block's product with the values runs on
-  // into the next block's with the keys.
+  // 16-bit sums stay on the tensor cores through a segment. One block's product with the values
+  // runs on into the next block's with the keys.
   __device__ __forceinline__ void add_floats(int first, int end, Sums& sums) {
     Weights weights{};
     const auto release_values = [&] {
@@ -210,7 +230,8 @@ class PrefillConsumer {
       pin(weights);
       Form::arrive(Form::kValuesEmpty, count_++);
 #pragma unroll
-      for (int i = 0; i < Form::kWidth / 2; ++i) sums[i] = scalar::mul_add(scalar::to_float(exact[i]), softmax_.steps[i / 2 % 2], sums[i]);
+      for (int i = 0; i < Form::kWidth / 2; ++i)
+        sums[i] = scalar::mul_add(scalar::to_float(exact[i]), softmax_.steps[i / 2 % 2], sums[i]);
     } while (++block < end);
   }
 

@@ -13,7 +13,8 @@ namespace tilewright::cuda {
 /// Calls `take(job)` for each tile that this block claims. A job's `part` is its first channel of
 /// values. Within a sequence the longest tiles come first, so that the blocks end together.
 template <class Form, class Take>
-__device__ __forceinline__ void for_each_prefill_job(const MappedAttention& launch, const Take& take) {
+__device__ __forceinline__ void for_each_prefill_job(const MappedAttention& launch,
+                                                     const Take& take) {
   constexpr int kParts = Form::kDepth / Form::kWidth;
   constexpr int kRows = Form::kTileRows;
   const AttentionProblem& problem = launch.problem;
@@ -21,14 +22,18 @@ __device__ __forceinline__ void for_each_prefill_job(const MappedAttention& laun
     const int rows = sequence.tokens * problem.group_size();
     return rows > launch.tiling.max_decode_rows ? (rows + kRows - 1) / kRows : 0;
   };
-  SequenceCursor cursor(problem, [&](const Sequence& sequence) { return tiles_of(sequence) * problem.kv_heads * kParts; });
+  SequenceCursor cursor(problem, [&](const Sequence& sequence) {
+    return tiles_of(sequence) * problem.kv_heads * kParts;
+  });
   Sequence sequence;
   std::int64_t start = 0;
   for (unsigned place = blockIdx.x; cursor.find(place, sequence, start);) {
     const auto index = static_cast<int>(place - start);
     if (lane_in_warp() == 0) place = gridDim.x + atomicAdd(launch.tile_counter, 1);
     const int tile = tiles_of(sequence) - 1 - index / kParts / problem.kv_heads;
-    AttentionJob job{.tile = problem.tile(sequence, index / kParts % problem.kv_heads, tile * kRows, kRows), .part = index % kParts * Form::kWidth};
+    AttentionJob job{
+        .tile = problem.tile(sequence, index / kParts % problem.kv_heads, tile * kRows, kRows),
+        .part = index % kParts * Form::kWidth};
     job.first_block = job.tile.any.first_block();
     job.end_block = job.tile.any.end_block();
     take(job);
@@ -37,20 +42,25 @@ __device__ __forceinline__ void for_each_prefill_job(const MappedAttention& laun
 }
 
 template <class Form, bool kValues>
-__device__ __forceinline__ void load_blocks(const MappedAttention& launch, const AttentionJob& job, unsigned& count) {
+__device__ __forceinline__ void load_blocks(const MappedAttention& launch, const AttentionJob& job,
+                                            unsigned& count) {
   for (int block = job.first_block; block < job.end_block; ++block, ++count) {
     const BlockLoader<Form::kIsInt8> loader(launch, job.tile, block, /*evict_first=*/false);
     Form::wait(kValues ? Form::kValuesEmpty : Form::kKeysEmpty, count);
     if constexpr (kValues) {
-      loader.copy({Form::values(count), Form::barrier(Form::kValuesFull, count)}, {.is_values = true, .first_channel = job.part, .slabs = Form::kValueBytes / kSlabBytes});
+      loader.copy(
+          {Form::values(count), Form::barrier(Form::kValuesFull, count)},
+          {.is_values = true, .first_channel = job.part, .slabs = Form::kValueBytes / kSlabBytes});
     } else {
-      loader.copy({Form::keys(count), Form::barrier(Form::kKeysFull, count)}, {.is_values = false, .scales = Form::kCodeBytes, .slabs = Form::kKeyBytes / kSlabBytes});
+      loader.copy(
+          {Form::keys(count), Form::barrier(Form::kKeysFull, count)},
+          {.is_values = false, .scales = Form::kCodeBytes, .slabs = Form::kKeyBytes / kSlabBytes});
     }
   }
 }
 
-/// A weight of 0 wouldn't hide a 16-bit value that isn't finite. So in each block that has masked keys,
-/// such values become 0, and the job says if a query saw one.
+/// A weight of 0 wouldn't hide a 16-bit value that isn't finite. So in each block that has masked
+/// keys, such values become 0, and the job says if a query saw one.
 template <class Form>
 __device__ __forceinline__ void scrub_values(AttentionJob& job, unsigned& count) {
   constexpr std::uint32_t kExponents = Form::kDType == DType::kFloat16 ? 0x7C007C00 : 0x7F807F80;
@@ -60,7 +70,9 @@ __device__ __forceinline__ void scrub_values(AttentionJob& job, unsigned& count)
     Form::wait(Form::kValuesFull, count);
     auto* packets = in_shared<uint4>(Form::values(count));
     // An exponent of all ones carries into its sign's place.
-    const auto carry = [](std::uint32_t word) { return (word & kExponents) + (0x80008000 - kExponents); };
+    const auto carry = [](std::uint32_t word) {
+      return (word & kExponents) + (0x80008000 - kExponents);
+    };
     std::uint32_t carries = 0;
     if (job.tile.needs_mask(block)) {
 #pragma unroll 4
@@ -70,13 +82,18 @@ __device__ __forceinline__ void scrub_values(AttentionJob& job, unsigned& count)
       }
     }
     if ((carries & 0x80008000) != 0) {
-      const auto clean = [](std::uint32_t word) { return word & ~__vcmpeq2(word & kExponents, kExponents); };
+      const auto clean = [](std::uint32_t word) {
+        return word & ~__vcmpeq2(word & kExponents, kExponents);
+      };
 #pragma unroll 1
       for (int i = thread; i < kPackets; i += kScrubberThreads) {
         const uint4 packet = packets[i];
-        if (((carry(packet.x) | carry(packet.y) | carry(packet.z) | carry(packet.w)) & 0x80008000) == 0) continue;
+        if (((carry(packet.x) | carry(packet.y) | carry(packet.z) | carry(packet.w)) &
+             0x80008000) == 0)
+          continue;
         packets[i] = {clean(packet.x), clean(packet.y), clean(packet.z), clean(packet.w)};
-        if (job.tile.any.has(block * kBlockKeys + i * kPacketBytes % kSlabBytes / kSlabLine)) atomicOr(&job.scrubbed, 1);
+        if (job.tile.any.has(block * kBlockKeys + i * kPacketBytes % kSlabBytes / kSlabLine))
+          atomicOr(&job.scrubbed, 1);
       }
       fence_proxy_async();
     }

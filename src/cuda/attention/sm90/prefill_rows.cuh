@@ -19,17 +19,25 @@ class WarpRows {
   __device__ __forceinline__ explicit WarpRows(int warp) : warp_(warp) {}
 
   /// Of the thread's row `half`.
-  [[nodiscard]] __device__ __forceinline__ RowRecord& record(int half) const { return record_of(8 * half + lane_in_warp() / 4); }
+  [[nodiscard]] __device__ __forceinline__ RowRecord& record(int half) const {
+    return record_of(8 * half + lane_in_warp() / 4);
+  }
 
   /// Sets the rows' records.
-  __device__ __forceinline__ void start(const AttentionProblem& problem, const QueryTile& tile) const {
+  __device__ __forceinline__ void start(const AttentionProblem& problem,
+                                        const QueryTile& tile) const {
     const int row = lane_in_warp();
-    if (row < kRows) record_of(row) = {.visible = first_row() + row < tile.rows ? problem.visible(tile, first_row() + row) : KeyRange{}, .all = {}};
+    if (row < kRows)
+      record_of(row) = {.visible = first_row() + row < tile.rows
+                                       ? problem.visible(tile, first_row() + row)
+                                       : KeyRange{},
+                        .all = {}};
     __syncwarp();
   }
 
   /// Starts copying the rows' queries, if they lie in whole packets.
-  __device__ __forceinline__ void request_queries(const AttentionProblem& problem, const QueryTile& tile) const {
+  __device__ __forceinline__ void request_queries(const AttentionProblem& problem,
+                                                  const QueryTile& tile) const {
     if (!lies_in_packets(problem.q, problem.head_dim)) return;
     const Addresses queries(problem, problem.q, tile, first_row());
 #pragma unroll
@@ -39,13 +47,15 @@ class WarpRows {
       for (int i = 0; i < 2; ++i) {
         const int byte = 2 * query_channel() + i * kPacketBytes;
         const bool exists = byte < 2 * problem.head_dim;
-        cp_async_zfill(query_place(pass, byte), query + (exists ? byte : 0), exists ? kPacketBytes : 0);
+        cp_async_zfill(query_place(pass, byte), query + (exists ? byte : 0),
+                       exists ? kPacketBytes : 0);
       }
     }
   }
 
   /// Makes the queries an operand, and gives the factors of the thread's two rows.
-  __device__ __forceinline__ void encode_queries(const AttentionProblem& problem, const QueryTile& tile, float (&factors)[2]) const {
+  __device__ __forceinline__ void encode_queries(const AttentionProblem& problem,
+                                                 const QueryTile& tile, float (&factors)[2]) const {
     const int lane = lane_in_warp();
     const int channel = query_channel();
     const Heads& q = problem.q;
@@ -61,12 +71,16 @@ class WarpRows {
         const uint4 high = *in_shared<uint4>(query_place(pass, 2 * channel + kPacketBytes));
         unpack<2>({low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}, q.dtype, values);
       } else {
-        ChannelRun(problem.address(q, tile, min(first_row() + query_row(pass), tile.rows - 1)), q.channel_stride, q.dtype, channel, problem.head_dim).load(values);
+        ChannelRun(problem.address(q, tile, min(first_row() + query_row(pass), tile.rows - 1)),
+                   q.channel_stride, q.dtype, channel, problem.head_dim)
+            .load(values);
       }
       __syncwarp();
-      const float factor = encode_query<Form::kDType>(problem, values, kQueryLanes, [&](int index, uint4 packet) {
-        *in_shared<uint4>(query_place(pass, channel * size_of(Form::kDType) + index * kPacketBytes)) = packet;
-      });
+      const float factor =
+          encode_query<Form::kDType>(problem, values, kQueryLanes, [&](int index, uint4 packet) {
+            *in_shared<uint4>(
+                query_place(pass, channel * size_of(Form::kDType) + index * kPacketBytes)) = packet;
+          });
       if constexpr (Form::kIsInt8) {
         const float own = __shfl_sync(kAllLanes, factor, lane / 4 % kPassRows * kQueryLanes);
 #pragma unroll
@@ -78,21 +92,28 @@ class WarpRows {
   }
 
   /// Adds a segment to the rows' records, and its sums to those in shared memory.
-  __device__ __forceinline__ void join(const scalar::Seen (&seen)[2], const Sums& own, bool is_first) const {
-    const auto packet = [&](int j) -> float4& { return *in_shared<float4>(sums() + j * Form::kSumPitch + lane_in_warp() * kPacketBytes); };
+  __device__ __forceinline__ void join(const scalar::Seen (&seen)[2], const Sums& own,
+                                       bool is_first) const {
+    const auto packet = [&](int j) -> float4& {
+      return *in_shared<float4>(sums() + j * Form::kSumPitch + lane_in_warp() * kPacketBytes);
+    };
     scalar::Seen all[] = {seen[0], seen[1]};
     if (is_first) {
 #pragma unroll
-      for (int j = 0; j < Form::kWidth / 8; ++j) packet(j) = {own[4 * j], own[4 * j + 1], own[4 * j + 2], own[4 * j + 3]};
+      for (int j = 0; j < Form::kWidth / 8; ++j)
+        packet(j) = {own[4 * j], own[4 * j + 1], own[4 * j + 2], own[4 * j + 3]};
     } else {
       all[0] = record(0).all;
       all[1] = record(1).all;
-      const scalar::Joining joining[] = {scalar::join(all[0], seen[0]), scalar::join(all[1], seen[1])};
+      const scalar::Joining joining[] = {scalar::join(all[0], seen[0]),
+                                         scalar::join(all[1], seen[1])};
 #pragma unroll
       for (int j = 0; j < Form::kWidth / 8; ++j) {
         const float4 earlier = packet(j);
-        packet(j) = {scalar::joined(earlier.x, own[4 * j], joining[0]), scalar::joined(earlier.y, own[4 * j + 1], joining[0]),
-                     scalar::joined(earlier.z, own[4 * j + 2], joining[1]), scalar::joined(earlier.w, own[4 * j + 3], joining[1])};
+        packet(j) = {scalar::joined(earlier.x, own[4 * j], joining[0]),
+                     scalar::joined(earlier.y, own[4 * j + 1], joining[0]),
+                     scalar::joined(earlier.z, own[4 * j + 2], joining[1]),
+                     scalar::joined(earlier.w, own[4 * j + 3], joining[1])};
       }
     }
     __syncwarp();
@@ -104,7 +125,8 @@ class WarpRows {
   }
 
   /// Reads the joined sums by rows, 8 channels a thread.
-  __device__ __forceinline__ void write(const AttentionProblem& problem, const AttentionJob& job) const {
+  __device__ __forceinline__ void write(const AttentionProblem& problem,
+                                        const AttentionJob& job) const {
     constexpr int kLanes = Form::kWidth / 8;
     const int lane = lane_in_warp();
     const int channel = job.part + 8 * (lane % kLanes);
@@ -112,14 +134,18 @@ class WarpRows {
     const Heads& y = problem.y;
     const Addresses results(problem, y, job.tile, first_row());
     const RowRecord own = record_of(lane % kRows);
-    const float factor = own.visible.is_empty() ? 0 : scalar::final_factor(problem, job.tile, first_row() + lane % kRows, own.all);
+    const float factor =
+        own.visible.is_empty()
+            ? 0
+            : scalar::final_factor(problem, job.tile, first_row() + lane % kRows, own.all);
     // Calls `put(row, sums, factor, address)` for two of the thread's rows.
     const auto read = [&](int pass, const auto& put) {
       const int quad = pass * (kWarpThreads / kLanes) + lane / kLanes;
       float values[2][8];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float4 packet = *in_shared<float4>(sums() + lane % kLanes * Form::kSumPitch + (4 * quad + i) * kPacketBytes);
+        const float4 packet = *in_shared<float4>(sums() + lane % kLanes * Form::kSumPitch +
+                                                 (4 * quad + i) * kPacketBytes);
         values[0][2 * i] = packet.x;
         values[0][2 * i + 1] = packet.y;
         values[1][2 * i] = packet.z;
@@ -140,19 +166,23 @@ class WarpRows {
           for (float& value : values) value = scalar::final_value(value, row_factor);
           std::uint32_t words[4];
           pack<2>(values, dtype, words);
-          if (row < rows && channel < problem.head_dim) write_element(result + 2 * channel, uint4{words[0], words[1], words[2], words[3]});
+          if (row < rows && channel < problem.head_dim)
+            write_element(result + 2 * channel, uint4{words[0], words[1], words[2], words[3]});
         });
       }
     };
     const bool is_scrubbed = !Form::kIsInt8 && job.scrubbed != 0;
-    if (!lies_in_packets(y, problem.head_dim) || __any_sync(kAllLanes, is_scrubbed || (factor == 0 && lane % kRows < rows))) {
+    if (!lies_in_packets(y, problem.head_dim) ||
+        __any_sync(kAllLanes, is_scrubbed || (factor == 0 && lane % kRows < rows))) {
 #pragma unroll 1
       for (int pass = 0; pass < kPasses; ++pass) {
         read(pass, [&](int row, float (&values)[8], float row_factor, std::byte* result) {
-          if (is_scrubbed && channel < problem.head_dim) restore_nans(problem, job.tile, record_of(row).visible, channel, values);
+          if (is_scrubbed && channel < problem.head_dim)
+            restore_nans(problem, job.tile, record_of(row).visible, channel, values);
 #pragma unroll
           for (float& value : values) value = scalar::result_of(value, row_factor);
-          if (row < rows) ChannelRun(result, y.channel_stride, y.dtype, channel, problem.head_dim).store(values);
+          if (row < rows)
+            ChannelRun(result, y.channel_stride, y.dtype, channel, problem.head_dim).store(values);
         });
       }
     } else if (y.dtype == DType::kBFloat16) {
@@ -169,19 +199,30 @@ class WarpRows {
   // This many lanes share a query, so the warp takes its rows in a few passes.
   static constexpr int kQueryLanes = Form::kDepth / kThreadChannels;
   static constexpr int kPassRows = kWarpThreads / kQueryLanes;
-  static __device__ __forceinline__ int query_row(int pass) { return pass * kPassRows + lane_in_warp() / kQueryLanes; }
-  static __device__ __forceinline__ int query_channel() { return lane_in_warp() % kQueryLanes * kThreadChannels; }
+  static __device__ __forceinline__ int query_row(int pass) {
+    return pass * kPassRows + lane_in_warp() / kQueryLanes;
+  }
+  static __device__ __forceinline__ int query_channel() {
+    return lane_in_warp() % kQueryLanes * kThreadChannels;
+  }
   [[nodiscard]] __device__ __forceinline__ std::uint32_t query_place(int pass, int byte) const {
-    return Form::queries(warp_ / 4) + in_slabs<kConsumerRows>(warp_ % 4 * kRows + query_row(pass), byte);
+    return Form::queries(warp_ / 4) +
+           in_slabs<kConsumerRows>(warp_ % 4 * kRows + query_row(pass), byte);
   }
 
   // Each lane works out one row's, for the others too.
   class Addresses {
    public:
-    __device__ __forceinline__ Addresses(const AttentionProblem& problem, const Heads& heads, const QueryTile& tile, int first_row)
-        : data_(heads.data), offset_(problem.address(heads, tile, min(first_row + lane_in_warp() % kRows, tile.rows - 1)) - heads.data) {}
+    __device__ __forceinline__ Addresses(const AttentionProblem& problem, const Heads& heads,
+                                         const QueryTile& tile, int first_row)
+        : data_(heads.data),
+          offset_(
+              problem.address(heads, tile, min(first_row + lane_in_warp() % kRows, tile.rows - 1)) -
+              heads.data) {}
 
-    [[nodiscard]] __device__ __forceinline__ std::byte* of(int row) const { return data_ + __shfl_sync(kAllLanes, offset_, row); }
+    [[nodiscard]] __device__ __forceinline__ std::byte* of(int row) const {
+      return data_ + __shfl_sync(kAllLanes, offset_, row);
+    }
 
    private:
     std::byte* data_;
@@ -190,25 +231,33 @@ class WarpRows {
 
   // Of 8 channels each.
   static __device__ __forceinline__ bool lies_in_packets(const Heads& heads, int head_dim) {
-    const auto low_bits = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(heads.data) | heads.batch_stride | heads.token_stride | heads.head_stride);
-    return heads.dtype != DType::kFloat32 && heads.channel_stride == 2 && (low_bits | 2 * head_dim) % kPacketBytes == 0;
+    const auto low_bits =
+        static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(heads.data) | heads.batch_stride |
+                              heads.token_stride | heads.head_stride);
+    return heads.dtype != DType::kFloat32 && heads.channel_stride == 2 &&
+           (low_bits | 2 * head_dim) % kPacketBytes == 0;
   }
 
   [[nodiscard]] __device__ __forceinline__ int first_row() const { return warp_ * kRows; }
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t sums() const { return Form::start() + Form::kSums + warp_ * Form::kWarpSumBytes; }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t sums() const {
+    return Form::start() + Form::kSums + warp_ * Form::kWarpSumBytes;
+  }
   [[nodiscard]] __device__ __forceinline__ RowRecord& record_of(int row) const {
     return *in_shared<RowRecord>(sums() + (row + 1) * Form::kSumPitch - sizeof(RowRecord));
   }
 
-  // Looks in global memory for the values that were scrubbed. A tile's queries are few, so its blocks
-  // with masked keys are near the ends of what a row sees.
-  static __device__ __forceinline__ void restore_nans(const AttentionProblem& problem, const QueryTile& tile, KeyRange seen, int channel, float (&sums)[8]) {
+  // Looks in global memory for the values that were scrubbed. A tile's queries are few, so its
+  // blocks with masked keys are near the ends of what a row sees.
+  static __device__ __forceinline__ void restore_nans(const AttentionProblem& problem,
+                                                      const QueryTile& tile, KeyRange seen,
+                                                      int channel, float (&sums)[8]) {
     constexpr int kNear = Form::kTileRows + kBlockKeys;
 #pragma unroll 1
     for (int key = seen.first; key < seen.end; ++key) {
       if (key >= seen.first + kNear) key = max(key, seen.end - kNear);
       const auto [page, token] = problem.slot_of(tile.sequence, key);
-      const auto packet = read_element<uint4>(problem.pages.values.at(page, token, tile.kv_head) + 2 * channel);
+      const auto packet =
+          read_element<uint4>(problem.pages.values.at(page, token, tile.kv_head) + 2 * channel);
       float values[8];
       unpack<2>({packet.x, packet.y, packet.z, packet.w}, Form::kDType, values);
 #pragma unroll

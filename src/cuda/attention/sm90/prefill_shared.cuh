@@ -34,15 +34,20 @@ struct PrefillForm {
   static constexpr int kTileRows = PrefillTiling::rows_for(kDType, kDepth, kCaps || kTwo);
   static constexpr int kConsumers = kTileRows / kConsumerRows;
   static constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
-  static constexpr int kStages = kDepth > kWidth ? 1 : kLineBytes > kSlabLine ? 2 : kLineBytes == kSlabLine ? (kIsInt8 && kConsumers == 3 ? 2 : 3) /*TEMP*/ : 4;
+  static constexpr int kStages = kDepth > kWidth          ? 1
+                                 : kLineBytes > kSlabLine ? 2
+                                 : kLineBytes == kSlabLine
+                                     ? (kIsInt8&& kConsumers == 3 ? 2 : 3) /*TEMP*/
+                                     : 4;
 
   /// int8 keys are followed by both kinds of scale.
   static constexpr int kCodeBytes = kBlockKeys * kLineBytes;
   static constexpr int kKeyBytes = kCodeBytes + (kIsInt8 ? kBlockKeys * kScaleBytes : 0);
   static constexpr int kValueBytes = kIsInt8 ? kCodeBytes : kBlockKeys * kWidth * 2;
 
-  /// The joined sums of a tile's earlier segments. For each 8 channels, each lane of a consumer warp
-  /// has a packet. A row's record follows, and keeps the banks apart when they are read by rows.
+  /// The joined sums of a tile's earlier segments. For each 8 channels, each lane of a consumer
+  /// warp has a packet. A row's record follows, and keeps the banks apart when they are read by
+  /// rows.
   static constexpr int kSumPitch = (kWarpThreads + 1) * kPacketBytes;
   static constexpr int kWarpSumBytes = 16 * kSumPitch;
 
@@ -54,7 +59,14 @@ struct PrefillForm {
   static constexpr int kSums = kValues + kStages * kValueBytes;
   static constexpr int kBytes = kSums + 4 * kConsumers * kWarpSumBytes;
 
-  enum Barrier : std::uint8_t { kKeysFull, kKeysEmpty, kValuesFull, kValuesEmpty, kValuesClean, kBarriers };
+  enum Barrier : std::uint8_t {
+    kKeysFull,
+    kKeysEmpty,
+    kValuesFull,
+    kValuesEmpty,
+    kValuesClean,
+    kBarriers
+  };
 
   static constexpr Barrier kValuesReady = kIsInt8 ? kValuesFull : kValuesClean;
 
@@ -69,12 +81,18 @@ struct PrefillForm {
     return shared_address(prefill_shared);
   }
   static __device__ __forceinline__ JobQueue& queue() { return in_shared<Control>(start())->queue; }
-  static __device__ __forceinline__ std::uint32_t queries(int consumer) { return start() + kQueries + consumer * kConsumerQueryBytes; }
+  static __device__ __forceinline__ std::uint32_t queries(int consumer) {
+    return start() + kQueries + consumer * kConsumerQueryBytes;
+  }
 
   // These take the count of the blocks of keys that came before one, in all jobs.
 
-  static __device__ __forceinline__ std::uint32_t keys(unsigned count) { return start() + kKeys + count % kStages * kKeyBytes; }
-  static __device__ __forceinline__ std::uint32_t values(unsigned count) { return start() + kValues + count % kStages * kValueBytes; }
+  static __device__ __forceinline__ std::uint32_t keys(unsigned count) {
+    return start() + kKeys + count % kStages * kKeyBytes;
+  }
+  static __device__ __forceinline__ std::uint32_t values(unsigned count) {
+    return start() + kValues + count % kStages * kValueBytes;
+  }
   static __device__ __forceinline__ std::uint32_t barrier(Barrier which, unsigned count) {
     return start() + sizeof(JobQueue) + (which * kStages + count % kStages) * sizeof(std::uint64_t);
   }

@@ -13,7 +13,8 @@ namespace tilewright::cuda {
 inline constexpr int kRowScores = kBlockKeys / 4;
 using Scores = float[2 * kRowScores];
 
-/// The index of the thread's `i`-th key of row `half`. That key is 8 (i / 2) + 2 (lane % 4) + i % 2.
+/// The index of the thread's `i`-th key of row `half`. That key is 8 (i / 2) + 2 (lane % 4) + i
+/// % 2.
 constexpr int score_index(int half, int i) { return i / 2 * 4 + 2 * half + i % 2; }
 
 template <class Form>
@@ -29,14 +30,17 @@ struct RowSoftmax {
 
   /// Leaves the weights in `x`: for int8, times their values' scales.
   template <bool kMasks>
-  __device__ __forceinline__ void weigh(const AttentionProblem& problem, const WarpRows<Form>& rows, int block, std::uint32_t scales, Scores& x) {
+  __device__ __forceinline__ void weigh(const AttentionProblem& problem, const WarpRows<Form>& rows,
+                                        int block, std::uint32_t scales, Scores& x) {
     std::uint32_t visible[2]{};
 #pragma unroll
     for (int half = 0; half < 2 && kMasks; ++half) {
       const KeyRange keys = rows.record(half).visible.in_block(block);
       visible[half] = keys_before(keys.end) & ~keys_before(keys.first);
     }
-    const auto masked = [&](int half, int i, float own, float hidden) { return !kMasks || (visible[half] >> i & 1) != 0 ? own : hidden; };
+    const auto masked = [&](int half, int i, float own, float hidden) {
+      return !kMasks || (visible[half] >> i & 1) != 0 ? own : hidden;
+    };
 
     float largest[2][2];
 #pragma unroll
@@ -62,28 +66,35 @@ struct RowSoftmax {
     int tops[2]{};
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      // This changes nothing, as weights aren't negative, but holds the strip back until an earlier one is
-      // done. Or the assembler starts them all, runs out of registers, and ends them one by one.
+      // This changes nothing, as weights aren't negative, but holds the strip back until an earlier
+      // one is done. Or the assembler starts them all, runs out of registers, and ends them one by
+      // one.
 #pragma unroll
       for (int half = 0; half < 2 && strip >= kStripsAtOnce; ++half)
-        weighing[half].slope = fmaxf(weighing[half].slope, -x[score_index(half, 4 * (strip - kStripsAtOnce) + 3)]);
-      for_each_in(strip, scales + kStripKeys * sizeof(float), x, [&](int half, int i, float scale, float& score) {
-        score = scalar::weight_of<kIsInt8>(score, weighing[half]);
-        totals[half][i % 4] = strip == 0 ? score : totals[half][i % 4] + score;
-        if constexpr (kIsInt8) {
-          score = masked(half, i, score * scale, -0.0F);
-          // Their bits order as they do, and Hopper compares three at a time.
-          if (i % 2 == 1) tops[half] = __vimax3_s32(tops[half], __float_as_int(score), __float_as_int(x[score_index(half, i - 1)]));
-        }
-      });
+        weighing[half].slope =
+            fmaxf(weighing[half].slope, -x[score_index(half, 4 * (strip - kStripsAtOnce) + 3)]);
+      for_each_in(strip, scales + kStripKeys * sizeof(float), x,
+                  [&](int half, int i, float scale, float& score) {
+                    score = scalar::weight_of<kIsInt8>(score, weighing[half]);
+                    totals[half][i % 4] = strip == 0 ? score : totals[half][i % 4] + score;
+                    if constexpr (kIsInt8) {
+                      score = masked(half, i, score * scale, -0.0F);
+                      // Their bits order as they do, and Hopper compares three at a time.
+                      if (i % 2 == 1)
+                        tops[half] = __vimax3_s32(tops[half], __float_as_int(score),
+                                                  __float_as_int(x[score_index(half, i - 1)]));
+                    }
+                  });
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float total = row_total(totals[half][0] + totals[half][2], totals[half][1] + totals[half][3]);
+      const float total =
+          row_total(totals[half][0] + totals[half][2], totals[half][1] + totals[half][3]);
       seen[half].total = scalar::mul_add(seen[half].total, kept[half], total);
       if constexpr (kIsInt8) {
 #pragma unroll
-        for (int distance = 1; distance < 4; distance *= 2) tops[half] = max(tops[half], __shfl_xor_sync(kAllLanes, tops[half], distance));
+        for (int distance = 1; distance < 4; distance *= 2)
+          tops[half] = max(tops[half], __shfl_xor_sync(kAllLanes, tops[half], distance));
         const scalar::WeightScale scale = scalar::weight_scale(__int_as_float(tops[half]));
         multipliers[half] = scale.multiplier;
         steps[half] = scale.step;
@@ -97,8 +108,12 @@ struct RowSoftmax {
     if constexpr (kIsInt8) {
 #pragma unroll
       for (int word = 0; word < kWords; ++word) {
-        const auto code = [&](int i) { return scalar::weight_code(x[score_index(word % 2, word / 2 * 4 + i)], multipliers[word % 2]); };
-        words[word] = __byte_perm(__byte_perm(code(0), code(1), 0x40), __byte_perm(code(2), code(3), 0x40), 0x5410);
+        const auto code = [&](int i) {
+          return scalar::weight_code(x[score_index(word % 2, word / 2 * 4 + i)],
+                                     multipliers[word % 2]);
+        };
+        words[word] = __byte_perm(__byte_perm(code(0), code(1), 0x40),
+                                  __byte_perm(code(2), code(3), 0x40), 0x5410);
       }
     } else {
       pack<2>(x, Form::kDType, words);
@@ -112,14 +127,18 @@ struct RowSoftmax {
 #endif
   static constexpr int kStripsAtOnce = TW_ONCE;
 
-  // Calls `visit(half, i, scale, score)` for the thread's four keys of a strip, in both rows. For int8,
-  // their scales are neighbours.
+  // Calls `visit(half, i, scale, score)` for the thread's four keys of a strip, in both rows. For
+  // int8, their scales are neighbours.
   template <class Visit>
-  static __device__ __forceinline__ void for_each_in(int strip, std::uint32_t scales, Scores& x, const Visit& visit) {
-    const float4 packet = kIsInt8 ? *in_shared<float4>(scales + strip * kStripKeys * kScaleBytes + lane_in_warp() % 4 * kPacketBytes) : float4{};
+  static __device__ __forceinline__ void for_each_in(int strip, std::uint32_t scales, Scores& x,
+                                                     const Visit& visit) {
+    const float4 packet = kIsInt8 ? *in_shared<float4>(scales + strip * kStripKeys * kScaleBytes +
+                                                       lane_in_warp() % 4 * kPacketBytes)
+                                  : float4{};
     const float own[] = {packet.x, packet.y, packet.z, packet.w};
 #pragma unroll
-    for (int n = 0; n < 8; ++n) visit(n % 2, 4 * strip + n / 2, own[n / 2], x[score_index(n % 2, 4 * strip + n / 2)]);
+    for (int n = 0; n < 8; ++n)
+      visit(n % 2, 4 * strip + n / 2, own[n / 2], x[score_index(n % 2, 4 * strip + n / 2)]);
   }
 
   // A bit for each of the thread's keys that comes before `key`.
@@ -130,7 +149,8 @@ struct RowSoftmax {
   static __device__ __forceinline__ float row_max(const float (&own)[2]) {
     float max = scalar::at_least_or_nan(own[0], own[1]);
 #pragma unroll
-    for (int distance = 1; distance < 4; distance *= 2) max = scalar::at_least_or_nan(max, __shfl_xor_sync(kAllLanes, max, distance));
+    for (int distance = 1; distance < 4; distance *= 2)
+      max = scalar::at_least_or_nan(max, __shfl_xor_sync(kAllLanes, max, distance));
     return max;
   }
 

@@ -42,7 +42,12 @@ def of_values(values, queries, channels=8):
 )
 @pytest.mark.parametrize(
     "options",
-    [{}, {"causal": True}, {"causal": True, "window": 130, "softcap": 3.0}, {"window": 20, "scale": 0.05}],
+    [
+        {},
+        {"causal": True},
+        {"causal": True, "window": 130, "softcap": 3.0},
+        {"window": 20, "scale": 0.05},
+    ],
     ids=str,
 )
 def test_against_float64(run, random, kv_dtype, queries, keys, heads, kv_heads, channels, options):
@@ -57,7 +62,9 @@ def test_against_float64(run, random, kv_dtype, queries, keys, heads, kv_heads, 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("queries", [2, 90])
 def test_any_strides(run, random, kv_dtype, layout, dtype, queries):
-    q, k, v = (normal(random, (2, *shape, 40), dtype, 1) for shape in ((queries, 4), (150, 2), (150, 2)))
+    q, k, v = (
+        normal(random, (2, *shape, 40), dtype, 1) for shape in ((queries, 4), (150, 2), (150, 2))
+    )
     options = {"causal": True, "kv_dtype": kv_dtype}
     expected = run.check(tw.attention, q, k, v, **options)
     assert_same_bits(run(tw.attention, *map(LAYOUTS[layout], (q, k, v)), **options), expected)
@@ -66,7 +73,9 @@ def test_any_strides(run, random, kv_dtype, layout, dtype, queries):
 def test_heads_before_tokens_and_shared_keys(run, random, kv_dtype):
     q = normal(random, (3, 4, 70, 64), "bfloat16").transpose(0, 2, 1, 3)
     k, v = (normal(random, (1, 2, 200, 64), "bfloat16").transpose(0, 2, 1, 3) for _ in range(2))
-    expected = run(tw.attention, q.copy(), *(np.repeat(one, 3, 0) for one in (k, v)), kv_dtype=kv_dtype)
+    expected = run(
+        tw.attention, q.copy(), *(np.repeat(one, 3, 0) for one in (k, v)), kv_dtype=kv_dtype
+    )
     assert_same_bits(run(tw.attention, q[:1], k, v, kv_dtype=kv_dtype), expected[:1])
     shared = (np.broadcast_to(one, (3, *one.shape[1:])) for one in (k, v))
     assert_same_bits(run(tw.attention, q, *shared, kv_dtype=kv_dtype), expected)
@@ -104,7 +113,9 @@ def test_a_pages_tail_is_ignored(device, random, kv_dtype, page_size, queries):
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("part", ["k", "v"])
 @pytest.mark.parametrize(("first", "end"), [(0, 700), (299, 303), (498, 502)])
-def test_a_bad_token_reaches_only_the_queries_that_see_it(device, random, kv_dtype, bad, part, first, end):
+def test_a_bad_token_reaches_only_the_queries_that_see_it(
+    device, random, kv_dtype, bad, part, first, end
+):
     clean = Sequence.draw(random, 700, 700)
     spoiled = replace(clean, **{part: getattr(clean, part).copy()})
     getattr(spoiled, part)[300, 1, 5] = bad
@@ -124,7 +135,10 @@ def test_a_sink_token_leaves_the_others_their_accuracy(device, random, kv_dtype)
     own.k[0] = own.q[0, 0] * 17 * 128**0.5 / (own.q[0, 0] ** 2).sum()
     own.v[0] = 0  # So all of the result comes from the other keys.
     marked = replace(own, v=np.zeros_like(own.v) + (np.arange(32768) == 0)[:, None, None])
-    assert _reference.expected("attention", *(one[None] for one in vars(marked).values()))[0].min() > 0.7
+    assert (
+        _reference.expected("attention", *(one[None] for one in vars(marked).values()))[0].min()
+        > 0.7
+    )
     y = dense(device, own, kv_dtype=kv_dtype)
     # The sink's own score is off by the rounding of so long a key, which scales the whole result.
     (expected,) = _reference.expected("attention", own.q[None], own.k[None], own.v[None])
@@ -134,7 +148,9 @@ def test_a_sink_token_leaves_the_others_their_accuracy(device, random, kv_dtype)
 @pytest.mark.parametrize("spread", [1e-20, 30, 300])
 def test_scores_of_any_usual_size(device, random, kv_dtype, spread):
     own = Sequence.draw(random, 40, 600, dtype="float32")
-    own = replace(own, q=own.q * np.float32(spread), k=own.k * np.float32(spread), v=np.ones_like(own.v))
+    own = replace(
+        own, q=own.q * np.float32(spread), k=own.k * np.float32(spread), v=np.ones_like(own.v)
+    )
     np.testing.assert_allclose(dense(device, own, causal=True, kv_dtype=kv_dtype), 1, rtol=0.01)
 
 
@@ -163,14 +179,25 @@ def test_no_queries(run, kv_dtype, shape):
         ({"softcap": 0.0}, "softcap must be from 1e-6 to 1e6, got 0"),
         ({"sinks": ones(2)}, "sinks must have shape [4], with one for each head of q"),
         ({"kv_starts": ones(2)}, "kv_starts must be int32 or int64, got float32"),
-        ({"kv_starts": np.array([0, 6])}, "kv_starts must be from 0 to 5, the tokens of k, got 6 for sequence 1"),
-        ({"kv_starts": np.array([2, 0]), "kv_lengths": np.array([4, 5])}, "kv_lengths must be from 0 to 3"),
+        (
+            {"kv_starts": np.array([0, 6])},
+            "kv_starts must be from 0 to 5, the tokens of k, got 6 for sequence 1",
+        ),
+        (
+            {"kv_starts": np.array([2, 0]), "kv_lengths": np.array([4, 5])},
+            "kv_lengths must be from 0 to 3",
+        ),
         ({"q_lengths": np.array([3, -1])}, "q_lengths must be from 0 to 3"),
         ({"kv_dtype": "float32"}, "kv_dtype must be int8, float16 or bfloat16, got float32"),
     ],
 )
 def test_refusals(kv_dtype, changes, message):
-    arguments = {"q": ones(2, 3, 4, 8), "k": ones(2, 5, 2, 8), "v": ones(2, 5, 2, 8), "kv_dtype": kv_dtype}
+    arguments = {
+        "q": ones(2, 3, 4, 8),
+        "k": ones(2, 5, 2, 8),
+        "v": ones(2, 5, 2, 8),
+        "kv_dtype": kv_dtype,
+    }
     out = ones(2, 3, 4, 8)
     with refused(f"attention: {message}"):
         tw.attention(**arguments | changes, out=out)
@@ -181,7 +208,10 @@ def test_refusals(kv_dtype, changes, message):
 @pytest.mark.parametrize("queries", [1, 64, None])
 def test_memory_grows_no_faster_than_the_length(kv_dtype, target, queries):
     def workspace(keys):
-        q, k = tw.Spec((1, queries or keys, 32, 128), "bfloat16"), tw.Spec((1, keys, 8, 128), "bfloat16")
+        q, k = (
+            tw.Spec((1, queries or keys, 32, 128), "bfloat16"),
+            tw.Spec((1, keys, 8, 128), "bfloat16"),
+        )
         return tw.plan(tw.attention, q, k, k, kv_dtype=kv_dtype, target=target).workspace
 
     assert workspace(2**20) <= 2 * 2**20 * 8 * 128 * 2 + 2**26 + 2**20

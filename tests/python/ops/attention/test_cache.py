@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 import torch
 from attention_support import KV_DTYPES, Paged, Sequence, dense
-from support import FLOATS, GARBAGE, LAYOUTS, assert_same_bits, normal, ones, refused, to_numpy, to_torch
+from support import (
+    FLOATS,
+    GARBAGE,
+    LAYOUTS,
+    assert_same_bits,
+    normal,
+    ones,
+    refused,
+    to_numpy,
+    to_torch,
+)
 
 import tilewright as tw
 import tilewright.torch
@@ -39,9 +49,21 @@ def test_what_a_cache_tells():
         ((4, 2, 64), {"dtype": "float32"}, "dtype must be int8, float16 or bfloat16"),
         ((4, 2, 64), {"device": "npu"}, "device must be 'cpu' or 'cuda'"),
         ((2**28, 2**28, 64), {}, "the cache must not be too large to address"),
-        ((4, 2, 64), {"storage": np.zeros((4, 2, 5), "uint8")}, "storage must be uint8 of shape [4, 2, 8704]"),
-        ((4, 2, 64), {"storage": torch.zeros(3, 2, 8704, dtype=torch.uint8)}, "storage must have 4 pages"),
-        ((4, 2, 64), {"storage": torch.zeros(8, 2, 8704, dtype=torch.uint8)[::2]}, "storage must be contiguous"),
+        (
+            (4, 2, 64),
+            {"storage": np.zeros((4, 2, 5), "uint8")},
+            "storage must be uint8 of shape [4, 2, 8704]",
+        ),
+        (
+            (4, 2, 64),
+            {"storage": torch.zeros(3, 2, 8704, dtype=torch.uint8)},
+            "storage must have 4 pages",
+        ),
+        (
+            (4, 2, 64),
+            {"storage": torch.zeros(8, 2, 8704, dtype=torch.uint8)[::2]},
+            "storage must be contiguous",
+        ),
     ],
 )
 def test_caches_that_cannot_be(sizes, options, message):
@@ -65,9 +87,19 @@ def test_pages_can_be_copied_and_freed(device, random, kv_dtype):
 
 
 BAD_INDICES = [
-    ("page_table", (1, 2), 2**31 - 1, "each page in page_table that a query sees must be from 0 to 64"),
+    (
+        "page_table",
+        (1, 2),
+        2**31 - 1,
+        "each page in page_table that a query sees must be from 0 to 64",
+    ),
     ("page_table", (0, 0), -1, "got -1 for sequence 0"),
-    ("kv_lengths", 0, 2**31 - 1, "kv_lengths must be from 0 to 720, the keys in a row of page_table"),
+    (
+        "kv_lengths",
+        0,
+        2**31 - 1,
+        "kv_lengths must be from 0 to 720, the keys in a row of page_table",
+    ),
     ("kv_lengths", 1, -5, "got -5 for sequence 1"),
     ("kv_lengths", 1, 500, "each page in page_table"),
     ("q_lengths", 1, 2**31 - 1, "q_lengths must be from 0 to 40, the tokens that q has left"),
@@ -105,7 +137,9 @@ def test_bad_slots(run, random, kv_dtype, slot):
     k = run.place(normal(random, (3, 2, 64)))
     slots = run.place(np.array([3, -1, slot]))
     if run.device == "cpu":
-        with refused(f"append_kv: slots must be from -1 to 31, the cache's last, got {slot} for token 2"):
+        with refused(
+            f"append_kv: slots must be from -1 to 31, the cache's last, got {slot} for token 2"
+        ):
             tw.append_kv(cache, k, k, slots)
     else:
         assert tw.append_kv(cache, k, k, slots) is None
@@ -144,17 +178,34 @@ def test_refusals():
         (6, 2, False, False, "transposed"),
     ],
 )
-def test_the_fused_step_has_the_bits_of_its_parts(run, random, kv_dtype, dtype, channels, rotary_dim, interleaved, normed, layout):
+def test_the_fused_step_has_the_bits_of_its_parts(
+    run, random, kv_dtype, dtype, channels, rotary_dim, interleaved, normed, layout
+):
     qkv = LAYOUTS[layout](normal(random, (45, 10 * channels), dtype))
     table, positions = tw.rope_table(500, rotary_dim), random.integers(0, 500, 45)
     slots = np.array([*range(16, 48), -1, *random.permutation(16)[:12]], np.int32)
     weights = {name: normal(random, channels, dtype) for name in ["q_weight", "k_weight"] * normed}
-    fused, apart = (cleared(3, 2, channels, dtype=kv_dtype, page_size=16, device=run.device) for _ in range(2))
-    q = run(tw.rope_append_kv, qkv, fused, slots, table, positions, interleaved=interleaved, eps=0.1, **weights)
+    fused, apart = (
+        cleared(3, 2, channels, dtype=kv_dtype, page_size=16, device=run.device) for _ in range(2)
+    )
+    q = run(
+        tw.rope_append_kv,
+        qkv,
+        fused,
+        slots,
+        table,
+        positions,
+        interleaved=interleaved,
+        eps=0.1,
+        **weights,
+    )
 
     *turned, v = np.split(qkv.reshape(45, 10, channels), [6, 8], 1)
     if normed:
-        turned = [tw.rms_norm(x, weight, eps=0.1) for x, weight in zip(turned, weights.values(), strict=True)]
+        turned = [
+            tw.rms_norm(x, weight, eps=0.1)
+            for x, weight in zip(turned, weights.values(), strict=True)
+        ]
     expected, k = (tw.rope(x, table, positions, interleaved=interleaved) for x in turned)
     tw.append_kv(apart, *map(run.place, (k, v, slots)))
     assert_same_bits(q, expected)
@@ -170,11 +221,17 @@ def test_plans_need_no_data():
         table = tw.Spec((sequences, 2048), "int32")
         return tw.plan(tw.paged_attention, q, cache, table, lengths, lengths, target=target)
 
-    assert [plan(*each).strategy for each in [(1, 1), (256, 256), (2048, 40)]] == ["decode", "decode", "mixed"]
+    assert [plan(*each).strategy for each in [(1, 1), (256, 256), (2048, 40)]] == [
+        "decode",
+        "decode",
+        "mixed",
+    ]
     assert (plan(1, 1).cores, plan(1, 1).tier) == (132, 1)
     assert plan(256, 256).workspace < 65 << 20
     k = tw.Spec((4, 8, 128), "float16")
-    assert tw.plan("append_kv", cache, k, k, tw.Spec((4,), "int64"), target="h100").strategy == "heads"
+    assert (
+        tw.plan("append_kv", cache, k, k, tw.Spec((4,), "int64"), target="h100").strategy == "heads"
+    )
     with refused("attention and RoPE are planned for CPUs and GPUs"):
         plan(1, 1, "ascend910b")
 
@@ -190,10 +247,20 @@ def steps_for(random, device, lengths):
     for new in np.array(lengths, np.int32):
         positions, slots = np.zeros(640, np.int32), np.full(640, -1, np.int32)
         rows = np.repeat([0, 1], new)
-        positions[: len(rows)] = own = np.concatenate([np.arange(*each) for each in zip(done, done + new, strict=True)])
+        positions[: len(rows)] = own = np.concatenate(
+            [np.arange(*each) for each in zip(done, done + new, strict=True)]
+        )
         slots[: len(rows)] = pages[rows, own // 64] * 64 + own % 64
         done = done + new
-        arrays = normal(random, (640, 8 * 64), "bfloat16"), slots, tw.rope_table(1024, 64), positions, pages, new, done
+        arrays = (
+            normal(random, (640, 8 * 64), "bfloat16"),
+            slots,
+            tw.rope_table(1024, 64),
+            positions,
+            pages,
+            new,
+            done,
+        )
         yield [to_torch(one, device) for one in arrays]
 
 
@@ -210,7 +277,9 @@ def test_compiled(device, random, kv_dtype):
     functions = [step, *(torch.compile(one, fullgraph=True) for one in (step, appended))]
     caches = [cleared(32, 2, 64, dtype=kv_dtype, device=device) for _ in functions]
     for qkv, *others in steps_for(random, device, LENGTHS):
-        expected, *compiled = (to_numpy(one(qkv, cache, *others)) for one, cache in zip(functions, caches, strict=True))
+        expected, *compiled = (
+            to_numpy(one(qkv, cache, *others)) for one, cache in zip(functions, caches, strict=True)
+        )
         assert_same_bits(tuple(compiled), (expected, expected))
     assert all(torch.equal(cache.storage, caches[0].storage) for cache in caches)
 

@@ -68,7 +68,11 @@ def test_every_edge(device, random, kv_dtype):
 @seeded(20)
 @given(
     models(),
-    st.lists(st.tuples(st.sampled_from([0, 1, 1, 1, 2, 5, 40, 150]), st.just(0) | lengths), min_size=2, max_size=5),
+    st.lists(
+        st.tuples(st.sampled_from([0, 1, 1, 1, 2, 5, 40, 150]), st.just(0) | lengths),
+        min_size=2,
+        max_size=5,
+    ),
     seeds,
     page_sizes,
     st.booleans(),
@@ -79,14 +83,18 @@ def test_alone_or_in_a_batch(device, kv_dtype, model, counts, random, page_size,
     sequences = [Sequence.draw(random, *each, **sizes) for each in counts]
     alone = [dense(device, one, kv_dtype=kv_dtype, **options) for one in sequences]
     starts = random.integers(0, 200, len(counts))
-    assert_same_bits(tuple(padded(device, sequences, starts, kv_dtype=kv_dtype, **options)), tuple(alone))
+    assert_same_bits(
+        tuple(padded(device, sequences, starts, kv_dtype=kv_dtype, **options)), tuple(alone)
+    )
     paged = Paged(device, sequences, kv_dtype, page_size, random, random.choice([0, 1, 300]))
     assert_same_bits(tuple(paged.attend(random.choice([0, 3, 3000]), **options)), tuple(alone))
 
 
 def test_left_padding_of_queries_and_keys(run, random, kv_dtype):
     own = Sequence.draw(random, 300, 300)
-    q, k, v = (np.concatenate([np.full_like(one[:77], np.nan), one])[None] for one in vars(own).values())
+    q, k, v = (
+        np.concatenate([np.full_like(one[:77], np.nan), one])[None] for one in vars(own).values()
+    )
     y = run(tw.attention, q, k, v, causal=True, kv_starts=np.array([77]), kv_dtype=kv_dtype)[0]
     assert_same_bits(y[77:], dense(run.device, own, causal=True, kv_dtype=kv_dtype))
     assert not y[:77].astype("float32").any()
@@ -142,7 +150,10 @@ def test_cpu_and_gpu(kv_dtype, model, queries, keys, random, spread):
     sizes, options = model
     own = Sequence.draw(random, queries, keys, **sizes)
     own.q[:] *= own.q.dtype.type(spread)
-    options = options | {"kv_dtype": kv_dtype, "precision": "strict" if kv_dtype == "int8" else "hopper"}
+    options = options | {
+        "kv_dtype": kv_dtype,
+        "precision": "strict" if kv_dtype == "int8" else "hopper",
+    }
     assert_same_bits(dense("cuda", own, **options), dense("cpu", own, **options))
 
 

@@ -16,9 +16,11 @@ LONGROPE = ORIGINAL | {
 }
 SCALINGS = [
     {"rope_type": "linear", "factor": 4.0},
-    ORIGINAL | {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0},
+    ORIGINAL
+    | {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0},
     ORIGINAL | {"rope_type": "yarn", "factor": 4.0},
-    ORIGINAL | {"rope_type": "yarn", "factor": 4.0, "truncate": False, "beta_fast": 16.0, "beta_slow": 2.0},
+    ORIGINAL
+    | {"rope_type": "yarn", "factor": 4.0, "truncate": False, "beta_fast": 16.0, "beta_slow": 2.0},
     ORIGINAL | {"rope_type": "yarn", "factor": 4.0, "mscale": 0.7, "mscale_all_dim": 1.1},
     ORIGINAL | {"rope_type": "yarn", "factor": 4.0, "attention_factor": 0.9},
     LONGROPE,
@@ -41,7 +43,9 @@ def test_frequencies_keep_their_bits():
 @pytest.mark.parametrize("scaling", SCALINGS, ids=lambda each: each["rope_type"])
 def test_scalings_are_those_of_transformers(scaling):
     parameters = scaling | {"rope_theta": 5e4}
-    config = transformers.LlamaConfig(head_dim=64, max_position_embeddings=4096, rope_parameters=dict(parameters))
+    config = transformers.LlamaConfig(
+        head_dim=64, max_position_embeddings=4096, rope_parameters=dict(parameters)
+    )
     frequencies, gain = ROPE_INIT_FUNCTIONS[scaling["rope_type"]](config, "cpu", seq_len=4096)
     table = tw.rope_table(4096, 64, scaling=parameters).astype("float64")
     np.testing.assert_allclose(np.arctan2(table[1, 32:], table[1, :32]), frequencies, rtol=2e-6)
@@ -56,7 +60,9 @@ def test_a_given_attention_factor_is_honoured():
 def test_longrope_chooses_once_for_a_table():
     for length, name in [(1024, "short_factor"), (1025, "long_factor")]:
         cosines, sines = np.split(tw.rope_table(length, 64, scaling=LONGROPE)[1], 2)
-        np.testing.assert_allclose(np.arctan2(sines, cosines) * LONGROPE[name], 1e4 ** -(np.arange(32) / 32), rtol=1e-6)
+        np.testing.assert_allclose(
+            np.arctan2(sines, cosines) * LONGROPE[name], 1e4 ** -(np.arange(32) / 32), rtol=1e-6
+        )
 
 
 @pytest.mark.parametrize(
@@ -65,11 +71,20 @@ def test_longrope_chooses_once_for_a_table():
         ({"rotary_dim": 7}, "rotary_dim must be even, and from 2 to 256, got 7"),
         ({"length": 2**40}, "length must be from 0 to"),
         ({"base": float("nan")}, "base must be from 1e-30 to 1e30, got nan"),
-        ({"scaling": {"rope_type": "dynamic", "factor": 2}}, "rope_type must be one of default, linear"),
+        (
+            {"scaling": {"rope_type": "dynamic", "factor": 2}},
+            "rope_type must be one of default, linear",
+        ),
         ({"scaling": {"factor": 2}}, "scaling of type 'default' has no use for 'factor'"),
-        ({"scaling": {"type": "linear", "factor": 2, "mrope_section": [1]}}, "no use for 'mrope_section'"),
+        (
+            {"scaling": {"type": "linear", "factor": 2, "mrope_section": [1]}},
+            "no use for 'mrope_section'",
+        ),
         ({"scaling": {"type": "linear"}}, "factor must be given for this scaling"),
-        ({"scaling": {"type": "llama3", "factor": 8}}, "original_max_position_embeddings must be given"),
+        (
+            {"scaling": {"type": "llama3", "factor": 8}},
+            "original_max_position_embeddings must be given",
+        ),
         ({"scaling": LONGROPE}, "short_factor must have 4 numbers, one for each pair, got 32"),
         ({"scaling": {"rope_theta": 5e5}, "base": 1e6}, "base and scaling's rope_theta must agree"),
     ],
@@ -82,12 +97,17 @@ def test_tables_that_cannot_be(changes, message):
 @pytest.mark.parametrize(("interleaved", "expected"), [(True, [0, 1, 0, 0]), (False, [0, 0, 1, 0])])
 def test_pairing(run, interleaved, expected):
     x, quarter_turn = np.float32([[[1, 0, 0, 0]]]), np.float32([[0, 0, 1, 1]])
-    assert run(tw.rope, x, quarter_turn, np.array([0]), interleaved=interleaved).ravel().tolist() == expected
+    assert (
+        run(tw.rope, x, quarter_turn, np.array([0]), interleaved=interleaved).ravel().tolist()
+        == expected
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("interleaved", [False, True])
-@pytest.mark.parametrize(("channels", "rotary_dim"), [(2, 2), (64, 64), (80, 32), (96, 96), (131, 70), (256, 256)])
+@pytest.mark.parametrize(
+    ("channels", "rotary_dim"), [(2, 2), (64, 64), (80, 32), (96, 96), (131, 70), (256, 256)]
+)
 def test_against_float64(run, random, dtype, interleaved, channels, rotary_dim):
     x, table = normal(random, (2, 19, 3, channels), dtype), tw.rope_table(900, rotary_dim)
     positions = random.integers(0, 900, (2, 19))
@@ -95,7 +115,9 @@ def test_against_float64(run, random, dtype, interleaved, channels, rotary_dim):
     assert_same_bits(y[..., rotary_dim:], x[..., rotary_dim:])
     assert_same_bits(y, tw.rope(x, table, positions, interleaved=interleaved))
     for arrange in LAYOUTS.values():
-        assert_same_bits(run(tw.rope, *map(arrange, (x, table, positions)), interleaved=interleaved), y)
+        assert_same_bits(
+            run(tw.rope, *map(arrange, (x, table, positions)), interleaved=interleaved), y
+        )
     placed = run.place(x.copy())
     tw.rope(placed, run.place(table), run.place(positions), interleaved=interleaved, out=placed)
     assert_same_bits(to_numpy(placed), y)
@@ -105,7 +127,9 @@ def test_against_float64(run, random, dtype, interleaved, channels, rotary_dim):
 def test_a_position_outside_the_table(run, position):
     arguments = ones(2, 1, 4), tw.rope_table(5, 4), np.array([0, position])
     if run.device == "cpu":
-        with refused(f"rope: positions must be from 0 to 4, the table's last row, got {position} for token 1"):
+        with refused(
+            f"rope: positions must be from 0 to 4, the table's last row, got {position} for token 1"
+        ):
             tw.rope(*arguments)
     else:
         assert np.isnan(run(tw.rope, *arguments)).all((1, 2)).tolist() == [False, True]
@@ -115,7 +139,9 @@ def test_refusals():
     table, positions = tw.rope_table(5, 8), np.arange(3)
     with refused("rope: x must have shape [..., T, H, D], got [3, 8]"):
         tw.rope(ones(3, 8), table, positions)
-    with refused("rope: table must have shape [length, rotary_dim], with an even rotary_dim from 2 to a head's 4"):
+    with refused(
+        "rope: table must have shape [length, rotary_dim], with an even rotary_dim from 2 to a head's 4"
+    ):
         tw.rope(ones(3, 1, 4), table, positions)
     with refused("rope: positions must broadcast to the tokens' shape [2, 4], got [3]"):
         tw.rope(ones(2, 4, 1, 8), table, positions)
