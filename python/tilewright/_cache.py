@@ -97,7 +97,8 @@ class KVCache:
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        return tuple(getattr(self.storage, "spec", self.storage).shape)
+        described: Array = getattr(self.storage, "spec", self.storage)
+        return tuple(described.shape)
 
     def __repr__(self) -> str:
         return (

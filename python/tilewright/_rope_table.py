@@ -19,7 +19,7 @@ _FIELDS = {
     | {"mscale", "mscale_all_dim"},
     "longrope": {"factor", "attention_factor", "short_factor", "long_factor"},
 }
-# Any config may have these. `rotary_dim` has taken the first into account, and the second is a note.
+# Any config may have these. `rotary_dim` already reflects the first, and the second is a note.
 _HARMLESS = {"partial_rotary_factor", "finetuned", _ORIGINAL}
 
 

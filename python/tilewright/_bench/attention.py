@@ -1,7 +1,7 @@
 """The workloads of causal attention, dense or over a paged cache."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -107,7 +107,7 @@ def parse(entry: dict[str, Any]) -> Attention:
     options = entry.get("options", {})
     if not (isinstance(options, dict) and options.keys() <= {"precision"}):
         raise tw.ArgumentError(f'"options" may give a precision, got {options!r}')
-    workload = Attention(**entry | {"options": options | {"causal": True}})
+    workload = replace(Attention(**entry), options=options | {"causal": True})
     q = tw.Spec(
         (workload.batch, workload.queries, workload.heads, workload.head_dim), workload.dtype
     )

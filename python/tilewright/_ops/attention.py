@@ -119,7 +119,7 @@ def paged_attention(
         page_table: [B, most pages]: each sequence's pages, in order.
         q_lengths: [B]: each sequence's queries, which may be none.
         kv_lengths: [B]: each sequence's keys.
-    """  # noqa: D417
+    """
     return _core.paged_attention(
         q,
         cache,
@@ -148,7 +148,7 @@ def append_kv(cache: KVCache, k: Array, v: Array, slots: Array, *, out: None = N
             out. No two tokens may have the same slot.
         out: Stays None, as there is no result.
     """
-    return _core.append_kv(cache, k, v, slots, out)  # type: ignore[no-any-return]
+    return _core.append_kv(cache, k, v, slots, out)
 
 
 @operator(_queries, writes="cache")

@@ -26,7 +26,8 @@ inline constexpr int kMaxPositions = 1 << 28;
 template <class Number>
 constexpr Number bounded(Number value, std::type_identity_t<Number> least,
                          std::type_identity_t<Number> most) {
-  return value < least ? least : (value > most ? most : value);
+  if (value < least) return least;
+  return value > most ? most : value;
 }
 
 /// int32 or int64, with strides in bytes.

@@ -73,13 +73,13 @@ class PackedBlock {
   /// calls `found(channel)`.
   template <class Found>
   void scrub(int key, const Found& found) {
-    for (int first = 0; first < width_; first += kLanes) {
-      std::uint32_t* words = values(first, key);
+    for (int channel = 0; channel < width_; channel += kLanes) {
+      std::uint32_t* words = values(channel, key);
       if (hn::AllTrue(kFloats, hn::IsFinite(from_bits(hn::Load(kWords, words))))) continue;
       for (int lane = 0; lane < kLanes; ++lane) {
         if (std::isfinite(std::bit_cast<float>(words[lane]))) continue;
         words[lane] = 0;
-        found(first + lane);
+        found(channel + lane);
       }
     }
   }

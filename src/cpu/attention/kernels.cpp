@@ -300,16 +300,12 @@ void attend(const AttentionProblem& problem, const QueryTile& tile, int first_bl
   const RowSums later{
       .seen = seen.data(), .sums = sums.reserve(tile.rows * found.pitch), .pitch = found.pitch};
   // Joining the first segment to nothing would change no bit.
-  int block = first_block;
-  const auto add_segment = [&](RowSums own) HWY_ATTR {
+  for (int block = first_block; block < end_block;) {
+    const bool is_first = block == first_block;
     const auto end = std::min<std::int64_t>(round_up(block + 1, kSegmentBlocks), end_block);
-    for (; block < end; ++block) attention.add_block(block, own);
-  };
-  add_segment(found);
-  while (block < end_block) {
-    clear(later, tile.rows);
-    add_segment(later);
-    join_segment(found, later, tile.rows);
+    if (!is_first) clear(later, tile.rows);
+    for (; block < end; ++block) attention.add_block(block, is_first ? found : later);
+    if (!is_first) join_segment(found, later, tile.rows);
   }
 }
 

@@ -19,7 +19,8 @@ __device__ __noinline__ uint4 imitate_mma(uint4 accumulators, uint4 a, uint2 b) 
   std::uint32_t lines_of_b[2][kWords];
   for (int word = 0; word < kWords; ++word) {
     for (int i = 0; i < 2; ++i) {
-      const std::uint32_t own = word < 4 ? (i == 0 ? a.x : a.y) : (i == 0 ? a.z : a.w);
+      const uint2 pair = word < 4 ? uint2{a.x, a.y} : uint2{a.z, a.w};
+      const std::uint32_t own = i == 0 ? pair.x : pair.y;
       lines_of_a[i][word] = __shfl_sync(kAllLanes, own, lane / 4 * 4 + word % 4);
       lines_of_b[i][word] =
           __shfl_sync(kAllLanes, word < 4 ? b.x : b.y, (lane % 4 * 2 + i) * 4 + word % 4);

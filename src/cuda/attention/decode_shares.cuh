@@ -42,9 +42,8 @@ struct DecodePlaces {
     const AttentionProblem& problem = launch.problem;
     const int rows = sequence.tokens * problem.group_size();
     const int tile_rows = launch.tiling.decode.tile_rows;
-    tiles = rows > launch.tiling.max_decode_rows ? 0
-            : rows <= tile_rows                  ? min(rows, 1)
-                                                 : (rows + tile_rows - 1) / tile_rows;
+    tiles = rows <= tile_rows ? min(rows, 1) : (rows + tile_rows - 1) / tile_rows;
+    if (rows > launch.tiling.max_decode_rows) tiles = 0;
     const KeyRange seen = problem.tile(sequence, 0, 0, kMaxPositions).any;
     span = max(min(seen.end_block() - seen.first_block(),
                    (problem.before + problem.after + tile_rows) / kBlockKeys + 2),

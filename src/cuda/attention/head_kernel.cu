@@ -25,9 +25,10 @@ class HeadThread {
     const auto source_of = [&](int head) {
       const HeadProblem::Role role = problem_.take_role(head);
       const Heads& source = problem_.parts[role].source;
-      return run_of(source, source.at(0, 0, head) + (role == kQueries ? offsets[kQueries]
-                                                     : role == kKeys  ? offsets[kKeys]
-                                                                      : offsets[kValues]));
+      // Indexing by `role` would put the offsets in memory.
+      const std::int64_t cached = role == kKeys ? offsets[kKeys] : offsets[kValues];
+      return run_of(source,
+                    source.at(0, 0, head) + (role == kQueries ? offsets[kQueries] : cached));
     };
     for (int index = first_head; index < end_head; ++index) source_of(index).prefetch();
     if (problem_.rotary_dim > 0 && first_head < problem_.heads() - problem_.parts[kValues].heads)

@@ -55,7 +55,7 @@ class Frequencies {
   [[nodiscard]] double positive(std::string_view name, std::optional<double> value) const {
     constexpr double kLargest = 1e30;
     if (!value) arguments_.fail(name, "be given for this scaling", "none");
-    if (!(*value >= 1 / kLargest && *value <= kLargest))
+    if (std::isnan(*value) || *value < 1 / kLargest || *value > kLargest)
       arguments_.fail(name, "be from 1e-30 to 1e30", fmt::to_string(*value));
     return *value;
   }

@@ -85,15 +85,14 @@ DecodeTiling fit_decode(const AttentionProblem& problem, const Platform& platfor
   DecodeTiling decode;
   decode.imitates_hopper = problem.hopper && !problem.pages.is_int8() && !platform.has_wgmma();
   decode.tile_rows = std::min(rows, DecodeTiling::kManyRows);
+  if (lay_out(problem, decode.tile_rows, platform.on_chip_bytes).slot_count < 2)
+    decode.tile_rows = std::min(rows, DecodeTiling::kFewRows);
   // Two blocks in a multiprocessor hide each other's waits between tiles.
   constexpr int kSlotsToShare = 3;
   decode.layout = lay_out(problem, decode.tile_rows, platform.on_chip_bytes / 2);
-  const bool shares = !(problem.tune & 2) /*TEMP*/ && platform.has_wgmma() &&
-                      decode.tile_rows <= DecodeTiling::kFewRows &&
+  const bool shares = platform.has_wgmma() && decode.tile_rows <= DecodeTiling::kFewRows &&
                       decode.layout.slot_count >= kSlotsToShare;
   if (!shares) decode.layout = lay_out(problem, decode.tile_rows, platform.on_chip_bytes);
-  if (decode.layout.slot_count < 2 && decode.tile_rows > DecodeTiling::kFewRows)
-    return fit_decode(problem, platform, DecodeTiling::kFewRows);
 
   decode.max_tiles = count_tiles(problem, decode.tile_rows);
   const std::int64_t span =
@@ -119,8 +118,9 @@ DecodeTiling fit_decode(const AttentionProblem& problem, const Platform& platfor
 PrefillTiling fit_prefill(const AttentionProblem& problem, const Platform& platform) {
   const int depth =
       static_cast<int>(power_of_two_from(std::max(problem.head_dim, problem.cap != 0 ? 128 : 64)));
-  const int rows = PrefillTiling::rows_for(problem.pages.dtype(), depth,
-                                           problem.cap != 0 || (problem.tune & 4) /*TEMP*/);
+  const int rows = PrefillTiling::rows_for(
+      problem.pages.dtype(), depth,
+      problem.cap != 0 || ((problem.tune & 4) && problem.pages.is_int8()) /*TEMP*/);
   const std::int64_t tiles = count_tiles(problem, rows) * ceil_div(depth, PrefillTiling::kMaxWidth);
   return {.blocks = static_cast<int>(std::clamp<std::int64_t>(tiles, 1, platform.cores)),
           .depth = depth,

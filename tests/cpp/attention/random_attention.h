@@ -100,7 +100,7 @@ class RandomRope : public RandomCall {
   static constexpr unsigned kSeeds = 200;
 
   RandomRope(unsigned seed, Size size) : RandomCall(seed, size) {
-    const std::int64_t channels = pick<std::int64_t>({64, 128, 2 + below(255)});
+    const auto channels = pick<std::int64_t>({64, 128, 2 + below(255)});
     const std::int64_t rotary_dim = chance(2) ? channels / 2 * 2 : 2 + 2 * below(channels / 2);
     const Dims tokens = chance(2) ? Dims{up_to(is_large() ? 11 : 6)} : Dims{up_to(2), up_to(5)};
     const Place x = place(tokens.append(up_to(4)).append(channels), any_float(), chance(4));

@@ -25,8 +25,7 @@ struct TmaLoader {
     const bool is_read_once =
         job.tile.rows == job.tile.sequence.tokens * launch.problem.group_size();
     for (int block = job.first_block; block < job.end_block; ++block) {
-      const BlockLoader<kIsInt8> loader(launch, job.tile, block,
-                                        is_read_once && (launch.problem.tune & 1));
+      const BlockLoader<kIsInt8> loader(launch, job.tile, block, is_read_once);
 #pragma unroll
       for (const bool is_values : {false, true}) {
         ring.wait_empty();

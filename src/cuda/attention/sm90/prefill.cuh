@@ -52,9 +52,9 @@ void launch_prefill(const AttentionLaunch& arguments, const Queue& queue) {
                                queue, MappedAttention(arguments));
   };
   const bool caps = arguments.problem.cap != 0;
-  if (arguments.problem.tune & 4) {  // TEMP
+  if ((arguments.problem.tune & 4) && tiling.depth <= 128) {  // TEMP
     tiling.depth == 64 ? start(PrefillForm<kDType, 64, false, true>{})
-                       : start(PrefillForm<kDType, 128, false, kDType == DType::kInt8>{});
+                       : start(PrefillForm<kDType, 128, false, true>{});
   } else if (tiling.depth == 64) {
     start(PrefillForm<kDType, 64, false>{});
   } else if (tiling.depth == 128) {

@@ -19,7 +19,6 @@ class PrefillConsumer {
   /// A job's results are written while the next one's queries arrive.
   __device__ __forceinline__ void run() {
     JobQueue& queue = Form::queue();
-    if (index_ == Form::kConsumers - 1) pass_turn();
     for (unsigned count = 0;; ++count) {
       const AttentionJob& job = queue.wait(count);
       if (has_rows(job)) rows_.request_queries(problem_, job.tile);
@@ -42,18 +41,6 @@ class PrefillConsumer {
     return uniform(job.tile.rows) > index_ * kConsumerRows;
   }
 
-  // Consumers compute their weights in turns, so that they don't all wait for products at once.
-  static constexpr int kFirstTurnBarrier = 1 + Form::kConsumers;
-  __device__ __forceinline__ void await_turn() const {
-    if (problem_.tune & 8)
-      named_barrier_sync(kFirstTurnBarrier + index_, 2 * kWarpgroupThreads);  // TEMP
-  }
-  __device__ __forceinline__ void pass_turn() const {
-    if (problem_.tune & 8)
-      named_barrier_arrive(kFirstTurnBarrier + (index_ + 1) % Form::kConsumers,
-                           2 * kWarpgroupThreads);  // TEMP
-  }
-
   __device__ __forceinline__ void attend(const AttentionJob& job) {
     const QueryTile& tile = job.tile;
     const QueryTile own =
@@ -71,7 +58,10 @@ class PrefillConsumer {
       fence_proxy_async();
       named_barrier_sync(1 + index_, kWarpgroupThreads);
     }
-    for (int block = first; block < end;) {
+    if constexpr (Form::kOverlaps) {
+      if (first < end) run_floats(first, end);
+    }
+    for (int block = first; !Form::kOverlaps && block < end;) {
       const int next = min((block | (kSegmentBlocks - 1)) + 1, end);
       Sums sums{};
       softmax_.seen[0] = softmax_.seen[1] = {};
@@ -100,8 +90,6 @@ class PrefillConsumer {
     for (int i = 0; i < blocks; ++i, ++count_) {
       Form::wait(Form::kKeysFull, count_);
       Form::arrive(Form::kKeysEmpty, count_);
-      await_turn();
-      pass_turn();
       Form::wait(Form::kValuesReady, count_);
       Form::arrive(Form::kValuesEmpty, count_);
     }
@@ -163,8 +151,6 @@ class PrefillConsumer {
     cute::warpgroup_wait<0>();
     pin(products);
     when_multiplied();
-    await_turn();
-    pin(products);
     // Each case has its own copy of the whole, or their scores would meet in other registers.
     const auto with = [&](auto masks) {
       Scores scores;
@@ -181,7 +167,6 @@ class PrefillConsumer {
       with(std::true_type{});
     }
     pin(weights);
-    pass_turn();
     Form::wait(Form::kValuesReady, count_);
   }
 
@@ -213,6 +198,63 @@ class PrefillConsumer {
     } while (++block < end);
     cute::warpgroup_wait<0>();
     release_values();
+  }
+
+  __device__ __forceinline__ void run_floats(int first, int end) {
+    Scores scores;
+    Sums sums{};
+    Weights weights{};
+    const auto is_in_first_segment = [&](int block) {
+      return static_cast<unsigned>(block ^ first) < kSegmentBlocks;
+    };
+    softmax_.seen[0] = softmax_.seen[1] = {};
+    Form::wait(Form::kKeysFull, count_);
+    start_scores(count_, scores);
+    cute::warpgroup_wait<0>();
+    bool adds = false;
+    for (int block = first;; ++count_) {
+      pin(scores);
+      Form::arrive(Form::kKeysEmpty, count_);
+      const bool opens = static_cast<unsigned>(block) % kSegmentBlocks == 0;
+      const scalar::Seen closed[] = {softmax_.seen[0], softmax_.seen[1]};
+      if (opens) softmax_.seen[0] = softmax_.seen[1] = {};
+      if (block >= first_whole_ && block < end_whole_) {
+        softmax_.template weigh<false>(problem_, rows_, block, 0, scores);
+      } else {
+        softmax_.template weigh<true>(problem_, rows_, block, 0, scores);
+      }
+      pin(scores);
+      // Without a branch here, the assembler would wait for the sums before it starts on the
+      // weights.
+      Form::wait(Form::kValuesReady, count_);
+      cute::warpgroup_wait<0>();
+      pin(sums);
+      pin(weights);
+      pin(scores);
+      adds = block > first && !opens;
+      if (block > first) {
+        Form::arrive(Form::kValuesEmpty, count_ - 1);
+        if (opens) {
+          rows_.join(closed, sums, is_in_first_segment(block - 1));
+        } else {
+          rescale(sums);
+        }
+      }
+      softmax_.encode(scores, weights);
+      pin(weights);
+      pin(sums);
+      if (++block == end) break;
+      Form::wait(Form::kKeysFull, count_ + 1);
+      start_scores(count_ + 1, scores);
+      start_sums(0, weights, sums, adds);
+      cute::warpgroup_wait<1>();
+    }
+    start_sums(0, weights, sums, adds);
+    cute::warpgroup_wait<0>();
+    pin(sums);
+    pin(weights);
+    Form::arrive(Form::kValuesEmpty, count_++);
+    rows_.join(softmax_.seen, sums, is_in_first_segment(end - 1));
   }
 
   // Each block's integer sums have a scale of their own, so they are added on the ordinary cores.

@@ -14,6 +14,7 @@ namespace tilewright::cuda {
 inline constexpr int kWarpgroupThreads = 128;
 inline constexpr int kConsumerRows = 64;
 inline constexpr int kScrubberThreads = 2 * kWarpThreads;
+inline constexpr int kMaxSharedBytes = 227 * 1024;
 
 /// What a row needs too seldom to keep in registers.
 struct alignas(kPacketBytes) RowRecord {
@@ -28,17 +29,14 @@ struct PrefillForm {
   static constexpr DType kDType = kType;
   static constexpr bool kIsInt8 = kDType == DType::kInt8;
   static constexpr bool kCaps = kHasCap;
+  static constexpr bool kOverlaps = kTwo && !kIsInt8;  // TEMP
   static constexpr int kDepth = kHeadDim;
   static constexpr int kWidth = std::min(kDepth, PrefillTiling::kMaxWidth);
   static constexpr int kLineBytes = kDepth * size_of(kDType);
-  static constexpr int kTileRows = PrefillTiling::rows_for(kDType, kDepth, kCaps || kTwo);
+  static constexpr int kTileRows =
+      PrefillTiling::rows_for(kDType, kDepth, kCaps || (kTwo && kIsInt8));
   static constexpr int kConsumers = kTileRows / kConsumerRows;
   static constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
-  static constexpr int kStages = kDepth > kWidth          ? 1
-                                 : kLineBytes > kSlabLine ? 2
-                                 : kLineBytes == kSlabLine
-                                     ? (kIsInt8&& kConsumers == 3 ? 2 : 3) /*TEMP*/
-                                     : 4;
 
   /// int8 keys are followed by both kinds of scale.
   static constexpr int kCodeBytes = kBlockKeys * kLineBytes;
@@ -55,6 +53,8 @@ struct PrefillForm {
   static constexpr int kQueries = 1024;
   static constexpr int kConsumerQueryBytes = kConsumerRows * 2 * kDepth;
   static constexpr int kKeys = kQueries + kConsumers * kConsumerQueryBytes;
+  static constexpr int kStages = std::min(
+      (kMaxSharedBytes - kKeys - 4 * kConsumers * kWarpSumBytes) / (kKeyBytes + kValueBytes), 4);
   static constexpr int kValues = kKeys + kStages * kKeyBytes;
   static constexpr int kSums = kValues + kStages * kValueBytes;
   static constexpr int kBytes = kSums + 4 * kConsumers * kWarpSumBytes;

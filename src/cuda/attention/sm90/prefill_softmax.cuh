@@ -122,10 +122,7 @@ struct RowSoftmax {
 
  private:
   static constexpr int kStrips = kBlockKeys / kStripKeys;
-#ifndef TW_ONCE
-#define TW_ONCE 2
-#endif
-  static constexpr int kStripsAtOnce = TW_ONCE;
+  static constexpr int kStripsAtOnce = kIsInt8 ? kStrips : 2;
 
   // Calls `visit(half, i, scale, score)` for the thread's four keys of a strip, in both rows. For
   // int8, their scales are neighbours.

@@ -1,4 +1,4 @@
-"""Attention's values: against float64, in the cases that other libraries got wrong, and its errors."""
+"""Attention's values against float64, the cases that other libraries got wrong, and its errors."""
 
 from dataclasses import replace
 

@@ -110,7 +110,7 @@ BAD_INDICES = [
 @each_dtype
 @pytest.mark.parametrize(("name", "place", "value", "message"), BAD_INDICES)
 def test_bad_pages_and_lengths(run, random, kv_dtype, name, place, value, message):
-    """On a GPU, `run` checks the bytes around the result, and compute-sanitizer all other memory."""
+    """On a GPU, `run` checks the bytes around the result, and compute-sanitizer the rest."""
     sequences = [Sequence.draw(random, 1, 700), Sequence.draw(random, 40, 300)]
     paged = Paged(run.device, sequences, kv_dtype)
     expected = paged.attend(causal=True)

@@ -1,5 +1,7 @@
 """A query's result depends on its own sequence, and on nothing else about the call."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from attention_support import EDGES, KV_DTYPES, Paged, Sequence, dense, padded
@@ -45,7 +47,7 @@ def test_prefilled_in_chunks_or_decoded(device, kv_dtype, model, keys, random, p
     ends = np.unique([0, count, *random.integers(0, count, 3)])
     singles = {count - 1, *(edge - 1 - keys + count for edge in EDGES)} & set(range(count))
     paged = Paged(device, [whole], kv_dtype, page_size)
-    for first, end in [*zip(ends, ends[1:], strict=False), *((one, one + 1) for one in singles)]:
+    for first, end in [*pairwise(ends), *((one, one + 1) for one in singles)]:
         part = whole.chunk(first, end)
         assert_same_bits(dense(device, part, kv_dtype=kv_dtype, **options), expected[first:end])
         paged.sequences = [part]

@@ -140,7 +140,7 @@ def test_refusals():
     with refused("rope: x must have shape [..., T, H, D], got [3, 8]"):
         tw.rope(ones(3, 8), table, positions)
     with refused(
-        "rope: table must have shape [length, rotary_dim], with an even rotary_dim from 2 to a head's 4"
+        "rope: table must have shape [length, rotary_dim], with an even rotary_dim from 2"
     ):
         tw.rope(ones(3, 1, 4), table, positions)
     with refused("rope: positions must broadcast to the tokens' shape [2, 4], got [3]"):
