@@ -1,6 +1,6 @@
 # Every source file in a layer's folder is built, so a new one needs no line here.
 file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-  cpu/*.cpp core/*.cpp plan/*.cpp ascend/*.cpp ops/*.cpp)
+  cpu/*.cpp core/*.cpp plan/*.cpp ascend/*.cpp ops/*.cpp model/*.cpp)
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cuda/*.cpp cuda/*.cu)
 list(REMOVE_ITEM cuda_sources cuda/runtime/absent.cpp)
 set(sm90_sources ${cuda_sources})

@@ -12,6 +12,10 @@
 
 namespace tilewright {
 
+/// The bytes that could still be allocated. For the CPU, that heeds a container's and the process's
+/// limits.
+std::size_t free_memory(Device device);
+
 /// Memory that is aligned to 256 bytes, and not initialized.
 class DeviceBuffer {
  public:

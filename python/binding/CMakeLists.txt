@@ -10,6 +10,7 @@ nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   execution.cpp
   outputs.cpp
   invocation.cpp
+  model.cpp
   module.cpp
   recent_call.cpp
   shutdown.cpp

@@ -68,8 +68,7 @@ nb::object make_table(nb::handle length, nb::handle rotary_dim, nb::handle base,
   const Invocation in("rope_table");
   const std::int64_t rows = in.integer("length", length);
   const std::int64_t columns = in.integer("rotary_dim", rotary_dim);
-  const RopeTableOptions options{.base = in.real("base", base),
-                                 .scaling = to_scaling(in, nb::cast<nb::dict>(scaling))};
+  const RopeTableOptions options = in.rope(base, scaling);
   return to_bytes([&] {
     const nb::gil_scoped_release released;
     return rope_table(rows, columns, options);
@@ -77,6 +76,10 @@ nb::object make_table(nb::handle length, nb::handle rotary_dim, nb::handle base,
 }
 
 }  // namespace
+
+RopeTableOptions Invocation::rope(nb::handle base, nb::handle scaling) const {
+  return {.base = real("base", base), .scaling = to_scaling(*this, nb::cast<nb::dict>(scaling))};
+}
 
 KVCache Invocation::cache(std::string_view name, nb::handle object) {
   static const nb::handle kCache =

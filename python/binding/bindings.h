@@ -33,6 +33,7 @@ void define_operator(nanobind::module_& module, const char* name) {
 void bind_operators(nanobind::module_& module);
 void bind_weights(nanobind::module_& module);
 void bind_attention(nanobind::module_& module);
+void bind_model(nanobind::module_& module);
 void bind_ascend(nanobind::module_& module);
 void bind_harness(nanobind::module_& module);
 

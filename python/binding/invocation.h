@@ -14,6 +14,7 @@
 #include "tilewright/elementwise.h"
 #include "tilewright/layout.h"
 #include "tilewright/quant.h"
+#include "tilewright/rope.h"
 #include "tilewright/weight.h"
 
 namespace tilewright::python {
@@ -28,11 +29,15 @@ class Invocation {
   NumberOrTensor number_or_tensor(std::string_view name, nb::handle object);
   std::optional<NumberOrTensor> optional_number_or_tensor(std::string_view name, nb::handle object);
   Operand operand(std::string_view name, nb::handle object);
+  std::optional<Operand> optional_operand(std::string_view name, nb::handle object) {
+    return object.is_none() ? std::nullopt : std::optional(operand(name, object));
+  }
   /// These two are in weights.cpp.
   WeightOrTensor weight(std::string_view name, nb::handle object);
   std::optional<WeightOrTensor> optional_weight(std::string_view name, nb::handle object);
-  /// It is in attention.cpp.
+  /// These two are in attention.cpp.
   KVCache cache(std::string_view name, nb::handle object);
+  [[nodiscard]] RopeTableOptions rope(nb::handle base, nb::handle scaling) const;
 
   /// An integer stays one.
   [[nodiscard]] Number exact_number(std::string_view name, nb::handle object) const;

@@ -162,6 +162,7 @@ void bind_all(nb::module_& module) {
   bind_operators(module);
   bind_weights(module);
   bind_attention(module);
+  bind_model(module);
   bind_ascend(module);
   bind_harness(module);
 }

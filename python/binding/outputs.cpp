@@ -61,7 +61,7 @@ nb::object allocate_tensor(const FirstTensor& like, const Spec& spec) {
 
 nb::object allocate(const FirstTensor& like, const Spec& spec) {
   if (is_from_pytorch(like.object)) return allocate_tensor(like, spec);
-  if (nb::inst_check(like.object)) return nb::cast(DeviceArray(spec));
+  if (nb::inst_check(like.object)) return nb::cast(DeviceArray(spec, like.tensor.device().index));
   static DTypes dtypes("numpy_dtype");
   static const nb::handle kEmpty = nb::getattr(helper("np"), "empty").release();
   return call_helper(kEmpty, to_tuple(spec.shape), dtypes[spec.dtype]);

@@ -166,8 +166,8 @@ nb::object helper(const char* name) {
 
 thread_local void* DeviceArray::stream = nullptr;
 
-DeviceArray::DeviceArray(const Spec& array_spec)
-    : spec(array_spec), strides(Tensor(spec).strides()), memory(bytes(), Device::cuda()) {}
+DeviceArray::DeviceArray(const Spec& array_spec, int gpu)
+    : spec(array_spec), strides(Tensor(spec).strides()), memory(bytes(), Device::cuda(gpu)) {}
 
 DeviceArray DeviceArray::transposed() const {
   const int last = spec.shape.rank() - 1;
@@ -188,7 +188,7 @@ std::optional<Borrowed> borrow(nb::handle object, bool is_fresh) {
   if (nb::isinstance<DeviceArray>(object)) {
     const auto& array = nb::cast<const DeviceArray&>(object);
     return Borrowed{.tensor = Tensor(array.memory.data(), array.spec.dtype, array.spec.shape,
-                                     array.strides, Device::cuda())};
+                                     array.strides, array.memory.device())};
   }
   return std::nullopt;
 }

@@ -18,9 +18,9 @@ namespace tilewright::python {
 
 namespace nb = nanobind;
 
-/// GPU memory that needs no framework, for the demo and the benchmark.
+/// GPU memory that needs no framework, for models, the demo and the benchmark.
 struct DeviceArray {
-  explicit DeviceArray(const Spec& array_spec);
+  explicit DeviceArray(const Spec& array_spec, int gpu = 0);
 
   [[nodiscard]] std::size_t bytes() const { return spec.shape.product() * size_of(spec.dtype); }
 

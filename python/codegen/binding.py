@@ -20,6 +20,7 @@ _CONVERTERS = {
     "Array | float | Weight | None": "optional_number_or_tensor",
     "KVCache": "cache",
     "Array | int": "operand",
+    "Array | int | None": "optional_operand",
     "Operand": "operand",
     "Operand | None": "operand",
     "float": "number",

@@ -23,6 +23,9 @@ from tilewright._core import __version__ as __version__
 from tilewright._core import cuda_device_count as cuda_device_count
 from tilewright._core import get_num_threads as get_num_threads
 from tilewright._core import set_num_threads as set_num_threads
+from tilewright._model.generating import Generation as Generation
+from tilewright._model.model import Model as Model
+from tilewright._model.model import load_model as load_model
 from tilewright._ops import CACHE_OPERATORS as _CACHE_OPERATORS
 from tilewright._ops import OPERATORS as _OPERATORS
 from tilewright._plan import plan as plan
@@ -40,6 +43,7 @@ if _typing.TYPE_CHECKING:
     from tilewright._ops.norm import *
     from tilewright._ops.quant import *
     from tilewright._ops.reduce import *
+    from tilewright._ops.tokens import *
 else:
     globals().update(_OPERATORS | _CACHE_OPERATORS)
     __all__ = sorted([*(name for name in dir() if not name.startswith("_")), "__version__"])

@@ -1,4 +1,4 @@
-"""Memory for the objects that own theirs: packed weights and caches."""
+"""Memory for the objects that own theirs: packed weights, caches and models."""
 
 import math
 import re
@@ -15,9 +15,7 @@ _ALIGNMENT = 64
 
 def device_of(array: Array) -> str:
     """Return a name such as "cpu" or "cuda:0"."""
-    return (
-        "cuda:0" if isinstance(array, _core.DeviceArray) else str(getattr(array, "device", "cpu"))
-    )
+    return str(getattr(array, "device", "cpu"))
 
 
 def device_named(op: str, device: Any) -> tuple[str, int | None]:
@@ -29,10 +27,31 @@ def device_named(op: str, device: Any) -> tuple[str, int | None]:
         return "cpu", None
     torch, count = sys.modules.get("torch"), _core.cuda_device_count()
     gpu = int(match[1] or (torch.cuda.current_device() if torch and count else 0))
-    if gpu >= count or (gpu > 0 and torch is None):
-        cause = f"there are {count} GPUs" if gpu >= count else "that takes PyTorch"
-        raise _core.DeviceError(f"{op}: cuda:{gpu} can't be used: {cause}")
+    if gpu >= count:
+        raise _core.DeviceError(f"{op}: cuda:{gpu} can't be used: there are {count} GPUs")
     return f"cuda:{gpu}", gpu
+
+
+def _device_array(shape: tuple[int, ...], dtype: Any, device: str) -> _core.DeviceArray:
+    return _core.DeviceArray(_core.Spec(shape, dtype), int(device.partition(":")[2] or 0))
+
+
+def placed(value: Any, device: str) -> Any:
+    """Return a NumPy array on a device, which needs no PyTorch. Anything else stays as it is."""
+    if device == "cpu" or not isinstance(value, np.ndarray):
+        return value
+    array = _device_array(value.shape, value.dtype, device)
+    array.upload(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+    return array
+
+
+def fetched(value: Any) -> Any:
+    """Undo `placed`."""
+    if not isinstance(value, _core.DeviceArray):
+        return value
+    array = np.empty(value.spec.shape, value.spec.dtype)
+    value.download(array.reshape(-1).view(np.uint8))
+    return array
 
 
 def allocate_bytes(shape: tuple[int, ...], device: str, *, by_torch: bool) -> Array:
@@ -40,7 +59,7 @@ def allocate_bytes(shape: tuple[int, ...], device: str, *, by_torch: bool) -> Ar
     if by_torch:
         return sys.modules["torch"].empty(shape, dtype=torch_dtype("uint8"), device=device)
     if device != "cpu":
-        return _core.DeviceArray(_core.Spec(shape, "uint8"))
+        return _device_array(shape, "uint8", device)
     size = math.prod(shape)
     room = np.empty(size + _ALIGNMENT, np.uint8)
     return room[-room.ctypes.data % _ALIGNMENT :][:size].reshape(shape)

@@ -23,6 +23,32 @@ _FIELDS = {
 _HARMLESS = {"partial_rotary_factor", "finetuned", _ORIGINAL}
 
 
+def rope_fields(
+    scaling: Mapping[str, Any] | None, base: float = _DEFAULT_BASE, subject: object = "rope_table"
+) -> tuple[float, dict[str, Any]]:
+    """Return the base, and the fields that the core reads."""
+    if not isinstance(scaling, Mapping | None):
+        raise TypeError(f"{subject}: scaling must be a dictionary, got {type(scaling).__name__}")
+    fields = {name: value for name, value in (scaling or {}).items() if value is not None}
+    older = fields.pop("type", "default")
+    kind = fields.pop("rope_type", older)
+    if not isinstance(kind, str) or kind not in _FIELDS:
+        raise _core.ArgumentError(
+            f"{subject}: scaling's rope_type must be one of {', '.join(_FIELDS)}, got {kind!r}"
+        )
+    theta = fields.pop("rope_theta", base)
+    if base not in (theta, _DEFAULT_BASE):
+        raise _core.ArgumentError(
+            f"{subject}: base and scaling's rope_theta must agree, got {base!r} and {theta!r}"
+        )
+    if unknown := fields.keys() - _FIELDS[kind] - _HARMLESS:
+        raise _core.ArgumentError(
+            f"{subject}: scaling of type {kind!r} has no use for "
+            f"{', '.join(sorted(map(repr, unknown)))}"
+        )
+    return theta, fields | {"rope_type": kind}
+
+
 def rope_table(
     length: int,
     rotary_dim: int,
@@ -42,26 +68,5 @@ def rope_table(
             "default", "linear", "llama3", "yarn" or "longrope". The last takes its long factors if
             `length` is over the original one. A field that would be ignored is refused.
     """
-    if not isinstance(scaling, Mapping | None):
-        raise TypeError(f"rope_table: scaling must be a dictionary, got {type(scaling).__name__}")
-    fields = {name: value for name, value in (scaling or {}).items() if value is not None}
-    older = fields.pop("type", "default")
-    kind = fields.pop("rope_type", older)
-    if not isinstance(kind, str) or kind not in _FIELDS:
-        raise _core.ArgumentError(
-            f"rope_table: scaling's rope_type must be one of {', '.join(_FIELDS)}, got {kind!r}"
-        )
-    theta = fields.pop("rope_theta", base)
-    if base not in (theta, _DEFAULT_BASE):
-        raise _core.ArgumentError(
-            f"rope_table: base and scaling's rope_theta must agree, got {base!r} and {theta!r}"
-        )
-    if unknown := fields.keys() - _FIELDS[kind] - _HARMLESS:
-        raise _core.ArgumentError(
-            f"rope_table: scaling of type {kind!r} has no use for "
-            f"{', '.join(sorted(map(repr, unknown)))}"
-        )
-    raw: NDArray[np.uint8] = _core.rope_table(
-        length, rotary_dim, theta, fields | {"rope_type": kind}
-    )
+    raw: NDArray[np.uint8] = _core.rope_table(length, rotary_dim, *rope_fields(scaling, base))
     return raw.view(np.float32).reshape(length, rotary_dim)

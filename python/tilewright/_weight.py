@@ -146,6 +146,12 @@ class Weight:
         self._parts = weight.to(state["device"] or weight.device)._parts
 
 
+def moved(weight: Weight, device: str) -> Weight:
+    """Return a CPU's weight on a device, in memory that isn't PyTorch's."""
+    _, gpu = device_named("Weight.to", device)
+    return weight if gpu is None else Weight(_core.move_weight(weight, gpu, _allocator(device, False)))
+
+
 def quantize_weight(
     weight: Array, format: DTypeLike, *, block: Block = None, rotate: bool = False
 ) -> Weight:

@@ -8,7 +8,7 @@ import stat
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -78,6 +78,31 @@ def target_of(path: Path) -> Path:
     if _status(path) and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, "it is read-only")
     return path.resolve()
+
+
+@contextlib.contextmanager
+def staged_folder(folder: Path, check: Callable[[Path], None]) -> Iterator[Path]:
+    """Yield an empty folder, which is renamed to `folder` if the block ends normally.
+
+    `check` raises if `folder` mustn't be replaced.
+    """
+    with writing(folder):
+        target = target_of(folder)
+        check(folder)
+        with scratch_in(next(parent for parent in target.parents if parent.exists())) as scratch:
+            new, old = scratch / "new", scratch / "old"
+            new.mkdir()
+            yield new
+            check(folder)  # A long run leaves time for it to change.
+            inherit(new, target)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                if target.exists():
+                    target.rename(old)
+                new.rename(target)
+            finally:
+                if old.exists() and new.exists():
+                    old.rename(target)
 
 
 def write_files(files: Mapping[Path, bytes]) -> None:

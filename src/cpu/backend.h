@@ -26,6 +26,8 @@ void run(const ReduceProblem& problem, const ReduceTiling& tiling, std::byte* wo
 void run(const MatmulProblem& problem, const MatmulTiling& tiling, std::byte* workspace);
 void run(const CopyProblem& problem, const CopyTiling& tiling, std::byte* workspace);
 void run(const ElementwiseProblem& problem, const ElementwiseTiling& tiling, std::byte* workspace);
+void run(const SelectProblem& problem, const TokenTiling& tiling, std::byte* workspace);
+void run(const SampleProblem& problem, const TokenTiling& tiling, std::byte* workspace);
 /// These two check their lengths, pages, slots and positions first, and throw ArgumentError.
 void run(const AttentionProblem& problem, const AttentionTiling& tiling, std::byte* workspace);
 void run(const HeadProblem& problem, const HeadTiling& tiling, std::byte* workspace);

@@ -28,6 +28,7 @@ struct Queue {
 // What tilewright/device.h is made of.
 
 std::shared_ptr<std::byte> allocate(std::size_t bytes, int device);
+std::size_t free_memory(int device);
 std::shared_ptr<void> create_stream(int device);
 void copy(void* target, const void* source, std::size_t bytes, const Queue& queue);
 void synchronize(const Queue& queue);
@@ -44,5 +45,7 @@ void run(const CopyProblem& problem, const CopyTiling& tiling, const Queue& queu
 void run(const ElementwiseProblem& problem, const ElementwiseTiling& tiling, const Queue& queue);
 void run(const AttentionProblem& problem, const AttentionTiling& tiling, const Queue& queue);
 void run(const HeadProblem& problem, const HeadTiling& tiling, const Queue& queue);
+void run(const SelectProblem& problem, const TokenTiling& tiling, const Queue& queue);
+void run(const SampleProblem& problem, const TokenTiling& tiling, const Queue& queue);
 
 }  // namespace tilewright::cuda

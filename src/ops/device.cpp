@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/arena.h"
+#include "cpu/runtime/limits.h"
 #include "cuda/backend.h"
 #include "tilewright/error.h"
 
@@ -29,6 +30,10 @@ std::shared_ptr<std::byte> allocate_on_host(std::size_t bytes) {
 }
 
 }  // namespace
+
+std::size_t free_memory(Device device) {
+  return is_gpu(device) ? cuda::free_memory(device.index) : cpu::free_memory();
+}
 
 DeviceBuffer::DeviceBuffer(std::size_t bytes, Device device)
     : memory_(is_gpu(device) ? cuda::allocate(bytes, device.index) : allocate_on_host(bytes)),

@@ -18,5 +18,8 @@ struct QuantProblem;
 struct RowTiling;
 struct ReduceProblem;
 struct ReduceTiling;
+struct SampleProblem;
+struct SelectProblem;
+struct TokenTiling;
 
 }  // namespace tilewright

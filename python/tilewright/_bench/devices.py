@@ -13,7 +13,7 @@ import numpy as np
 import tilewright as tw
 from tilewright import _core
 from tilewright._arrays import Array
-from tilewright._memory import allocate_bytes
+from tilewright._memory import allocate_bytes, fetched, placed
 
 type Calls = Sequence[Callable[[], object]]
 """The same call on each set of inputs."""
@@ -137,19 +137,13 @@ class Cuda:
         return 2 * COPY_BYTES / self.time([lambda: _core.stream_copy(target, source)])
 
     def put(self, array: Array) -> Array:
-        if isinstance(array, tw.Weight):
-            return array.to("cuda")
-        placed = _core.DeviceArray(tw.Spec(array.shape, array.dtype))
-        placed.upload(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-        return placed
+        return array.to("cuda") if isinstance(array, tw.Weight) else placed(array, self.name)
 
     def empty(self, shape: tuple[int, ...]) -> Array:
         return allocate_bytes(shape, self.name, by_torch=False)
 
     def get(self, array: Array) -> Array:
-        result = np.empty(array.spec.shape, array.spec.dtype)
-        array.download(result.reshape(-1).view(np.uint8))
-        return result
+        return fetched(array)
 
     def time(self, calls: Calls, *, rested: bool = False) -> float:
         return time_graphs(_core.time_graph, calls, rested=rested)

@@ -24,6 +24,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 import tilewright as tw
+from tilewright import _safetensors
 from tilewright._arrays import Array
 from tilewright._golden import foreign
 from tilewright._golden.reorder import in_c_order
@@ -36,24 +37,7 @@ SUFFIXES = (".npy", ".bin", *CONTAINERS)
 
 # NumPy's files have no name for these, so they hold them as opaque or as integers.
 _UNNAMED = {2: np.dtype(ml_dtypes.bfloat16), 1: np.dtype(ml_dtypes.float8_e4m3fn)}
-SAFETENSORS_DTYPES: dict[str, DType] = {
-    "BOOL": np.dtype(bool),
-    "U8": np.dtype("u1"),
-    "I8": np.dtype("i1"),
-    "F8_E4M3": _UNNAMED[1],
-    "I16": np.dtype("i2"),
-    "U16": np.dtype("u2"),
-    "F16": np.dtype("f2"),
-    "BF16": _UNNAMED[2],
-    "I32": np.dtype("i4"),
-    "U32": np.dtype("u4"),
-    "F32": np.dtype("f4"),
-    "F64": np.dtype("f8"),
-    "I64": np.dtype("i8"),
-    "U64": np.dtype("u8"),
-}
-"""In the order by which the library sorts a file's tensors."""
-DTYPES = {dtype.name: dtype for dtype in SAFETENSORS_DTYPES.values()}
+DTYPES = {dtype.name: dtype for dtype in _safetensors.DTYPES.values()}
 """Those that `compare` judges."""
 
 # What NumPy and zipfile raise for a damaged file.
@@ -173,25 +157,13 @@ def _size_of(path: Path) -> int:
 
 
 @functools.cache
-def _safetensors_header(path: Path) -> dict[str, tuple[str, Shape, int]]:
-    """Return each tensor's dtype code, shape and offset. The format allows no gap between them."""
-    from safetensors import SafetensorError, safe_open
-
-    found, offset = {}, path.stat().st_size
-    opener: Any = safe_open
+def _safetensors_header(path: Path) -> dict[str, _safetensors.Entry]:
     try:
-        with opener(path, "numpy") as file:
-            for key in reversed(file.offset_keys()):
-                tensor = file.get_slice(key)
-                code, shape = tensor.get_dtype(), tuple(tensor.get_shape())
-                bits = re.search(r"\d+", code)
-                offset -= math.prod(shape) * (int(bits[0]) if bits else 8) // 8
-                found[key] = code, shape, offset
-    except SafetensorError as error:
+        return _safetensors.read_header(path)
+    except ValueError as error:
         if unknown := re.search(r"unknown variant `(.*?)`", str(error)):
             raise _unjudged(Location(path), unknown[1]) from error
-        raise ValueError(error) from error
-    return found
+        raise
 
 
 def _unjudged(location: Location, dtype: object) -> tw.ArgumentError:
@@ -257,9 +229,9 @@ def _describe_safetensors(location: Location) -> Stored:
     if location.key not in header:
         raise tw.ArgumentError(f"{location.path}: has no tensor {location.key}")
     code, shape, offset = header[location.key]
-    if code not in SAFETENSORS_DTYPES:
+    if code not in _safetensors.DTYPES:
         raise _unjudged(location, code)
-    return Stored(location, SAFETENSORS_DTYPES[code], shape, offset)
+    return Stored(location, _safetensors.DTYPES[code], shape, offset)
 
 
 def _npy_header(location: Location, stream: IO[bytes]) -> tuple[Shape, bool, DType]:

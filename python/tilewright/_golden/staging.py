@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tilewright as tw
 from tilewright._golden import manifest
-from tilewright._writing import inherit, scratch_in, target_of, writing
+from tilewright._writing import staged_folder
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -37,28 +37,11 @@ def _check_replaceable(folder: Path, force: bool) -> None:
             )
 
 
-@contextlib.contextmanager
-def staged(folder: Path, *, force: bool) -> Iterator[Path]:
+def staged(folder: Path, *, force: bool) -> contextlib.AbstractContextManager[Path]:
     """Yield an empty folder, which is renamed to `folder` if the block ends normally.
 
     Args:
         folder: Is new or empty. With `force`, it may be a golden folder that nothing was added to.
         force: Whether to replace it.
     """
-    with writing(folder):
-        target = target_of(folder)
-        _check_replaceable(folder, force)
-        with scratch_in(next(parent for parent in target.parents if parent.exists())) as scratch:
-            new, old = scratch / "new", scratch / "old"
-            new.mkdir()
-            yield new
-            _check_replaceable(folder, force)  # A long run leaves time for it to change.
-            inherit(new, target)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                if target.exists():
-                    target.rename(old)
-                new.rename(target)
-            finally:
-                if old.exists() and new.exists():
-                    old.rename(target)
+    return staged_folder(folder, lambda own: _check_replaceable(own, force))

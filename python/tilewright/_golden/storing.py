@@ -13,7 +13,8 @@ from pathlib import Path
 
 from numpy.lib import format as npy
 
-from tilewright._golden.files import CONTAINERS, SAFETENSORS_DTYPES, DType, Shape
+from tilewright import _safetensors
+from tilewright._golden.files import CONTAINERS, DType, Shape
 from tilewright._golden.region import Region
 
 type Specs = dict[str, tuple[Shape, DType]]
@@ -31,7 +32,7 @@ def path_of(stem: Path, suffix: str, name: str) -> Path:
 
 def _safetensors_header(specs: Specs) -> tuple[bytes, dict[str, int]]:
     """Also return where each tensor starts. The widest come first, so that all are aligned."""
-    codes = {dtype: code for code, dtype in SAFETENSORS_DTYPES.items()}
+    codes = {dtype: code for code, dtype in _safetensors.DTYPES.items()}
     entries, starts, end = {}, {}, 0
     for name in sorted(specs, key=lambda name: (-list(codes).index(specs[name][1]), name)):
         shape, dtype = specs[name]

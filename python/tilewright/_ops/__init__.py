@@ -1,6 +1,6 @@
 """The operators, declared in a module for each family."""
 
-from tilewright._ops import attention, elementwise, functions, layout, matmul, norm, quant, reduce
+from tilewright._ops import attention, elementwise, functions, layout, matmul, norm, quant, reduce, tokens
 from tilewright._ops.declaration import CACHE_OPERATORS, OPERATORS, RULES, WRITES, family_of
 
 __all__ = [
@@ -17,4 +17,5 @@ __all__ = [
     "norm",
     "quant",
     "reduce",
+    "tokens",
 ]

@@ -146,7 +146,6 @@ struct AttentionProblem {
   /// In base 2, or 0 for none.
   float cap = 0;
   bool hopper = false;
-  int tune = 0;  // TEMP
 
   [[nodiscard]] constexpr bool is_paged() const { return page_table.present; }
   [[nodiscard]] constexpr int group_size() const { return static_cast<int>(group.value()); }

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "cpu/backend.h"
-#include "cpu/runtime/thread_limits.h"
+#include "cpu/runtime/limits.h"
 #include "tilewright/error.h"
 #include "tilewright/threads.h"
 

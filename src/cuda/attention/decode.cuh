@@ -144,8 +144,7 @@ class Decoder {
   }
 
   __device__ __forceinline__ void release_slot() {
-    __syncwarp();
-    if (lane_in_warp() == 0) mbarrier_arrive(ring_.empty());
+    mbarrier_arrive(ring_.empty());
     ring_.advance();
   }
 
@@ -380,7 +379,7 @@ __global__ __launch_bounds__(Decoder::kThreads + Loader::kWarps * kWarpThreads,
   if (const unsigned slot = threadIdx.x / kWarpThreads;
       lane_in_warp() == 0 && slot < DecodeTiling::kMaxSlots) {
     mbarrier_init(shared_address(&control.slots[slot].full), Loader::kArrivals);
-    mbarrier_init(shared_address(&control.slots[slot].empty), Decoder::kWarps);
+    mbarrier_init(shared_address(&control.slots[slot].empty), Decoder::kThreads);
   }
   Loader::start(launch);
   __syncthreads();

@@ -23,13 +23,16 @@ void run(const CopyProblem&, const CopyTiling&, const Queue&) { refuse(); }
 void run(const ElementwiseProblem&, const ElementwiseTiling&, const Queue&) { refuse(); }
 void run(const AttentionProblem&, const AttentionTiling&, const Queue&) { refuse(); }
 void run(const HeadProblem&, const HeadTiling&, const Queue&) { refuse(); }
+void run(const SelectProblem&, const TokenTiling&, const Queue&) { refuse(); }
+void run(const SampleProblem&, const TokenTiling&, const Queue&) { refuse(); }
+std::size_t free_memory(int) { refuse(); }
 std::shared_ptr<std::byte> allocate(std::size_t, int) { refuse(); }
 std::shared_ptr<void> create_stream(int) { refuse(); }
 void copy(void*, const void*, std::size_t, const Queue&) { refuse(); }
 void synchronize(const Queue&) { refuse(); }
 std::shared_ptr<void> capture(const std::function<void()>&, const Queue&) { refuse(); }
 void launch_graph(void*, const Queue&) { refuse(); }
-void transfer(void*, const void*, std::size_t) { refuse(); }
+void transfer(void*, const void*, std::size_t, int) { refuse(); }
 void stream_copy(void*, const void*, std::size_t, void*) { refuse(); }
 std::vector<double> time_graph(const std::function<void(void*)>&, int) { refuse(); }
 // NOLINTEND(readability-named-parameter)

@@ -33,6 +33,15 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes, int device) {
   return own(static_cast<std::byte*>(memory), cudaFree, device);
 }
 
+std::size_t free_memory(int device) {
+  platform(device);
+  const DeviceScope scope(device);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "asking for its free memory");
+  return free;
+}
+
 std::shared_ptr<void> create_stream(int device) {
   platform(device);
   const DeviceScope scope(device);

@@ -26,8 +26,8 @@ auto create_event() {
 
 }  // namespace
 
-void transfer(void* target, const void* source, std::size_t bytes) {
-  const DeviceScope scope(kDevice);
+void transfer(void* target, const void* source, std::size_t bytes, int device) {
+  const DeviceScope scope(device);
   check(cudaDeviceSynchronize(), "finishing earlier work");
   check(cudaMemcpy(target, source, bytes, cudaMemcpyDefault), "copying memory");
   check(cudaDeviceSynchronize(), "finishing a copy");

@@ -8,7 +8,7 @@
 namespace tilewright::cuda {
 
 /// Copies in any direction, after all earlier work, and waits for the copy.
-void transfer(void* target, const void* source, std::size_t bytes);
+void transfer(void* target, const void* source, std::size_t bytes, int device = 0);
 
 /// The streaming kernel that sets the speed limit. Pointers and size are multiples of 16.
 void stream_copy(void* target, const void* source, std::size_t bytes, void* stream);

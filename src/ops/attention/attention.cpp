@@ -69,7 +69,6 @@ class AttentionCall : public OperatorCall {
       problem_.cap = *options.softcap * std::numbers::log2e_v<float>;
     }
     problem_.sinks = add_floats(arguments(), "sinks", options.sinks, heads_, "head of q");
-    problem_.tune = getenv("TUNE") ? atoi(getenv("TUNE")) : 1;  // TEMP
     problem_.hopper = options.precision == Precision::kHopper;
   }
 

@@ -1,4 +1,4 @@
-#include "cpu/runtime/thread_limits.h"
+#include "cpu/runtime/limits.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

@@ -25,7 +25,7 @@ __global__ __launch_bounds__(Form::kThreads,
   if (threadIdx.x < Form::kStages) {
     mbarrier_init(Form::barrier(Form::kKeysFull, threadIdx.x), 1);
     mbarrier_init(Form::barrier(Form::kValuesFull, threadIdx.x), 1);
-    mbarrier_init(Form::barrier(Form::kKeysEmpty, threadIdx.x), kConsumerWarps);
+    mbarrier_init(Form::barrier(Form::kKeysEmpty, threadIdx.x), kConsumerWarps * Form::arrivals(Form::kKeysEmpty));
     mbarrier_init(Form::barrier(Form::kValuesEmpty, threadIdx.x), kConsumerWarps);
     mbarrier_init(Form::barrier(Form::kValuesClean, threadIdx.x), kScrubberThreads / kWarpThreads);
     fence_proxy_async();
@@ -52,10 +52,7 @@ void launch_prefill(const AttentionLaunch& arguments, const Queue& queue) {
                                queue, MappedAttention(arguments));
   };
   const bool caps = arguments.problem.cap != 0;
-  if ((arguments.problem.tune & 4) && tiling.depth <= 128) {  // TEMP
-    tiling.depth == 64 ? start(PrefillForm<kDType, 64, false, true>{})
-                       : start(PrefillForm<kDType, 128, false, true>{});
-  } else if (tiling.depth == 64) {
+  if (tiling.depth == 64) {
     start(PrefillForm<kDType, 64, false>{});
   } else if (tiling.depth == 128) {
     caps ? start(PrefillForm<kDType, 128, true>{}) : start(PrefillForm<kDType, 128, false>{});

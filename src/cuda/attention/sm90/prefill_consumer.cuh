@@ -58,10 +58,7 @@ class PrefillConsumer {
       fence_proxy_async();
       named_barrier_sync(1 + index_, kWarpgroupThreads);
     }
-    if constexpr (Form::kOverlaps) {
-      if (first < end) run_floats(first, end);
-    }
-    for (int block = first; !Form::kOverlaps && block < end;) {
+    for (int block = first; block < end;) {
       const int next = min((block | (kSegmentBlocks - 1)) + 1, end);
       Sums sums{};
       softmax_.seen[0] = softmax_.seen[1] = {};
@@ -198,63 +195,6 @@ class PrefillConsumer {
     } while (++block < end);
     cute::warpgroup_wait<0>();
     release_values();
-  }
-
-  __device__ __forceinline__ void run_floats(int first, int end) {
-    Scores scores;
-    Sums sums{};
-    Weights weights{};
-    const auto is_in_first_segment = [&](int block) {
-      return static_cast<unsigned>(block ^ first) < kSegmentBlocks;
-    };
-    softmax_.seen[0] = softmax_.seen[1] = {};
-    Form::wait(Form::kKeysFull, count_);
-    start_scores(count_, scores);
-    cute::warpgroup_wait<0>();
-    bool adds = false;
-    for (int block = first;; ++count_) {
-      pin(scores);
-      Form::arrive(Form::kKeysEmpty, count_);
-      const bool opens = static_cast<unsigned>(block) % kSegmentBlocks == 0;
-      const scalar::Seen closed[] = {softmax_.seen[0], softmax_.seen[1]};
-      if (opens) softmax_.seen[0] = softmax_.seen[1] = {};
-      if (block >= first_whole_ && block < end_whole_) {
-        softmax_.template weigh<false>(problem_, rows_, block, 0, scores);
-      } else {
-        softmax_.template weigh<true>(problem_, rows_, block, 0, scores);
-      }
-      pin(scores);
-      // Without a branch here, the assembler would wait for the sums before it starts on the
-      // weights.
-      Form::wait(Form::kValuesReady, count_);
-      cute::warpgroup_wait<0>();
-      pin(sums);
-      pin(weights);
-      pin(scores);
-      adds = block > first && !opens;
-      if (block > first) {
-        Form::arrive(Form::kValuesEmpty, count_ - 1);
-        if (opens) {
-          rows_.join(closed, sums, is_in_first_segment(block - 1));
-        } else {
-          rescale(sums);
-        }
-      }
-      softmax_.encode(scores, weights);
-      pin(weights);
-      pin(sums);
-      if (++block == end) break;
-      Form::wait(Form::kKeysFull, count_ + 1);
-      start_scores(count_ + 1, scores);
-      start_sums(0, weights, sums, adds);
-      cute::warpgroup_wait<1>();
-    }
-    start_sums(0, weights, sums, adds);
-    cute::warpgroup_wait<0>();
-    pin(sums);
-    pin(weights);
-    Form::arrive(Form::kValuesEmpty, count_++);
-    rows_.join(softmax_.seen, sums, is_in_first_segment(end - 1));
   }
 
   // Each block's integer sums have a scale of their own, so they are added on the ordinary cores.

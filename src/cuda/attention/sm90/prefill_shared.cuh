@@ -24,17 +24,16 @@ struct alignas(kPacketBytes) RowRecord {
 };
 
 /// A branch for soft-capping would cost the others registers.
-template <DType kType, int kHeadDim, bool kHasCap, bool kTwo = false /*TEMP*/>
+template <DType kType, int kHeadDim, bool kHasCap>
 struct PrefillForm {
   static constexpr DType kDType = kType;
   static constexpr bool kIsInt8 = kDType == DType::kInt8;
   static constexpr bool kCaps = kHasCap;
-  static constexpr bool kOverlaps = kTwo && !kIsInt8;  // TEMP
   static constexpr int kDepth = kHeadDim;
   static constexpr int kWidth = std::min(kDepth, PrefillTiling::kMaxWidth);
   static constexpr int kLineBytes = kDepth * size_of(kDType);
   static constexpr int kTileRows =
-      PrefillTiling::rows_for(kDType, kDepth, kCaps || (kTwo && kIsInt8));
+      PrefillTiling::rows_for(kDType, kDepth, kCaps);
   static constexpr int kConsumers = kTileRows / kConsumerRows;
   static constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
 
@@ -101,10 +100,12 @@ struct PrefillForm {
     const bool is_empty = which == kKeysEmpty || which == kValuesEmpty;
     mbarrier_wait(barrier(which, count), (count / kStages + (is_empty ? 1 : 0)) & 1);
   }
+  /// Of each warp. Where lanes read the stage themselves, as they do int8's scales, each arrives.
+  static constexpr int arrivals(Barrier which) { return kIsInt8 && which == kKeysEmpty ? kWarpThreads : 1; }
   /// For the whole warp.
   static __device__ __forceinline__ void arrive(Barrier which, unsigned count) {
     __syncwarp();
-    if (elect_one()) mbarrier_arrive(barrier(which, count));
+    if (arrivals(which) > 1 || elect_one()) mbarrier_arrive(barrier(which, count));
   }
 };
 

@@ -1,6 +1,7 @@
-// What the process's surroundings say about how many threads it should use.
+// What the process's surroundings say about the threads and the memory that it may use.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 
@@ -13,5 +14,8 @@ std::optional<int> parse_thread_count(const char* value);
 /// The smallest CPU quota of the process's control group and those above it, in CPUs and rounded
 /// up. `root` has proc/ and sys/.
 std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
+
+/// The least that the system, the control groups and `ulimit -v` would still let the process have.
+std::int64_t free_memory(const std::filesystem::path& root = "/");
 
 }  // namespace tilewright::cpu

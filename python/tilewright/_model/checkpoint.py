@@ -1,0 +1,129 @@
+"""A model's folder, and the tensors in its safetensors files."""
+
+import errno
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilewright import _safetensors
+from tilewright._arrays import Array
+from tilewright._core import ArgumentError
+from tilewright._json import read_json
+
+INDEX = "model.safetensors.index.json"
+SIDE_FILES = (
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
+"""Those beside the config and the weights that a model may have, and that saving copies."""
+
+type Progress = Callable[[int, int], object]
+"""Is told how much is done, and of how much."""
+
+
+def folder_of(source: str | os.PathLike[str], *, with_weights: bool) -> Path:
+    """Return a folder as it is, or download the model of that name from the Hugging Face hub."""
+    if Path(source).is_dir():
+        return Path(source)
+    if Path(source).exists():
+        raise ArgumentError(f"{source}: is a file. Name the folder that has config.json")
+    import huggingface_hub
+
+    patterns = ["config.json", *SIDE_FILES, *[INDEX, "model*.safetensors"] * with_weights]
+    try:
+        if not isinstance(source, str) or source.startswith((".", "/", "~")):
+            raise FileNotFoundError(errno.ENOENT, "it is a path")
+        return Path(huggingface_hub.snapshot_download(source, allow_patterns=patterns))
+    except FileNotFoundError as error:
+        if error.errno == errno.ENOENT:
+            raise ArgumentError(f"{source}: there is no such folder") from None
+        raise _not_fetched(source, error) from error
+    except Exception as error:  # The hub's client has many kinds, of several libraries.
+        raise _not_fetched(source, error) from error
+
+
+def _not_fetched(source: object, error: Exception) -> ArgumentError:
+    cause = str(error).strip().partition("\n")[0]
+    return ArgumentError(f"{source}: is no folder, and can't be had from the hub: {cause}")
+
+
+def read_object(path: Path, *, required: bool = True) -> dict[str, Any]:
+    """Return a JSON file's object, or an empty one for an absent file that isn't required."""
+    value = read_json(path) if required or path.exists() else {}
+    if not isinstance(value, dict):
+        raise ArgumentError(f"{path}: must hold a JSON object")
+    return value
+
+
+def _files_in(folder: Path) -> list[Path]:
+    if (folder / "model.safetensors").exists():
+        return [folder / "model.safetensors"]
+    if not (folder / INDEX).exists():
+        if files := sorted(folder.glob("[!.]*.safetensors")):
+            return files
+        pickled = any(folder.glob("*.bin")) or any(folder.glob("*.pt*"))
+        hint = ". Pickled weights aren't read, as they can run code" if pickled else ""
+        raise ArgumentError(f"{folder}: has no .safetensors file{hint}")
+    places = read_object(folder / INDEX).get("weight_map")
+    if not isinstance(places, dict) or not all(
+        isinstance(name, str) and name == Path(name).name for name in places.values()
+    ):
+        raise ArgumentError(f"{folder / INDEX}: weight_map must name files of its own folder")
+    return [folder / name for name in sorted(set(places.values()))]
+
+
+class Checkpoint:
+    """Reads one tensor at a time, and remembers which it has read."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._entries: dict[str, tuple[Path, _safetensors.Entry]] = {}
+        for path in _files_in(folder):
+            if not path.is_file():
+                raise ArgumentError(f"{path}: this file of the model's weights is missing")
+            try:
+                header = _safetensors.read_header(path)
+            except (ValueError, OSError) as error:
+                raise ArgumentError(f"{path}: is cut short or damaged: {error}") from error
+            for name, entry in header.items():
+                if self._entries.setdefault(name, (path, entry))[0] != path:
+                    raise ArgumentError(f"{path}: has {name}, and so has {self._entries[name][0]}")
+        self.unread = set(self._entries)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
+    @property
+    def nbytes(self) -> int:
+        """Of all the files."""
+        return sum(path.stat().st_size for path in {path for path, _ in self._entries.values()})
+
+    def fail(self, name: str, problem: str) -> ArgumentError:
+        """Return an error about a tensor."""
+        place = self._entries[name][0] if name in self else self.folder
+        return ArgumentError(f"{place}: {name} {problem}")
+
+    def dtype(self, name: str) -> str:
+        """Return the name of a tensor's dtype."""
+        if name not in self:
+            raise self.fail(name, "is missing")
+        code = self._entries[name][1].code
+        return _safetensors.DTYPES[code].name if code in _safetensors.DTYPES else code
+
+    def read(self, name: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...]) -> Array:
+        """Return a tensor, which must have one of these dtypes and shapes."""
+        if (dtype := self.dtype(name)) not in dtypes:
+            raise self.fail(name, f"must be {' or '.join(dtypes)}, and is {dtype}")
+        path, (_, shape, offset) = self._entries[name]
+        if shape not in shapes:
+            raise self.fail(name, f"has shape {list(shape)}, and the config needs {list(shapes[0])}")
+        values = np.fromfile(path, np.uint8, math.prod(shape) * np.dtype(dtype).itemsize, offset=offset)
+        self.unread.discard(name)
+        return values.view(dtype).reshape(shape)

@@ -1,0 +1,301 @@
+"""How each kind of checkpoint stores a linear layer."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tilewright._arrays import Array
+from tilewright._core import WEIGHT_FORMATS
+from tilewright._model.checkpoint import Checkpoint
+from tilewright._model.config import Fields, Member
+from tilewright._model.linears import FLOATS, Linear
+from tilewright._weight import Block
+
+METHOD = "tilewright"
+FORMAT_VERSION = 1
+"""Of the folders that `Model.save` writes."""
+
+_FLOAT8 = "float8_e4m3fn"
+# Where in a word AWQ keeps each of 8 neighbours.
+_AWQ_PLACES = [0, 4, 1, 5, 2, 6, 3, 7]
+
+
+def _ceil(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def unpacked(words: Array, bits: int, count: int, places: list[int] | None = None) -> Array:
+    """Return the first `count` codes of each row of words, as uint8. The lowest bits come first."""
+    codes = np.ascontiguousarray(words).view(np.uint8)
+    if bits == 4:
+        codes = np.stack([codes & 15, codes >> 4], -1).reshape(len(codes), -1)
+    if places:
+        codes = codes.reshape(len(codes), -1, len(places))[..., places].reshape(len(codes), -1)
+    return codes[:, :count]
+
+
+def _centred(codes: Array, bits: int) -> Array:
+    return (codes - np.uint8(1 << bits - 1)).view(np.int8)
+
+
+class _Stored:
+    """The tensors of one linear layer."""
+
+    def __init__(self, checkpoint: Checkpoint, member: Member) -> None:
+        self.checkpoint, self.name = checkpoint, member.name
+        self.rows, self.columns = self.shape = member.rows, member.columns
+
+    def __contains__(self, part: str) -> bool:
+        return f"{self.name}.{part}" in self.checkpoint
+
+    def read(self, part: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...]) -> Array:
+        return self.checkpoint.read(f"{self.name}.{part}", dtypes, *shapes)
+
+    def optional(self, part: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...]) -> Array | None:
+        return self.read(part, dtypes, *shapes) if part in self else None
+
+    def grid(self, block: Block) -> tuple[int, int]:
+        """Return the blocks down and across."""
+        rows, columns = block if isinstance(block, tuple) else (1, block or self.columns)
+        return _ceil(self.rows, rows), _ceil(self.columns, columns)
+
+    def table(self, part: str, dtypes: tuple[str, ...], block: Block) -> Array:
+        """Return a value for each block. Without blocks, one may serve all rows."""
+        grid = self.grid(block)
+        table = self.read(part, dtypes, grid, *([] if block else [(self.rows,), (), (1,), (1, 1)]))
+        return np.broadcast_to(table.reshape(-1, grid[1]), grid)
+
+    def scale(self, part: str, block: Block) -> Array:
+        return self.table(part, FLOATS, block).astype("float32")
+
+    def input_scale(self) -> float:
+        scale = float(self.read("input_scale", FLOATS, (), (1,)).item())
+        if not 0 < scale < np.inf:
+            raise self.checkpoint.fail(f"{self.name}.input_scale", f"must be positive, and is {scale}")
+        return scale
+
+    def reordered(self, linear: Linear, part: str) -> Linear:
+        """Bring the columns of each block together, if a tensor gives each column's block."""
+        groups = self.optional(part, ("int32", "int64"), (self.columns,))
+        regular = np.arange(self.columns) // (linear.block if isinstance(linear.block, int) else self.columns)
+        if groups is None or (groups == regular).all() or (groups == -1).all():
+            return linear
+        order = np.argsort(groups, kind="stable").astype(np.int32)
+        if (groups[order] != regular).any():
+            raise self.checkpoint.fail(f"{self.name}.{part}", "must give each group its size's columns")
+        return replace(linear, codes=linear.codes[:, order], order=order)
+
+
+def _group_size(settings: Fields, name: str = "group_size") -> int | None:
+    size = settings.integer(name, -1, least=-1)
+    return size if size > 0 else None
+
+
+def _block(settings: Fields, name: str) -> Block:
+    sides = settings.get(name)
+    if isinstance(sides, str):  # As in "128x128".
+        sides = [int(side) for side in re.findall(r"\d{1,9}", sides)]
+    if sides is None:
+        return None
+    if not isinstance(sides, list) or [type(side) is int and 0 < side < 2**31 for side in sides] != [True] * 2:
+        raise settings.fail(name, "must be a number of rows and of columns")
+    return sides[1] if sides[0] == 1 else (sides[0], sides[1])
+
+
+def _gptq(settings: Fields, stored: _Stored) -> Linear | None:
+    if "qweight" not in stored:
+        return None
+    bits, block = settings.choice("bits", (4, 8)), _group_size(settings)
+    key = "checkpoint_format" if settings.get("checkpoint_format") else "format"
+    is_first_format = settings.choice(key, ("gptq", "gptq_v2"), "gptq") == "gptq"
+    each, groups = 32 // bits, stored.grid(block)[1]
+    words = stored.read("qweight", ("int32",), (_ceil(stored.columns, each), stored.rows))
+    zeros = unpacked(stored.read("qzeros", ("int32",), (groups, _ceil(stored.rows, each))), bits, stored.rows)
+    linear = Linear(
+        _centred(unpacked(words.T, bits, stored.columns), bits),
+        f"int{bits}",
+        stored.read("scales", FLOATS, (groups, stored.rows)).T.astype("float32"),
+        _centred(zeros + np.uint8(is_first_format), bits).T,  # That format stores each less 1.
+        block,
+        keeps_floats=True,
+    )
+    return stored.reordered(linear, "g_idx")
+
+
+def _awq(settings: Fields, stored: _Stored) -> Linear | None:
+    if "qweight" not in stored:
+        return None
+    settings.choice("bits", (4,), 4)
+    settings.choice("format" if settings.get("format") else "version", ("gemm", "GEMM"), "gemm")
+    block, words = _group_size(settings), _ceil(stored.rows, 8)
+    groups = stored.grid(block)[1]
+    codes, zero = (
+        _centred(unpacked(stored.read(part, ("int32",), (count, words)), 4, stored.rows, _AWQ_PLACES), 4).T
+        for part, count in (("qweight", stored.columns), ("qzeros", groups))
+    )
+    scale = stored.read("scales", FLOATS, (groups, stored.rows)).T.astype("float32")
+    return Linear(codes, "int4", scale, zero, block, keeps_floats=True)
+
+
+def _float8(settings: Fields, stored: _Stored) -> Linear | None:
+    part = next((one for one in ("weight_scale_inv", "weight_scale") if one in stored), None)
+    if part is None:
+        return None
+    block = _block(settings, "weight_block_size")
+    is_static = settings.choice("activation_scheme", ("dynamic", "static"), "dynamic") == "static"
+    codes = stored.read("weight", (_FLOAT8,), stored.shape)
+    input_scale = stored.input_scale() if is_static else None
+    return Linear(codes, _FLOAT8, stored.scale(part, block), block=block, input_scale=input_scale)
+
+
+def _scheme_for(settings: Fields, name: str) -> Fields:
+    """Return the group of a compressed-tensors config whose targets name a layer most closely."""
+    groups, found = settings.part("config_groups"), {}
+    for group in map(groups.part, groups.values):
+        targets = group.get("targets", [])
+        if not isinstance(targets, list):
+            raise group.fail("targets", "must be a list")
+        for target in map(str, targets):
+            try:
+                matches = target.startswith("re:") and re.match(target[3:], name)
+            except re.error as error:
+                raise group.fail("targets", f"has a broken pattern: {error}") from error
+            if target in (name, "Linear") or matches:
+                found.setdefault(0 if target == name else 1 if matches else 2, group)
+    if not found:
+        raise settings.fail("config_groups", f"has no target for {name}, which is quantized")
+    return found[min(found)]
+
+
+def _compressed_weight(scheme: Fields, stored: _Stored) -> Linear:
+    strategy = scheme.choice("strategy", ("tensor", "channel", "group", "block"))
+    block = _block(scheme, "block_structure") if strategy == "block" else _group_size(scheme)
+    bits, is_float = scheme.choice("num_bits", (4, 8)), scheme.choice("type", ("int", "float"), "int") == "float"
+    stored.optional("weight_shape", ("int32", "int64"), (2,))
+    if is_float and bits == 4:
+        scheme.choice("group_size", (32,))  # Blocks of 16 are NVFP4.
+        pairs = stored.read("weight_packed", ("uint8",), (stored.rows, _ceil(stored.columns, 2)))
+        exponents = stored.table("weight_scale", ("uint8",), block)
+        return Linear(unpacked(pairs, 4, stored.columns), "mxfp4", exponents, block=block)
+    scale, each = stored.scale("weight_scale", block), 32 // bits
+    if "weight_packed" in stored:
+        words = stored.read("weight_packed", ("int32",), (stored.rows, _ceil(stored.columns, each)))
+        codes = _centred(unpacked(words, bits, stored.columns), bits)
+    else:
+        codes = stored.read("weight", (_FLOAT8 if is_float else "int8",), stored.shape)
+    zero = None
+    if not scheme.flag("symmetric", default=True) or "weight_zero_point" in stored:
+        if stored.checkpoint.dtype(f"{stored.name}.weight_zero_point") == "int32":
+            words = stored.read("weight_zero_point", ("int32",), (_ceil(stored.rows, each), scale.shape[1]))
+            zero = _centred(unpacked(words.T, bits, stored.rows), bits).T
+        else:
+            zero = stored.table("weight_zero_point", ("int8", _FLOAT8), block).astype("int8")
+    return stored.reordered(Linear(codes, _FLOAT8 if is_float else f"int{bits}", scale, zero, block), "weight_g_idx")
+
+
+def _compressed_tensors(settings: Fields, stored: _Stored) -> Linear | None:
+    if "weight_scale" not in stored:
+        return None
+    scheme = _scheme_for(settings, stored.name)
+    if scheme.get("output_activations"):
+        raise scheme.fail("output_activations", "results can't be quantized")
+    linear = _compressed_weight(scheme.part("weights"), stored)
+    inputs = scheme.part("input_activations")
+    if not inputs.values:
+        return replace(linear, keeps_floats=True)
+    inputs.choice("num_bits", (8,))
+    inputs.choice("type", ("float" if linear.format == _FLOAT8 else "int",), "int")
+    inputs.choice("symmetric", (True,), True)
+    if inputs.flag("dynamic"):
+        return linear
+    inputs.choice("strategy", ("tensor",), "tensor")
+    stored.optional("input_zero_point", ("int8", _FLOAT8), (), (1,))
+    return replace(linear, input_scale=stored.input_scale())
+
+
+def _saved(settings: Fields, stored: _Stored) -> Linear | None:
+    """As `Model.save` writes it."""
+    if "codes" not in stored:
+        return None
+    own = settings.part("linears").part(stored.name)
+    format, block = own.choice("format", WEIGHT_FORMATS[3:]), _block(own, "block")
+    if format == "int4":
+        pairs = stored.read("codes", ("uint8",), (stored.rows, _ceil(stored.columns, 2)))
+        codes = _centred(unpacked(pairs, 4, stored.columns), 4)
+    elif format == "mxfp4":
+        codes = unpacked(stored.read("codes", ("uint8",), (stored.rows, _ceil(stored.columns, 2))), 4, stored.columns)
+    else:
+        codes = stored.read("codes", (format,), stored.shape)
+    return Linear(
+        codes,
+        format,
+        stored.scale("scale", block),
+        stored.optional("zero", ("int8",), stored.grid(block)),
+        block,
+        own.flag("rotated"),
+        keeps_floats=own.flag("keeps_floats"),
+        order=stored.optional("order", ("int32",), (stored.columns,)),
+        smooth_scale=stored.optional("smooth_scale", ("float32",), (stored.columns,)),
+        input_scale=stored.input_scale() if "input_scale" in stored else None,
+    )
+
+
+def _converted(checkpoint: Checkpoint, member: Member) -> Linear | None:
+    """As `quantize_model` leaves it, where a block has `gate_up` and `down`."""
+    half = {"gate_proj": 0, "up_proj": 1}.get(member.name.rpartition(".")[2])
+    name = re.sub(r"\.(gate|up|gate_up)_proj$", ".gate_up", member.name).replace(".down_proj", ".down")
+    stored = _Stored(checkpoint, replace(member, name=name, rows=member.rows * (1 if half is None else 2)))
+    if "format_version" not in stored:
+        return None
+    if (version := stored.read("format_version", ("int32",), ())) != 1:
+        raise checkpoint.fail(name, f"is in format version {version}, of a later Tilewright")
+    smooth_scale = stored.read("smooth_scale", ("float32",), (stored.columns,))
+    linear = Linear(
+        stored.read("codes", ("int8",), stored.shape),
+        "int8",
+        stored.scale("scale", None),
+        bias=stored.optional("bias", FLOATS, (stored.rows,)),
+        smooth_scale=None if (smooth_scale == 1).all() else smooth_scale,
+    )
+    return linear.rows((half or 0) * member.rows, ((half or 0) + 1) * member.rows)
+
+
+_READERS = {
+    "compressed-tensors": _compressed_tensors,
+    "gptq": _gptq,
+    "awq": _awq,
+    "fp8": _float8,
+    METHOD: _saved,
+}
+
+
+def _read(reader: Callable[[_Stored], Linear | None], checkpoint: Checkpoint, member: Member) -> Linear:
+    stored = _Stored(checkpoint, member)
+    linear = reader(stored) or _converted(checkpoint, member)
+    if linear is None:
+        codes = stored.read("weight", FLOATS, stored.shape)
+        linear = Linear(codes, codes.dtype.name)
+    if linear.zero is not None and not linear.zero.any():
+        linear = replace(linear, zero=None)
+    if linear.bias is not None or not (member.has_bias or "bias" in stored):
+        return linear
+    bias = stored.read("bias", FLOATS, (member.rows,)).astype("float32")
+    if not member.has_bias and bias.any():  # Some tools give every layer one, of zeros.
+        raise checkpoint.fail(f"{member.name}.bias", "is there, and the config has no such bias")
+    return replace(linear, bias=bias if member.has_bias else None)
+
+
+def reader_for(settings: Fields) -> Callable[[Checkpoint, Member], Linear]:
+    """Return what reads a layer, for a config's `quantization_config`."""
+    if not settings.values:
+        return partial(_read, lambda _stored: None)
+    method = settings.choice("quant_method", _READERS)
+    if method == METHOD and settings.integer("format_version") > FORMAT_VERSION:
+        raise settings.fail("format_version", "needs a later Tilewright")
+    if settings.get("transform_config"):
+        raise settings.fail("transform_config", "such transforms aren't run")
+    settings.part("sparsity_config").choice("format", ("dense",), "dense")
+    return partial(_read, partial(_READERS[method], settings))

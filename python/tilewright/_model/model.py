@@ -1,0 +1,313 @@
+"""`load_model`, and the model that it gives."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright import _core
+from tilewright._arrays import Array, DTypeLike, dtype_name
+from tilewright._core import ArgumentError
+from tilewright._memory import device_named
+from tilewright._model import formats, saving
+from tilewright._model import weights as loading
+from tilewright._model.checkpoint import SIDE_FILES, Checkpoint, Progress, folder_of, read_object
+from tilewright._model.config import Config
+from tilewright._model.generating import Follower, Generation, Prompt, Request, as_batch, is_chat, token_array
+from tilewright._model.text import Tokenizer, stop_tokens
+
+CACHES = ("auto", "int8", "bfloat16", "float16")
+PRECISIONS = ("strict", "fast")
+
+type Each[Value] = Value | Sequence[Value]
+"""One for all prompts, or one for each."""
+
+type Stop = str | int | Iterable[str | int]
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a model's folder has beside its config and its weights."""
+
+    tokenizer: Tokenizer | None = None
+    stop_tokens: Sequence[int] = ()
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+class Model:
+    """A language model on one device, from `load_model`. Any threads may share it.
+
+    A token's logits depend on the model and the tokens before it, and on nothing else.
+    """
+
+    __module__ = "tilewright"
+
+    def __init__(
+        self,
+        weights: loading.Weights,
+        surroundings: Surroundings,
+        kv_cache: str = "auto",
+        precision: str = "strict",
+        **limits: int | None,
+    ) -> None:
+        if not isinstance(weights, loading.Weights):
+            raise TypeError("a Model is made by load_model")
+        if kv_cache == "auto":
+            narrow = "bfloat16" if weights.dtype == "bfloat16" else "float16"
+            kv_cache = "int8" if weights.is_quantized and not weights.has_uneven_keys() else narrow
+        config = weights.config
+        self._weights, self._surroundings, self._kv_cache = weights, surroundings, kv_cache
+        self._updating = threading.Lock()
+        options = {"cache_tokens": None, "step_tokens": None, "max_sequences": 256} | limits
+        self._decoder = _core.Decoder(
+            weights.for_decoder(),
+            config.mathematics() | options | {"max_context": config.max_context, "kv_cache": kv_cache, "precision": precision},
+        )
+
+    @property
+    def device(self) -> str:
+        """Such as "cpu" or "cuda:0"."""
+        return self._weights.device
+
+    @property
+    def vocabulary(self) -> int:
+        """The number of different tokens."""
+        return self._weights.config.vocabulary
+
+    @property
+    def max_context(self) -> int:
+        """The most tokens in a sequence, with those that are generated."""
+        return self._weights.config.max_context
+
+    @property
+    def kv_cache(self) -> str:
+        """The dtype that keys and values are stored in."""
+        return self._kv_cache
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its weights take."""
+        return self._weights.nbytes
+
+    @property
+    def has_chat_template(self) -> bool:
+        """Whether a prompt may be chat messages."""
+        tokenizer = self._surroundings.tokenizer
+        return tokenizer is not None and tokenizer.template is not None
+
+    def __repr__(self) -> str:
+        kind = self._weights.config.stored["model_type"]
+        return f"<Model {kind}, {self.nbytes / 1e6:,.0f} MB on {self.device}, {self.kv_cache} cache>"
+
+    def __reduce__(self) -> str:
+        raise TypeError("a Model can't be pickled or copied. Save it, and load that folder")
+
+    def _tokenizer(self, purpose: str) -> Tokenizer:
+        if self._surroundings.tokenizer is None:
+            raise ArgumentError(f"{purpose} needs a tokenizer.json in the model's folder. Token ids work without")
+        return self._surroundings.tokenizer
+
+    def _tokens(self, prompt: Any, subject: str = "the prompt") -> NDArray[np.int32]:
+        if isinstance(prompt, str):
+            # No token is this long, and tokenizing takes a hundred bytes for each character.
+            if len(prompt) > 256 * self.max_context:
+                raise ArgumentError(f"{subject}: its {len(prompt)} characters are far more than the model's max_context of {self.max_context} tokens")
+            prompt = self._tokenizer("text").encode(prompt)
+        elif is_chat(prompt):
+            prompt = self._tokenizer("a chat").encode_chat(prompt)
+        return token_array(prompt, subject)
+
+    def _batch(self, prompts: list[Prompt]) -> list[NDArray[np.int32]]:
+        return [self._tokens(one, f"prompt {index}" if len(prompts) > 1 else "the prompt") for index, one in enumerate(prompts)]
+
+    def encode(self, prompt: Prompt) -> list[int]:
+        """Return the tokens that the model reads for a prompt."""
+        tokens: list[int] = self._tokens(prompt).tolist()
+        return tokens
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """Return the text of some tokens, without the special ones."""
+        return self._tokenizer("text").decode(np.maximum(token_array(tokens, "decode"), 0).tolist())
+
+    @contextlib.contextmanager
+    def _submitted(self, requests: list[Request]) -> Iterator[Any]:
+        job = self._decoder.submit(requests)
+        try:
+            yield job
+        finally:  # A traceback would keep the job alive.
+            for index in range(len(requests)):
+                job.cancel(index)
+
+    def _finished(self, requests: list[Request], progress: Progress | None = None) -> Any:
+        with self._submitted(requests) as job:
+            while job.advance():
+                if progress:
+                    progress(*job.progress())
+        return job
+
+    def logits(self, tokens: Prompt) -> NDArray[np.float32]:
+        """Return [T, vocabulary]: what the model expects after each token."""
+        job = self._finished([Request(self._tokens(tokens), 1, scored_from=1, keeps_logits=True)])
+        raw: NDArray[np.uint8] = job.take_logits(0)
+        return raw.view(np.float32).reshape(-1, self.vocabulary)
+
+    def score(self, sequences: Iterable[Prompt], *, progress: Progress | None = None) -> list[NDArray[np.float32]]:
+        """Return, for each sequence, the log-probability of every token after its first."""
+        requests = [Request(tokens, scored_from=1) for tokens in self._batch(as_batch(sequences))]
+        job = self._finished(requests, progress)
+        return [job.result(index, 0)[1].view(np.float32) for index in range(len(requests))]
+
+    def _followers(self, prompts: list[Prompt], stop: Stop | None, ignore_eos: bool, **options: Any) -> list[Follower]:
+        stops = [stop] if isinstance(stop, str | int) else [] if stop is None else list(stop)
+        strings = [one for one in stops if isinstance(one, str)]
+        if "" in strings:
+            raise ArgumentError("generate: a stop string can't be empty")
+        own = [one for one in self._surroundings.stop_tokens if 0 <= one < self.vocabulary]
+        tokens = token_array([one for one in stops if not isinstance(one, str)] + ([] if ignore_eos else own), "stop")
+        tokenizer = self._tokenizer("a stop string") if strings else self._surroundings.tokenizer
+        for name, value in options.items():
+            value = value.tolist() if hasattr(value, "tolist") else value
+            options[name] = value if isinstance(value, list | tuple | range) else [value] * len(prompts)
+            if len(options[name]) != len(prompts):
+                raise ArgumentError(f"generate: {name} must be one value, or one for each of {len(prompts)} prompts, got {len(value)}")
+        return [
+            Follower(
+                Request(given, stop=tokens, **{name: values[index] for name, values in options.items()}),
+                tokenizer,
+                strings,
+                is_reply=is_chat(prompts[index]),
+            )
+            for index, given in enumerate(self._batch(prompts))
+        ]
+
+    def generate(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        max_tokens: Each[int],
+        temperature: Each[float] = 0.0,
+        top_k: Each[int | None] = None,
+        top_p: Each[float | None] = None,
+        min_p: Each[float | None] = None,
+        seed: Each[int] = 0,
+        stop: Stop = (),
+        ignore_eos: bool = False,
+        progress: Progress | None = None,
+    ) -> list[Generation]:
+        """Continue each prompt. Its result is the same alone, or among any others.
+
+        Args:
+            prompts: Each is text, chat messages or token ids.
+            max_tokens: The most new tokens. Like the next five, it may be a list, with one for each prompt.
+            temperature: 0 takes the likeliest token.
+            top_k: As for `sample`, like `top_p` and `min_p`.
+            seed: Equal prompts with equal seeds give equal results.
+            stop: Strings and tokens that end a generation, beside the model's own end tokens.
+            ignore_eos: Whether to go on past the model's own end tokens.
+            progress: Is called after each step, with the tokens that are done and the most there can be.
+        """
+        sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p, "seed": seed}
+        followers = self._followers(as_batch(prompts), stop, ignore_eos, max_tokens=max_tokens, **sampling)
+        with self._submitted([one.request for one in followers]) as job:
+            while job.advance():
+                for index in job.changed() if followers[0].stops else ():
+                    followers[index].poll(job, index)
+                if progress:
+                    progress(*job.progress())
+            for index, follower in enumerate(followers):
+                follower.poll(job, index)
+        return [one.generation() for one in followers]
+
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        max_tokens: int,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        seed: int = 0,
+        stop: Stop = (),
+        ignore_eos: bool = False,
+    ) -> Iterator[Generation]:
+        """Yield what `generate` gives for one prompt, in pieces as it comes. A piece prints as its text."""
+        sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p, "seed": seed}
+        (follower,) = self._followers([prompt], stop, ignore_eos, max_tokens=max_tokens, **sampling)
+        with self._submitted([follower.request]) as job:
+            yield from follower.pieces(job)
+
+    def update_weights(self, named_float_tensors: Mapping[str, Array] | Iterable[tuple[str, Array]]) -> None:
+        """Take new values for some or all tensors, by transformers' names. All change, or none does.
+
+        Each is brought to the format that it has now. Unfinished sequences are read again.
+        """
+        with self._updating:
+            weights = self._weights.updated(dict(named_float_tensors))
+            # Both stay alive until the decoder has one of them, whatever interrupts this.
+            self._candidates = self._weights, weights
+            self._decoder.update_weights(weights.for_decoder())
+            self._weights = weights
+            del self._candidates
+
+    def save(self, folder: str | os.PathLike[str], *, progress: Progress | None = None) -> None:
+        """Write a new folder, from which `load_model` gives the same results on any device."""
+        saving.save(self._weights, self._surroundings.files, Path(folder), progress)
+
+    def digest(self, *, progress: Progress | None = None) -> str:
+        """Return a SHA-256 of the weights as they are run, and of the config. Any device gives the same."""
+        return saving.digest_of(self._weights, progress)
+
+
+def load_model(
+    name_or_folder: str | os.PathLike[str],
+    *,
+    device: Any = "cpu",
+    weights: DTypeLike | None = None,
+    block: int | None = None,
+    kv_cache: DTypeLike = "auto",
+    precision: str = "strict",
+    max_context: int | None = None,
+    cache_tokens: int | None = None,
+    step_tokens: int | None = None,
+    max_sequences: int = 256,
+    progress: Progress | None = None,
+) -> Model:
+    """Load a Llama, Mistral, Qwen 2, Qwen 3 or Phi-3 model. No code of the checkpoint's is run.
+
+    Args:
+        name_or_folder: A folder with config.json and safetensors files, or a name on the Hugging Face hub.
+        device: "cpu", "cuda" or such as "cuda:1".
+        weights: The format to bring all linear layers to, such as "int8", "int4", "float8_e4m3fn" or
+            "bfloat16". By default they run as they are stored.
+        block: The columns that share a scale. By default a whole row, or 128 for "int4".
+        kv_cache: "int8", "bfloat16" or "float16". "auto" is int8 beside quantized weights.
+        precision: "fast" lets products of floats differ between devices, and is quicker on a CPU.
+        max_context: The most tokens in a sequence. By default, the config's.
+        cache_tokens: The tokens that the cache holds, of all sequences. By default it grows as needed.
+        step_tokens: The most tokens in one step. Like `cache_tokens`, it changes no result.
+        max_sequences: The most sequences in one step.
+        progress: Is called with the layers that are loaded, and their number.
+    """
+    place, _ = device_named("load_model", device)
+    format = None if weights is None else dtype_name(weights)
+    recipe = loading.Recipe("float8_e4m3fn" if format == "float8" else format, block)
+    for name, value, choices in (("kv_cache", dtype_name(kv_cache), CACHES), ("precision", precision, PRECISIONS)):
+        if value not in choices:
+            raise ArgumentError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+    folder = folder_of(name_or_folder, with_weights=False)
+    config = Config(read_object(folder / "config.json"), folder / "config.json", max_context)
+    formats.reader_for(config.quantization)  # Refuses before any weights are downloaded.
+    tokenizer = Tokenizer(folder) if (folder / "tokenizer.json").exists() else None
+    files = {name: (folder / name).read_bytes() for name in SIDE_FILES if (folder / name).exists()}
+    surroundings = Surroundings(tokenizer, stop_tokens(folder, config.stored, tokenizer), files)
+    checkpoint = Checkpoint(folder_of(name_or_folder, with_weights=True))
+    loaded = loading.load(config, checkpoint, recipe, place, progress)
+    limits = {"cache_tokens": cache_tokens, "step_tokens": step_tokens, "max_sequences": max_sequences}
+    return Model(loaded, surroundings, dtype_name(kv_cache), precision, **limits)

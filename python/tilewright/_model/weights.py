@@ -1,0 +1,216 @@
+"""All of a model's weights on its device: loading them, replacing some, and getting them back."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+
+import numpy as np
+
+from tilewright import _core
+from tilewright._arrays import Array
+from tilewright._core import ArgumentError
+from tilewright._memory import device_named, fetched, placed
+from tilewright._model import formats
+from tilewright._model.checkpoint import Checkpoint, Progress
+from tilewright._model.config import Config, Member
+from tilewright._model.linears import FLOATS, Linear, Packed, pack
+
+EMBEDDING, FINAL_NORM, HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head"
+_INT4_BLOCK = 128
+_BITS = {"float32": 32, "float16": 16, "bfloat16": 16, "int4": 4.125, "mxfp4": 4.5}
+# Frequencies that the config gives too, and scales for a float8 cache, which isn't used.
+_UNNEEDED = re.compile(r".*\.(rotary_emb\.inv_freq|[kvq]_scale|kv_scale|[kv]_zero_point)")
+# An int8 key has one scale, so channels that are this much larger than usual drown the others.
+_UNEVEN_KEYS = 20
+
+
+@contextlib.contextmanager
+def _naming(subject: object) -> Iterator[None]:
+    try:
+        yield
+    except ArgumentError as error:
+        raise ArgumentError(f"{subject}: {error}") from error
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The format that `load_model` was asked for."""
+
+    format: str | None = None
+    block: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.format not in (None, *_core.WEIGHT_FORMATS):
+            names = ", ".join(_core.WEIGHT_FORMATS)
+            raise ArgumentError(f"weights must be one of {names}, got {self.format!r}")
+        if self.block is not None and (self.format in (None, *FLOATS) or type(self.block) is not int):
+            raise ArgumentError(f"block must be a number, with quantized weights, got {self.block!r}")
+
+    def applied(self, linear: Linear, dtype: str) -> Linear:
+        """Return a layer that packing will bring to this format, beside activations of `dtype`."""
+        if self.format is None:
+            return replace(linear, format=dtype) if linear.scale is None else linear
+        block = _INT4_BLOCK if self.block is None and self.format == "int4" else self.block
+        return Linear(linear.values(), self.format, block=block, rotated=self.format not in FLOATS, bias=linear.bias)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """They never change. An update makes others, which share what it leaves alone."""
+
+    config: Config
+    device: str
+    tensors: dict[str, Array]
+    """The embedding and the norms, by name."""
+    projections: dict[str, list[Packed]]
+    """By the name of their first member."""
+    is_tied: bool = False
+
+    @property
+    def dtype(self) -> str:
+        """Of the embedding, and so of the activations."""
+        embedding = self.tensors[EMBEDDING]
+        return str(getattr(embedding, "spec", embedding).dtype)
+
+    def _packed(self) -> Iterator[Packed]:
+        return (one for projection in self.projections.values() for one in projection)
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(one.weight.format not in FLOATS for one in self._packed())
+
+    @property
+    def nbytes(self) -> int:
+        embedding = self.config.vocabulary * self.config.hidden * np.dtype(self.dtype).itemsize
+        return embedding + sum(one.weight.nbytes for one in self._packed())
+
+    def has_uneven_keys(self) -> bool:
+        """Return whether a bias or a norm makes a few channels of the keys far larger than most."""
+        config = self.config
+        sizes = [fetched(one) for name, one in self.tensors.items() if name.endswith("k_norm.weight")]
+        for layer in range(config.layers):
+            parts = self.projections[config.projections(layer)["qkv"][0].name]
+            if all(one.bias is not None for one in parts):
+                bias = np.concatenate([fetched(one.bias) for one in parts])
+                keys = bias[config.heads * config.head_dim :][: config.kv_heads * config.head_dim]
+                sizes.append(np.maximum(abs(keys), 1))  # The product adds about that much.
+        return any(abs(one).max() > _UNEVEN_KEYS * np.median(abs(one)) for one in sizes)
+
+    def for_decoder(self) -> SimpleNamespace:
+        """Return them as include/tilewright/model.h arranges them."""
+        config = self.config
+        layers = [
+            SimpleNamespace(
+                **{"q_norm": None, "k_norm": None, "window": config.windows[layer]}
+                | {role: self.tensors[name] for role, (name, _) in config.norms(layer).items()}
+                | {role: self.projections[members[0].name] for role, members in config.projections(layer).items()}
+            )
+            for layer in range(config.layers)
+        ]
+        embedding, final_norm = self.tensors[EMBEDDING], self.tensors[FINAL_NORM]
+        return SimpleNamespace(embedding=embedding, layers=layers, final_norm=final_norm, head=self.projections[HEAD])
+
+    def on_host(self, progress: Progress | None = None) -> Iterator[tuple[str, Array | Linear]]:
+        """Yield them one by one, in an order and a form that don't depend on the device."""
+        yield from ((name, fetched(self.tensors[name])) for name in sorted(self.tensors))
+        for done, name in enumerate(sorted(self.projections), 1):
+            for packed in self.projections[name]:
+                yield from packed.unpack().items()
+            if progress:
+                progress(done, len(self.projections))
+
+    def updated(self, given: Mapping[str, Array]) -> "Weights":
+        """Return others, in which the named tensors have these values."""
+        shapes = {name: getattr(one, "spec", one).shape for name, one in self.tensors.items()}
+        for packed in self._packed():
+            for name, rows in packed.members.items():
+                shapes[f"{name}.weight"] = rows, packed.weight.shape[1]
+                shapes |= {} if packed.bias is None else {f"{name}.bias": (rows,)}
+        for name, values in given.items():
+            if name not in shapes:
+                raise ArgumentError(f"update_weights: the model has no tensor {name!r}")
+            dtype = str(getattr(values, "dtype", type(values).__name__)).removeprefix("torch.")
+            if dtype not in FLOATS or tuple(values.shape) != shapes[name]:
+                found = f"{dtype} {list(getattr(values, 'shape', []))}"
+                raise ArgumentError(f"update_weights: {name} must be floats of shape {list(shapes[name])}, got {found}")
+        if self.is_tied and (shared := given.keys() & {EMBEDDING, f"{HEAD}.weight"}):
+            given = {**given, **dict.fromkeys([EMBEDDING, f"{HEAD}.weight"], given[max(shared)])}
+
+        tensors = dict(self.tensors)
+        for name in given.keys() & tensors.keys():
+            dtype = self.dtype if name == EMBEDDING else "float32"
+            tensors[name] = placed(_on_host(given[name]).astype(dtype), self.device)
+        projections = {name: self._updated(one, given) for name, one in self.projections.items()}
+        return replace(self, tensors=tensors, projections=projections)
+
+    def _updated(self, projection: list[Packed], given: Mapping[str, Array]) -> list[Packed]:
+        names = [name for packed in projection for name in packed.members]
+        if not any(f"{name}.{part}" in given for name in names for part in ("weight", "bias")):
+            return projection
+        linears = {name: linear for packed in projection for name, linear in packed.unpack().items()}
+        for name in names:
+            if f"{name}.weight" in given:
+                with _naming(f"update_weights: {name}"):
+                    linears[name] = linears[name].with_values(_on_host(given[f"{name}.weight"]))
+            if f"{name}.bias" in given:
+                linears[name] = replace(linears[name], bias=_on_host(given[f"{name}.bias"]).astype("float32"))
+        return pack(linears, self.device)
+
+
+def _on_host(values: Array) -> Array:
+    if isinstance(values, np.ndarray):
+        return values
+    import torch
+
+    dtype = str(values.dtype).removeprefix("torch.")
+    return values.detach().cpu().contiguous().view(torch.uint8).numpy().view(dtype)
+
+
+def _check_memory(config: Config, checkpoint: Checkpoint, recipe: Recipe, device: str, dtype: str) -> None:
+    each = sum(one.rows * one.columns for members in config.projections(0).values() for one in members)
+    table = config.vocabulary * config.hidden
+    needed = checkpoint.nbytes
+    # A config that is far larger than its files gets an error about a shape instead.
+    if recipe.format is not None and each * config.layers + table <= 2 * needed:
+        linears = (each * config.layers + table) * _BITS.get(recipe.format, 8) / 8
+        needed = int(linears) + table * np.dtype(dtype).itemsize
+    if needed > (free := _core.free_memory(device_named("load_model", device)[1])):
+        raise MemoryError(
+            f"the model needs {needed / 1e9:,.2f} GB on {device}, which has {free / 1e9:,.2f} GB free"
+        )
+
+
+def load(config: Config, checkpoint: Checkpoint, recipe: Recipe, device: str, progress: Progress | None) -> Weights:
+    """Read a checkpoint, a product at a time."""
+    read: Callable[[Checkpoint, Member], Linear] = formats.reader_for(config.quantization)
+    # Of two tensors that are tied, a tool may keep either.
+    embedding = f"{HEAD}.weight" if config.is_tied and EMBEDDING not in checkpoint and f"{HEAD}.weight" in checkpoint else EMBEDDING
+    dtype = recipe.format if recipe.format in FLOATS else checkpoint.dtype(embedding)
+    shape = config.vocabulary, config.hidden
+    if dtype not in FLOATS:
+        raise checkpoint.fail(embedding, f"must be {' or '.join(FLOATS)}, and is {dtype}")
+    _check_memory(config, checkpoint, recipe, device, dtype)
+
+    def projection(members: list[Member], source: str | None = None) -> list[Packed]:
+        linears = {one.name: read(checkpoint, replace(one, name=source or one.name)) for one in members}
+        with _naming(f"{checkpoint.folder}: {members[0].name}"):
+            linears = {name: recipe.applied(linears.pop(name), dtype) for name in list(linears)}
+            return pack(linears, device)
+
+    # The head takes the most memory on its way, so it comes first, and the embedding last.
+    has_head = any(name.startswith(f"{HEAD}.") for name in checkpoint.unread)
+    source = None if has_head or not config.is_tied else EMBEDDING.removesuffix(".weight")
+    projections = {HEAD: projection([Member(HEAD, *shape)], source)}
+    norms = [(FINAL_NORM, config.hidden)]
+    for layer in range(config.layers):
+        projections |= {members[0].name: projection(members) for members in config.projections(layer).values()}
+        norms += config.norms(layer).values()
+        if progress:
+            progress(layer + 1, config.layers)
+    tensors = {name: placed(checkpoint.read(name, FLOATS, (size,)).astype("float32"), device) for name, size in norms}
+    tensors[EMBEDDING] = placed(checkpoint.read(embedding, FLOATS, shape).astype(dtype, copy=False), device)
+    if unread := sorted(name for name in checkpoint.unread if not _UNNEEDED.fullmatch(name)):
+        raise checkpoint.fail(unread[0], "has no place in the model that the config describes")
+    return Weights(config, device, tensors, projections, config.is_tied)
