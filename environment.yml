@@ -26,6 +26,9 @@ dependencies:
   - rich
   - pytorch-cpu>=2.11
   - safetensors
+  - tokenizers
+  - huggingface_hub>=1
+  - jinja2
   - transformers>=5  # For the example and its tests.
   - matplotlib-base
   - onednn=3  # Only a peer in the benchmark.
@@ -39,7 +42,10 @@ dependencies:
   - clang-22=22.1  # The headers that clang-tidy parses with.
   - ruff=0.16
   - mypy=1.20
-  # The audit's parser. conda-forge lacks this grammar.
   - pip:
+      # The audit's parser. conda-forge lacks this grammar.
       - tree-sitter>=0.25
       - tree-sitter-cuda>=0.21
+      # They write the tests' quantized checkpoints.
+      - llmcompressor==0.15.*
+      - auto-round==0.16.*

@@ -70,14 +70,14 @@ def _values(text: str, source: object) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _read_text(path: Path) -> str:
+def _read_text(path: Path, most_bytes: int = _MOST_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
+            data = file.read(most_bytes + 1)
     except OSError as error:
         raise ArgumentError(f"{path}: {error.strerror}") from error
-    if len(data) > _MOST_BYTES:
-        raise ArgumentError(f"{path}: a JSON file may have up to {_MOST_BYTES >> 20} MiB")
+    if len(data) > most_bytes:
+        raise ArgumentError(f"{path}: a JSON file may have up to {most_bytes >> 20} MiB")
     # JSON's own rule tells UTF-8, UTF-16 and UTF-32 apart. Comments may be in any encoding.
     return data.decode(json.detect_encoding(data), "replace")
 
@@ -93,9 +93,9 @@ def parse_json(text: str, source: object) -> Any:
             raise ArgumentError(f"{source}: there is no JSON in it")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, most_bytes: int = _MOST_BYTES) -> Any:
     """Return the one value in a file."""
-    return parse_json(_read_text(path), path)
+    return parse_json(_read_text(path, most_bytes), path)
 
 
 def read_list(path: Path, noun: str) -> Iterator[tuple[str, Any]]:
@@ -127,14 +127,15 @@ def is_shape(value: Any) -> bool:
     )
 
 
+def strict(value: Any) -> Any:
+    """Return it with "nan", "inf" or "-inf" for each number that JSON doesn't have."""
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def to_json(value: Any) -> str:
-    """Return strict JSON, in which a number that isn't finite is "nan", "inf" or "-inf"."""
-
-    def strict(one: Any) -> Any:
-        if isinstance(one, dict):
-            return {key: strict(item) for key, item in one.items()}
-        if isinstance(one, list | tuple):
-            return [strict(item) for item in one]
-        return str(one) if isinstance(one, float) and not math.isfinite(one) else one
-
+    """Return strict JSON."""
     return json.dumps(strict(value), indent=2)

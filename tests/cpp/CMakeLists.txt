@@ -45,6 +45,9 @@ add_test(NAME Package.ExampleBuildsAndRuns
     --build-options -DCMAKE_PREFIX_PATH=${prefix} -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
     --test-command fused_quant)
 add_test(NAME Package.BoundExampleRuns COMMAND ${CMAKE_CURRENT_BINARY_DIR}/example/bound_mlp)
+add_test(NAME Package.ModelExampleRuns COMMAND ${CMAKE_CURRENT_BINARY_DIR}/example/generate)
+set_tests_properties(Package.ModelExampleRuns PROPERTIES
+  FIXTURES_REQUIRED examples PASS_REGULAR_EXPRESSION "scoring gives the same bits")
 set_tests_properties(Package.Installs PROPERTIES FIXTURES_SETUP installed)
 set_tests_properties(Package.ExampleBuildsAndRuns PROPERTIES
   FIXTURES_REQUIRED installed FIXTURES_SETUP examples PASS_REGULAR_EXPRESSION "codes 26 127 -3 0")

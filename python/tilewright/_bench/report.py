@@ -17,6 +17,7 @@ from rich.text import Text
 from tilewright._arrays import Array
 from tilewright._bench import onednn, techniques
 from tilewright._bench.attention import Attention
+from tilewright._bench.decoder import Step
 from tilewright._bench.devices import Device, keep_freed_memory_warm
 from tilewright._bench.measure import measure
 from tilewright._bench.products import Product
@@ -126,8 +127,15 @@ def _run_one(
         _time_peers(workload, tensors, len(ours.calls), peers, report)
 
 
+def _run_step(step: Step, device: Device, report: Report) -> None:
+    seconds, read, passed = step.measure(device.name)
+    copy = read / device.copy_speed
+    report.results.append(Row(step.id, passed, seconds * 1e6, copy * 1e6, copy / seconds))
+    report.notes += [] if passed else [f"{step.id}: scoring gives other bits than generating"]
+
+
 def run(
-    workloads: list[AnyWorkload], device: Device, *, with_peers: bool, with_techniques: bool
+    workloads: list[AnyWorkload | Step], device: Device, *, with_peers: bool, with_techniques: bool
 ) -> Report:
     """Check and time each workload, with a progress bar. Ctrl-C keeps the rows so far."""
     keep_freed_memory_warm()
@@ -145,7 +153,10 @@ def run(
         try:
             for workload in workloads:
                 progress.update(task, description=escaped(workload.id))
-                _run_one(workload, device, peers, report, flips=with_techniques)
+                if isinstance(workload, Step):
+                    _run_step(workload, device, report)
+                else:
+                    _run_one(workload, device, peers, report, flips=with_techniques)
                 progress.advance(task)
         except KeyboardInterrupt:
             if not report.results:

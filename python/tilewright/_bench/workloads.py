@@ -10,7 +10,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright._arrays import Array
-from tilewright._bench import attention, linear, mappings, products
+from tilewright._bench import attention, decoder, linear, mappings, products
 from tilewright._json import is_shape, read_list, whole
 from tilewright._ops import OPERATORS
 
@@ -98,15 +98,16 @@ class Workload:
         return tensors
 
 
-OPS = [*(op for op in OPERATORS if op != "quant_mlp"), "w8a8_mlp", "paged_attention"]
+OPS = [op for op in OPERATORS if op not in ("quant_mlp", "index_select", "sample")]
+OPS += ["w8a8_mlp", "paged_attention", decoder.OP]
 """What a workload's "op" may be."""
 
 type AnyWorkload = Workload | products.Product | mappings.Mapping | attention.Attention
 
 
-def load(path: Path | None, device: str) -> tuple[list[AnyWorkload], list[str]]:
+def load(path: Path | None, device: str) -> tuple[list[AnyWorkload | decoder.Step], list[str]]:
     """Return the workloads in a file, or the built-in ones, and the ids that have no operator."""
-    workloads: list[AnyWorkload] = []
+    workloads: list[AnyWorkload | decoder.Step] = []
     unsupported = []
     for place, listed in read_list(path or Path(__file__).with_name(f"{device}.json"), "workload"):
         entry = whole(listed)
@@ -120,6 +121,8 @@ def load(path: Path | None, device: str) -> tuple[list[AnyWorkload], list[str]]:
                     unsupported.append(name)
                 case {"id": str(), "op": str(op)} if op in attention.OPS:
                     workloads.append(attention.parse(entry))
+                case {"id": str(), "op": decoder.OP}:
+                    workloads.append(decoder.parse(entry))
                 case {"id": str(), "op": "linear"}:
                     workloads.append(linear.parse(entry))
                 case {"id": str(), "op": str(op)} if op in products.OPS:

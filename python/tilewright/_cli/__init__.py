@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 import tilewright as tw
-from tilewright._cli import audit, bench, demo, golden, plan, verify
+from tilewright._cli import audit, bench, demo, golden, models, plan, verify
 from tilewright._cli.endings import Commands, guarding_streams
 from tilewright._cli.output import say
 
 app = typer.Typer(
     cls=Commands,
-    help="Operators for quantized LLM inference, with the same bits on CPU and GPU.",
+    help="Quantized LLM inference, with the same bits on CPU and GPU.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -20,6 +20,10 @@ app = typer.Typer(
 )
 
 for command in (
+    models.generate,
+    models.recheck,
+    models.score,
+    models.quantize,
     demo.demo,
     bench.bench,
     plan.plan,

@@ -1,7 +1,6 @@
 """The `demo` command."""
 
 import hashlib
-import math
 import textwrap
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from rich.text import Text
 import tilewright as tw
 from tilewright import _reference
 from tilewright._arrays import Array
+from tilewright._bench.decoder import scrambled, scrambled_model
 from tilewright._bench.devices import Device, devices_present
 from tilewright._cli.output import plain_console
 
@@ -21,17 +21,8 @@ from tilewright._cli.output import plain_console
 _TOKENS, _HIDDEN, _INNER = 256, 2048, 5632
 
 
-def _scrambled(salt: int, *shape: int) -> Array:
-    """Return bytes that look random, and that no NumPy release can change."""
-    values = np.arange(math.prod(shape), dtype=np.uint32) + np.uint32(salt << 28)
-    for multiplier in (0x9E3779B1, 0x85EBCA6B):
-        values *= np.uint32(multiplier)
-        values ^= values >> 15
-    return (values >> 24).astype(np.int8).reshape(shape)
-
-
 def _scales(salt: int, count: int, size: float) -> Array:
-    return ((_scrambled(salt, count) / 256 + 1) * size).astype(np.float32)
+    return ((scrambled(salt, count) / 256 + 1) * size).astype(np.float32)
 
 
 class _Steps:
@@ -79,9 +70,9 @@ def _error(result: Array, verdict: tw.Comparison) -> str:
 
 def _digest(steps: _Steps) -> str:
     """Run the block in steps and then fused. Bits that differ between the two fail it."""
-    x, residual = ((_scrambled(salt, _TOKENS, _HIDDEN) / 32).astype("bfloat16") for salt in (0, 1))
-    gate_up, gate_up_scale = _scrambled(2, 2 * _INNER, _HIDDEN), _scales(3, 2 * _INNER, 2.0**-12)
-    down, down_scale = _scrambled(4, _HIDDEN, _INNER), _scales(5, _HIDDEN, 2.0**-12)
+    x, residual = ((scrambled(salt, _TOKENS, _HIDDEN) / 32).astype("bfloat16") for salt in (0, 1))
+    gate_up, gate_up_scale = scrambled(2, 2 * _INNER, _HIDDEN), _scales(3, 2 * _INNER, 2.0**-12)
+    down, down_scale = scrambled(4, _HIDDEN, _INNER), _scales(5, _HIDDEN, 2.0**-12)
     weight = _scales(6, _HIDDEN, 1).astype("bfloat16")
 
     codes, scale, total = steps.run(
@@ -104,24 +95,47 @@ def _digest(steps: _Steps) -> str:
     return hashlib.sha256(fused.tobytes() + total.tobytes()).hexdigest()[:16]
 
 
+def _model_digest(device: Device, console: Console) -> tuple[str, bool]:
+    """Also returns whether the bits were the same in a batch, alone, and when scored."""
+    model = scrambled_model("tiny", "cpu" if device.name == "cpu" else "cuda:0", "int8")
+    prompts = [(scrambled(salt, length).astype(int) + 128).tolist() for salt, length in enumerate([700, 5, 130])]
+    options: dict[str, Any] = {"max_tokens": 24, "temperature": 0.8, "top_p": 0.9, "seed": 7}
+    together = model.generate(prompts, **options)
+    scores = model.score([one.prompt_tokens + one.tokens for one in together])
+    same = together == [model.generate([one], **options)[0] for one in prompts] and all(
+        (score[-len(one.tokens) :] == one.logprobs).all() for score, one in zip(scores, together, strict=True)
+    )
+    console.print(f"  {device.name:7}samples {' '.join(map(str, together[0].tokens[:8]))} ...")
+    console.print(f"  bits   {'the same' if same else 'FAILED: not the same'} in a batch, alone and when scored")
+    return hashlib.sha256(b"".join(score.tobytes() for score in scores)).hexdigest()[:16], same
+
+
 def demo() -> None:
-    """Run a W8A8 feed-forward block on built-in weights, on each device present."""
-    console = plain_console()
+    """Run a feed-forward block and a small model on built-in weights, on each device present."""
+    console, devices = plain_console(), devices_present()
     console.print(
         f"A W8A8 feed-forward block: {_TOKENS} tokens of {_HIDDEN:,} values, "
         f"through {_INNER:,} gated ones."
     )
-    digests, passed = set(), True
-    for device in devices_present():
+    blocks, models, passed = set(), set(), True
+    for device in devices:
         console.print()
         console.rule(f"{device.name}: {device.description}", align="left")
         steps = _Steps(device, console)
         digest = _digest(steps)
         console.print(f"\ndigest  {digest}")
-        digests.add(digest)
+        blocks.add(digest)
         passed = passed and steps.passed
-    if len(digests) > 1:
+    console.print()
+    console.rule("A whole model: four Llama layers in int8 continue three prompts", align="left")
+    for device in devices:
+        console.print()
+        digest, same = _model_digest(device, console)
+        console.print(f"\ndigest  {digest}")
+        models.add(digest)
+        passed = passed and same
+    if differ := len(blocks) > 1 or len(models) > 1:
         console.print("\nFAILED: the digests differ.")
-    if len(digests) > 1 or not passed:
+    if differ or not passed:
         raise typer.Exit(1)
-    console.print("\nEvery CPU and GPU gives this digest.")
+    console.print("\nEvery CPU and GPU gives these digests.")

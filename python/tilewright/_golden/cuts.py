@@ -247,6 +247,21 @@ def _attention(_call: Call, shapes: Shapes) -> Cutting:
     return Cutting(inputs, [inputs["q"]])
 
 
+def _index_select(call: Call, shapes: Shapes) -> Cutting:
+    """Any index may need any slice."""
+    shape, axis = list(shapes["x"]), call.arguments.get("axis", 0)
+    labels: list[Label] = list(range(len(shape)))
+    index, x = Axes(shapes["index"], [labels[axis]]), labels.copy()
+    x[axis], shape[axis] = None, shapes["index"][0]
+    return Cutting({"x": Axes(shapes["x"], x), "index": index}, [Axes(tuple(shape), labels)])
+
+
+def _sample(_call: Call, shapes: Shapes) -> Cutting:
+    rows = range(len(shapes["logits"]) - 1)
+    inputs = _alike(shapes, rows) | {"logits": Axes(shapes["logits"], [*rows, None])}
+    return Cutting(inputs, [Axes(shapes["logits"][:-1], rows)])
+
+
 # By the operator's name, or else by its family's.
 _RULES: dict[str, Callable[[Call, Shapes], Cutting]] = {
     "elementwise": _elementwise,
@@ -263,6 +278,8 @@ _RULES: dict[str, Callable[[Call, Shapes], Cutting]] = {
     "from_nz": _from_nz,
     "rope": _rope,
     "attention": _attention,
+    "index_select": _index_select,
+    "sample": _sample,
 }
 
 

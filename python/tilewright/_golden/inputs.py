@@ -70,8 +70,9 @@ def _integers(call: Call, name: str, spec: tw.Spec, random: np.random.Generator)
         return random.multinomial(rows, random.dirichlet(np.ones(spec.shape)))
     low, high = -_LARGEST_INTEGER, _LARGEST_INTEGER
     if name == "index":  # One past each end, where `take` gives its fill.
-        low, high = -1, call.arguments["table"].shape[0]
-    elif name == "positions":
+        table = call.arguments["table" if call.op == "take" else "x"]
+        low, high = -1, table.shape[call.arguments.get("axis", 0)]
+    elif name == "positions" and call.op == "rope":
         low, high = 0, max(call.arguments["table"].shape[0] - 1, 0)
     elif name in ("kv_starts", "kv_lengths", "q_lengths"):
         tokens = call.arguments["q" if name == "q_lengths" else "k"].shape[1]
@@ -92,6 +93,8 @@ def _floats(call: Call, name: str, spec: tw.Spec, random: np.random.Generator) -
 
     if name.endswith("scale") or name == "var":
         return uniform(0.5, 1.5) * _typical_scale(call, name)
+    if name in ("temperature", "top_p", "min_p"):
+        return uniform(0, 1)
     if name.endswith("offset"):
         return uniform(-8, 8)
     if call.op in DOMAINS and name != "b":

@@ -1,8 +1,8 @@
 """A model's folder, and the tensors in its safetensors files."""
 
-import errno
 import math
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -28,30 +28,39 @@ type Progress = Callable[[int, int], object]
 """Is told how much is done, and of how much."""
 
 
-def folder_of(source: str | os.PathLike[str], *, with_weights: bool) -> Path:
-    """Return a folder as it is, or download the model of that name from the Hugging Face hub."""
-    if Path(source).is_dir():
-        return Path(source)
-    if Path(source).exists():
-        raise ArgumentError(f"{source}: is a file. Name the folder that has config.json")
-    import huggingface_hub
+class Source:
+    """A folder, or a model on the Hugging Face hub, whose small files are fetched first."""
 
-    patterns = ["config.json", *SIDE_FILES, *[INDEX, "model*.safetensors"] * with_weights]
-    try:
-        if not isinstance(source, str) or source.startswith((".", "/", "~")):
-            raise FileNotFoundError(errno.ENOENT, "it is a path")
-        return Path(huggingface_hub.snapshot_download(source, allow_patterns=patterns))
-    except FileNotFoundError as error:
-        if error.errno == errno.ENOENT:
-            raise ArgumentError(f"{source}: there is no such folder") from None
-        raise _not_fetched(source, error) from error
-    except Exception as error:  # The hub's client has many kinds, of several libraries.
-        raise _not_fetched(source, error) from error
+    def __init__(self, name: str | os.PathLike[str]) -> None:
+        self._name, self._is_local = str(name), Path(name).is_dir()
+        if Path(name).is_file():
+            raise ArgumentError(f"{name}: is a file. Name the folder that has config.json")
+        is_path = not isinstance(name, str) or name.startswith((".", "/", "~"))
+        if is_path and not self._is_local:
+            raise ArgumentError(f"{name}: there is no such folder")
+        self.folder = Path(name) if self._is_local else self._fetch(["config.json", *SIDE_FILES])
 
+    def checkpoint(self) -> "Checkpoint":
+        """Return the weights, which may have to be downloaded."""
+        if not self._is_local:
+            self._fetch([INDEX, "model*.safetensors"], revision=self.folder.name)
+        return Checkpoint(self.folder)
 
-def _not_fetched(source: object, error: Exception) -> ArgumentError:
-    cause = str(error).strip().partition("\n")[0]
-    return ArgumentError(f"{source}: is no folder, and can't be had from the hub: {cause}")
+    def _fetch(self, patterns: list[str], revision: str | None = None) -> Path:
+        import huggingface_hub
+        from huggingface_hub.utils.tqdm import tqdm
+
+        class Silent(tqdm):
+            def __init__(self, *args: Any, **options: Any) -> None:
+                super().__init__(*args, **options | {"disable": True})
+
+        is_long = revision is not None and not any(self.folder.glob("*.safetensors"))
+        bars = tqdm if is_long and sys.stderr.isatty() else Silent
+        try:
+            return Path(huggingface_hub.snapshot_download(self._name, revision=revision, allow_patterns=patterns, tqdm_class=bars))
+        except Exception as error:  # The hub's client has many kinds, of several libraries.
+            cause = str(error).strip().partition("\n")[0]
+            raise ArgumentError(f"{self._name}: is no folder, and can't be had from the hub: {cause}") from error
 
 
 def read_object(path: Path, *, required: bool = True) -> dict[str, Any]:

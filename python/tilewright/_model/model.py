@@ -17,7 +17,7 @@ from tilewright._core import ArgumentError
 from tilewright._memory import device_named
 from tilewright._model import formats, saving
 from tilewright._model import weights as loading
-from tilewright._model.checkpoint import SIDE_FILES, Checkpoint, Progress, folder_of, read_object
+from tilewright._model.checkpoint import SIDE_FILES, Progress, Source, read_object
 from tilewright._model.config import Config
 from tilewright._model.generating import Follower, Generation, Prompt, Request, as_batch, is_chat, token_array
 from tilewright._model.text import Tokenizer, stop_tokens
@@ -301,13 +301,13 @@ def load_model(
     for name, value, choices in (("kv_cache", dtype_name(kv_cache), CACHES), ("precision", precision, PRECISIONS)):
         if value not in choices:
             raise ArgumentError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
-    folder = folder_of(name_or_folder, with_weights=False)
+    source = Source(name_or_folder)
+    folder = source.folder
     config = Config(read_object(folder / "config.json"), folder / "config.json", max_context)
     formats.reader_for(config.quantization)  # Refuses before any weights are downloaded.
     tokenizer = Tokenizer(folder) if (folder / "tokenizer.json").exists() else None
     files = {name: (folder / name).read_bytes() for name in SIDE_FILES if (folder / name).exists()}
     surroundings = Surroundings(tokenizer, stop_tokens(folder, config.stored, tokenizer), files)
-    checkpoint = Checkpoint(folder_of(name_or_folder, with_weights=True))
-    loaded = loading.load(config, checkpoint, recipe, place, progress)
+    loaded = loading.load(config, source.checkpoint(), recipe, place, progress)
     limits = {"cache_tokens": cache_tokens, "step_tokens": step_tokens, "max_sequences": max_sequences}
     return Model(loaded, surroundings, dtype_name(kv_cache), precision, **limits)

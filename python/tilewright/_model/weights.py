@@ -18,7 +18,7 @@ from tilewright._model.config import Config, Member
 from tilewright._model.linears import FLOATS, Linear, Packed, pack
 
 EMBEDDING, FINAL_NORM, HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head"
-_INT4_BLOCK = 128
+_BLOCKS = {"int4": 128, "mxfp4": 32}
 _BITS = {"float32": 32, "float16": 16, "bfloat16": 16, "int4": 4.125, "mxfp4": 4.5}
 # Frequencies that the config gives too, and scales for a float8 cache, which isn't used.
 _UNNEEDED = re.compile(r".*\.(rotary_emb\.inv_freq|[kvq]_scale|kv_scale|[kv]_zero_point)")
@@ -52,7 +52,9 @@ class Recipe:
         """Return a layer that packing will bring to this format, beside activations of `dtype`."""
         if self.format is None:
             return replace(linear, format=dtype) if linear.scale is None else linear
-        block = _INT4_BLOCK if self.block is None and self.format == "int4" else self.block
+        block = _BLOCKS.get(self.format) if self.block is None else self.block
+        if linear.rotated and (linear.format, linear.block) == (self.format, block):
+            return linear  # It was made this way, and rounding again would move it.
         return Linear(linear.values(), self.format, block=block, rotated=self.format not in FLOATS, bias=linear.bias)
 
 

@@ -14,6 +14,7 @@ from tilewright._reference import (
     product_bounds,
     quant,
     reduce,
+    tokens,
     weights,
 )
 
@@ -27,7 +28,7 @@ def expected(op: str, *args: Any, **options: Any) -> tuple[Array, ...]:
     """Return the float64 results of an operator's call on NumPy arrays."""
     if op in elementwise.FUNCTIONS:
         return (elementwise.apply(op, *args, **options),)
-    families = quant, reduce, norm, matmul, weights, layout, attention
+    families = quant, reduce, norm, matmul, weights, layout, attention, tokens
     family = next(module for module in families if hasattr(module, op))
     return as_tuple(getattr(family, op)(*args, **options))
 

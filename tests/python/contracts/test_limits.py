@@ -110,7 +110,7 @@ def test_huge_views_give_a_result_or_an_error_at_once(op):
     outcomes = collections.Counter()
     for arguments in drawn(BroadcastCalls, op, [0, 2, UNMAPPABLE], 2**58, 100):
         first = arguments["index"] if op == "take" else next(iter(arguments.values()))
-        if first.size >= UNMAPPABLE and family_of(op) in ("reduce", "matmul"):
+        if first.size >= UNMAPPABLE and family_of(op) in ("reduce", "matmul", "tokens"):
             continue  # A small result may rightly take years.
         try:
             results = as_tuple(OPERATORS[op](**arguments))

@@ -14,7 +14,7 @@ BACK_ENDS = {"src/cpu", "src/cuda", "src/ascend"}
 # Each has its own problem, and may have a folder of that name in each layer.
 FAMILIES = {path.stem for path in (ROOT / "src/core/problems").iterdir()}
 MAX_FILES = 25
-# What each part of the package may import. The core is `_ops` and the modules at its top.
+# What each part of the package may import. The core is `_ops`, `_model` and the top's modules.
 MAY_IMPORT = {
     "core": set(),
     "torch": {"core"},
@@ -46,6 +46,12 @@ def test_includes_follow_the_architecture_page():
                 if ".." in name or by_name.get(name.partition("/")[0], own) not in allowed:
                     wrong.append(f"{path.relative_to(ROOT)} includes {name}")
     assert wrong == []
+
+
+def test_the_decoder_uses_only_the_public_api():
+    sources = (path.read_text("utf-8") for path in (ROOT / "src/model").iterdir())
+    folders = {one for text in sources for one in re.findall(r'^#include "(\w+)/', text, re.M)}
+    assert folders == {"model", "tilewright"}
 
 
 def family_of(path):
@@ -118,7 +124,7 @@ def package_imports():
 
 def part_of(module):
     _, *below = module.split(".")
-    is_part = below and below[0] != "_ops" and (len(below) > 1 or below[0] in MAY_IMPORT)
+    is_part = below and below[0] not in ("_ops", "_model") and (len(below) > 1 or below[0] in MAY_IMPORT)
     return below[0] if is_part else "core"
 
 
@@ -143,5 +149,6 @@ import sys, tilewright
 print(*{"typer", "rich"} & sys.modules.keys())
 import tilewright._cli
 print(*{"torch", "matplotlib", "safetensors", "tree_sitter"} & sys.modules.keys())
+print(*{"tokenizers", "huggingface_hub", "jinja2"} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []

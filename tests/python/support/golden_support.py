@@ -64,6 +64,8 @@ CALLS = [
     f"quant_mlp float16:20x64 {MLP}",
     f"quant_mlp float16:20x64 {MLP} rotate=true",
     f"quant_mlp int8:20x64 {MLP} x_scale=float32:20",
+    "index_select bfloat16:3x9x20 int32:14 axis=1",
+    "sample float32:2x9x40 temperature=float32:9 top_p=0.9 seeds=int64:2x9 positions=int32:9",
     "rope bfloat16:2x9x3x40 float32:50x32 int32:9",
     "attention float16:2x9x4x32 float16:2x150x2x32 float16:2x150x2x32 causal=true sinks=float32:4",
     "attention float32:3x9x2x32 float32:3x40x1x32 float32:3x40x1x32 kv_dtype=int8 "

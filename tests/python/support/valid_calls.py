@@ -249,6 +249,27 @@ class Calls:
             "kv_dtype": self.pick("int8", "int8", None, "bfloat16"),
         }
 
+    def tokens(self):
+        indices = self.pick("int32", "int64")
+        if self.op == "index_select":
+            count, shape = self.size(), self.shape(least=1)
+            return {
+                "x": self.tensor(shape, self.pick(*REALS)),
+                "index": self.tensor((count,), indices, -1, 9),
+                "axis": int(self.random.integers(-len(shape), len(shape))),
+            }
+        *rows, vocabulary = self.shape(least=1)
+        each = self.part_of(tuple(rows))
+        return {
+            "logits": self.tensor((*rows, min(max(vocabulary, 1), 2**24))),
+            "temperature": self.pick(0, 0.5, self.scale(each)),
+            "top_k": self.pick(None, 3, self.tensor(each, indices, 0, 9)),
+            "top_p": self.pick(None, 0.7071, self.scale(each, 0.6173)),
+            "min_p": self.pick(None, 0.1),
+            "seeds": self.pick(2**64 - 1, self.tensor(each, indices)),
+            "positions": self.pick(5, self.tensor(each, indices)),
+        }
+
     def layout(self):
         op, dtype = self.op, self.pick(*DTYPES)
         if op == "transpose":

@@ -18,6 +18,7 @@ def test_demo_has_the_pinned_digest_on_every_device():
     for line in ("  plan  ", "  time  ", "(passed)"):
         assert printed.count(line) == 5 * devices
     assert printed.count("digest  23b2eb241979791d") == devices
+    assert printed.count("digest  b6b10004bf146209") == devices
 
 
 def test_plan_takes_a_default_that_looks_like_none():

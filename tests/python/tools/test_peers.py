@@ -6,9 +6,10 @@ import pytest
 from support import to_numpy, to_torch
 
 from tilewright import _reference
-from tilewright._bench import attention, mappings, peers, products, workloads
+from tilewright._bench import attention, decoder, mappings, peers, products, workloads
 
 BUILT_IN = {one.id: one for name in ("cpu", "cuda") for one in workloads.load(None, name)[0]}
+BUILT_IN = {name: one for name, one in BUILT_IN.items() if one.op != decoder.OP}
 PRODUCTS = {
     name: BUILT_IN.pop(name)
     for name, one in list(BUILT_IN.items())

@@ -1,0 +1,53 @@
+"""The promise, and the accuracy, on a real model. TILEWRIGHT_MODEL may name a folder with it."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from support import ROOT, assert_same_bits
+
+import tilewright as tw
+
+MODEL = os.environ.get("TILEWRIGHT_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
+QUESTIONS = ["Why is the sky blue?", "Write a haiku about rain, and then explain it.", "2 + 2?"]
+CHATS = [[{"role": "user", "content": one}] for one in QUESTIONS]
+
+
+@pytest.fixture(scope="module")
+def theirs():
+    try:
+        return transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
+    except OSError as error:
+        pytest.skip(f"{MODEL} can't be had: {error}")
+
+
+@pytest.mark.usefixtures("theirs")
+@pytest.mark.parametrize("weights", ["int8", "int4", "float8", None])
+def test_in_a_batch_alone_in_chunks_or_scored(weights, threads):
+    options = {"max_tokens": 8, "temperature": 0.8, "top_p": 0.9}
+    model = tw.load_model(MODEL, weights=weights)
+    together = model.generate(CHATS, **options)
+    threads(1)
+    assert tw.load_model(MODEL, weights=weights, step_tokens=11).generate(CHATS[1:2], **options) == together[1:2]
+    (scores,) = model.score([together[0].prompt_tokens + together[0].tokens])
+    assert_same_bits(scores[-8:], together[0].logprobs)
+
+
+@pytest.mark.parametrize(("weights", "limit"), [("float32", 2e-6), ("int8", 0.006)])
+def test_kl_from_float32(theirs, weights, limit):
+    model = tw.load_model(MODEL, weights=weights)
+    assert (model.kv_cache == "int8") == (weights == "int8")
+    tokens = model.encode((ROOT / "examples/llama/evaluation.txt").read_text("utf-8"))[:1024]
+    with torch.no_grad():
+        exact = theirs(torch.tensor([tokens])).logits[0].log_softmax(-1).numpy()
+    assert np.mean((np.exp(exact) * (exact - tw.log_softmax(model.logits(tokens)))).sum(-1)) <= limit
+
+
+@pytest.mark.usefixtures("theirs")
+def test_a_chat_is_encoded_as_in_transformers_and_ends():
+    model, tokenizer = tw.load_model(MODEL, weights="int8"), transformers.AutoTokenizer.from_pretrained(MODEL)
+    (answer,) = model.generate(CHATS[2:], max_tokens=200)
+    assert answer.prompt_tokens == tokenizer.apply_chat_template(CHATS[2], add_generation_prompt=True)["input_ids"]
+    assert (answer.finish_reason, answer.text) == ("stop", tokenizer.decode(answer.tokens[:-1]))
