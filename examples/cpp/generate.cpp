@@ -1,5 +1,5 @@
-// Generates from token ids with a small model of made-up weights, on a GPU if there is one. With the
-// argument "cpu", it stays on the CPU, and prints the same.
+// Generates from token ids with a small model of made-up weights, on a GPU if there is one. With
+// the argument "cpu", it stays on the CPU, and prints the same.
 
 #include <tilewright/tilewright.h>
 
@@ -26,7 +26,8 @@ class MadeUp {
 
   tw::Tensor tensor(const tw::Dims& shape, float centre) {
     const std::vector<float> values = draw(shape, centre);
-    const tw::DeviceBuffer& buffer = buffers_.emplace_back(values.size() * sizeof(float), stream_.device());
+    const tw::DeviceBuffer& buffer =
+        buffers_.emplace_back(values.size() * sizeof(float), stream_.device());
     stream_.copy(buffer.data(), values.data(), buffer.size());
     stream_.synchronize();
     return buffer.view({.shape = shape, .dtype = tw::DType::kFloat32});
@@ -35,14 +36,16 @@ class MadeUp {
   tw::Projection projection(std::int64_t rows, std::int64_t columns) {
     const std::vector<float> values = draw({rows, columns}, 0);
     const tw::Tensor floats(values.data(), tw::DType::kFloat32, {rows, columns});
-    const tw::Weight weight = tw::quantize_weight(floats, tw::WeightFormat::kInt8, {.rotate = true});
+    const tw::Weight weight =
+        tw::quantize_weight(floats, tw::WeightFormat::kInt8, {.rotate = true});
     return {{.weight = weight.to(stream_.device())}};
   }
 
  private:
   std::vector<float> draw(const tw::Dims& shape, float centre) {
     std::vector<float> values(shape.product());
-    for (float& value : values) value = centre + (static_cast<float>(random_() % 256) - 127.5F) / 512;
+    for (float& value : values)
+      value = centre + (static_cast<float>(random_() % 256) - 127.5F) / 512;
     return values;
   }
 
@@ -54,7 +57,8 @@ class MadeUp {
 }  // namespace
 
 int main(int count, char** words) try {
-  const bool on_cpu = tw::cuda_device_count() == 0 || (count > 1 && std::string_view(words[1]) == "cpu");
+  const bool on_cpu =
+      tw::cuda_device_count() == 0 || (count > 1 && std::string_view(words[1]) == "cpu");
   MadeUp source(on_cpu ? tw::Device::cpu() : tw::Device::cuda());
   const auto make_layer = [&] {
     return tw::DecoderLayer{.attention_norm = source.tensor({kHidden}, 1),
@@ -69,8 +73,11 @@ int main(int count, char** words) try {
                                  .final_norm = source.tensor({kHidden}, 1),
                                  .head = source.projection(kVocabulary, kHidden)};
 
-  const tw::Model model(weights, {.heads = kHeads, .kv_heads = kHeads, .head_dim = kHidden / kHeads, .max_context = 256});
-  tw::Job job = model.submit({{.tokens = {1, 2, 3}, .max_tokens = 8, .sampling = {.temperature = 0.8F, .seed = 7}}});
+  const tw::Model model(
+      weights,
+      {.heads = kHeads, .kv_heads = kHeads, .head_dim = kHidden / kHeads, .max_context = 256});
+  tw::Job job = model.submit(
+      {{.tokens = {1, 2, 3}, .max_tokens = 8, .sampling = {.temperature = 0.8F, .seed = 7}}});
   for (std::size_t shown = 0; job.advance();) {
     for (const tw::Token token : job.result(0, shown).tokens) {
       std::cout << token << ' ';

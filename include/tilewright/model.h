@@ -1,7 +1,7 @@
 // A decoder-only language model, run as a loop over the operators. docs/models.md is its guide.
 //
-// A token's logits depend on the weights and on the tokens before it, and on nothing else: not on the
-// device, the batch, or how the work was cut into steps.
+// A token's logits depend on the weights and on the tokens before it, and on nothing else: not on
+// the device, the batch, or how the work was cut into steps.
 #pragma once
 
 #include <cstdint>
@@ -73,7 +73,8 @@ struct ModelOptions {
   float eps = 1e-6F;
   Activation activation = Activation::kSilu;
   DType kv_dtype = DType::kInt8;
-  /// kStrict rounds products of floats as Hopper does. kFast gives up the same bits between devices.
+  /// kStrict rounds products of floats as Hopper does. kFast gives up the same bits between
+  /// devices.
   Precision precision = Precision::kStrict;
 
   // These three change no result.
@@ -161,7 +162,8 @@ class Job {
 
  private:
   friend class Model;
-  Job(std::shared_ptr<model::Engine> engine, std::vector<std::shared_ptr<model::Sequence>> sequences);
+  Job(std::shared_ptr<model::Engine> engine,
+      std::vector<std::shared_ptr<model::Sequence>> sequences);
 
   std::shared_ptr<model::Engine> engine_;
   std::vector<std::shared_ptr<model::Sequence>> sequences_;
@@ -169,7 +171,8 @@ class Job {
   std::size_t unfinished_ = 0;
 };
 
-/// A handle: copies share the model. Any threads may use it at once, and their requests share steps.
+/// A handle: copies share the model. Any threads may use it at once, and their requests share
+/// steps.
 class Model {
  public:
   /// Throws ArgumentError if the weights and the options don't fit each other.

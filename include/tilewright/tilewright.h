@@ -12,7 +12,7 @@
 #include "tilewright/function.h"     // IWYU pragma: export
 #include "tilewright/layout.h"       // IWYU pragma: export
 #include "tilewright/matmul.h"       // IWYU pragma: export
-#include "tilewright/model.h"  // IWYU pragma: export
+#include "tilewright/model.h"        // IWYU pragma: export
 #include "tilewright/norm.h"         // IWYU pragma: export
 #include "tilewright/operand.h"      // IWYU pragma: export
 #include "tilewright/plan.h"         // IWYU pragma: export
@@ -22,5 +22,5 @@
 #include "tilewright/rope.h"         // IWYU pragma: export
 #include "tilewright/tensor.h"       // IWYU pragma: export
 #include "tilewright/threads.h"      // IWYU pragma: export
-#include "tilewright/tokens.h"  // IWYU pragma: export
+#include "tilewright/tokens.h"       // IWYU pragma: export
 #include "tilewright/weight.h"       // IWYU pragma: export

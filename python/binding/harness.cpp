@@ -77,7 +77,8 @@ void flip_technique(const std::optional<std::string>& name) {
 void bind_harness(nb::module_& module) {
   nb::class_<DeviceArray>(module, "DeviceArray", nb::dynamic_attr())
       .def(nb::init<const Spec&, int>(), nb::arg(), nb::arg() = 0)
-      .def_prop_ro("device", [](const DeviceArray& self) { return to_string(self.memory.device()); })
+      .def_prop_ro("device",
+                   [](const DeviceArray& self) { return to_string(self.memory.device()); })
       .def_ro("spec", &DeviceArray::spec)
       .def_prop_ro("mT", &DeviceArray::transposed)
       .def("upload",
@@ -86,7 +87,8 @@ void bind_harness(nb::module_& module) {
                             common_size(self.bytes(), source.size()), self.memory.device().index);
            })
       .def("download", [](const DeviceArray& self, const Bytes& target) {
-        cuda::transfer(target.data(), self.memory.data(), common_size(target.size(), self.bytes()), self.memory.device().index);
+        cuda::transfer(target.data(), self.memory.data(), common_size(target.size(), self.bytes()),
+                       self.memory.device().index);
       });
   module.def("stream_copy", [](const DeviceArray& target, const DeviceArray& source) {
     cuda::stream_copy(target.memory.data(), source.memory.data(),

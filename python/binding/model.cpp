@@ -1,4 +1,5 @@
-// The decoder, for tilewright._model. That keeps the weights alive, and words the errors of users' types.
+// The decoder, for tilewright._model. That keeps the weights alive, and words the errors of users'
+// types.
 
 #include "tilewright/model.h"
 
@@ -34,7 +35,10 @@ class Reader {
                         .k_norm = optional_tensor(layer, "k_norm"),
                         .window = in_.optional_integer("window", layer.attr("window"))});
     }
-    return {.embedding = tensor(given, "embedding"), .layers = layers, .final_norm = tensor(given, "final_norm"), .head = projection(given, "head")};
+    return {.embedding = tensor(given, "embedding"),
+            .layers = layers,
+            .final_norm = tensor(given, "final_norm"),
+            .head = projection(given, "head")};
   }
 
   [[nodiscard]] ModelOptions options(const nb::dict& given) const {
@@ -58,18 +62,23 @@ class Reader {
   }
 
  private:
-  Tensor tensor(nb::handle owner, const char* name) { return in_.tensor(name, in_.keep(owner.attr(name))); }
-  std::optional<Tensor> optional_tensor(nb::handle owner, const char* name) { return in_.optional_tensor(name, in_.keep(owner.attr(name))); }
+  Tensor tensor(nb::handle owner, const char* name) {
+    return in_.tensor(name, in_.keep(owner.attr(name)));
+  }
+  std::optional<Tensor> optional_tensor(nb::handle owner, const char* name) {
+    return in_.optional_tensor(name, in_.keep(owner.attr(name)));
+  }
 
   Projection projection(nb::handle owner, const char* name) {
     Projection linears;
     for (const nb::handle linear : owner.attr(name)) {
-      linears.push_back({.weight = std::get<Weight>(in_.weight("weight", in_.keep(linear.attr("weight")))),
-                         .bias = optional_tensor(linear, "bias"),
-                         .keeps_floats = in_.flag("keeps_floats", linear.attr("keeps_floats")),
-                         .order = optional_tensor(linear, "order"),
-                         .smooth_scale = optional_tensor(linear, "smooth_scale"),
-                         .input_scale = in_.optional_number("input_scale", linear.attr("input_scale"))});
+      linears.push_back(
+          {.weight = std::get<Weight>(in_.weight("weight", in_.keep(linear.attr("weight")))),
+           .bias = optional_tensor(linear, "bias"),
+           .keeps_floats = in_.flag("keeps_floats", linear.attr("keeps_floats")),
+           .order = optional_tensor(linear, "order"),
+           .smooth_scale = optional_tensor(linear, "smooth_scale"),
+           .input_scale = in_.optional_number("input_scale", linear.attr("input_scale"))});
     }
     return linears;
   }
@@ -111,7 +120,8 @@ void bind_job(nb::module_& module) {
       .def("advance", [](Job& job) { return without_gil([&] { return job.advance(); }); })
       .def("cancel", &Job::cancel)
       .def("changed", &Job::changed)
-      .def("take_logits", [](Job& job, std::size_t request) { return to_bytes(job.take_logits(request)); })
+      .def("take_logits",
+           [](Job& job, std::size_t request) { return to_bytes(job.take_logits(request)); })
       .def("progress",
            [](const Job& job) {
              const auto [done, total] = job.progress();
@@ -120,7 +130,8 @@ void bind_job(nb::module_& module) {
       .def("result", [](const Job& job, std::size_t request, std::size_t skipped) {
         static constexpr std::array kReasons = {"", "stop", "length", "cancelled", "nan"};
         Generation result = job.result(request, skipped);
-        return nb::make_tuple(result.tokens, to_bytes(std::move(result.logprobs)), kReasons.at(static_cast<int>(result.finish)));
+        return nb::make_tuple(result.tokens, to_bytes(std::move(result.logprobs)),
+                              kReasons.at(static_cast<int>(result.finish)));
       });
 }
 
@@ -148,7 +159,10 @@ void bind_model(nb::module_& module) {
              return without_gil([&] { return model.submit(std::move(requests)); });
            })
       .def("pages_in_use", &Model::pages_in_use);
-  module.def("free_memory", [](std::optional<int> gpu) { return free_memory(gpu ? Device::cuda(*gpu) : Device::cpu()); }, "gpu"_a.none());
+  module.def(
+      "free_memory",
+      [](std::optional<int> gpu) { return free_memory(gpu ? Device::cuda(*gpu) : Device::cpu()); },
+      "gpu"_a.none());
 }
 
 }  // namespace tilewright::python

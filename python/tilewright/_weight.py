@@ -149,7 +149,9 @@ class Weight:
 def moved(weight: Weight, device: str) -> Weight:
     """Return a CPU's weight on a device, in memory that isn't PyTorch's."""
     _, gpu = device_named("Weight.to", device)
-    return weight if gpu is None else Weight(_core.move_weight(weight, gpu, _allocator(device, False)))
+    return (
+        weight if gpu is None else Weight(_core.move_weight(weight, gpu, _allocator(device, False)))
+    )
 
 
 def quantize_weight(

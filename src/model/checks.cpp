@@ -13,18 +13,23 @@ namespace tilewright::model {
 namespace {
 
 template <class Number>
-void check_range(std::string_view subject, std::string_view name, Number value, std::type_identity_t<Number> least, std::type_identity_t<Number> most) {
+void check_range(std::string_view subject, std::string_view name, Number value,
+                 std::type_identity_t<Number> least, std::type_identity_t<Number> most) {
   if (value >= least && value <= most) return;
-  const std::string range = most == std::numeric_limits<Number>::max() ? fmt::format("finite and at least {}", least) : fmt::format("from {} to {}", least, most);
+  const std::string range = most == std::numeric_limits<Number>::max()
+                                ? fmt::format("finite and at least {}", least)
+                                : fmt::format("from {} to {}", least, most);
   throw ArgumentError(fmt::format("{}: {} must be {}, got {}", subject, name, range, value));
 }
 
-void check_projection(std::string_view name, const Projection& projection, std::int64_t rows, std::int64_t columns) {
+void check_projection(std::string_view name, const Projection& projection, std::int64_t rows,
+                      std::int64_t columns) {
   const bool fits = std::ranges::all_of(projection, [&](const Linear& linear) {
     return linear.weight.shape().rank() == 2 && linear.weight.shape()[1] == columns;
   });
   if (!fits || projection.empty() || width_of(projection) != rows)
-    throw ArgumentError(fmt::format("Model: the weights of {} must together have shape [{}, {}]", name, rows, columns));
+    throw ArgumentError(fmt::format("Model: the weights of {} must together have shape [{}, {}]",
+                                    name, rows, columns));
 }
 
 }  // namespace
@@ -33,7 +38,9 @@ void check_model(const ModelWeights& weights, const ModelOptions& options) {
   constexpr std::int64_t kMost = 1 << 24;
   constexpr std::int64_t kMostInAStep = 1 << 16;
   const Dims& shape = weights.embedding.shape();
-  if (shape.rank() != 2) throw ArgumentError("Model: the embedding must be [vocabulary, hidden], got " + to_string(shape));
+  if (shape.rank() != 2)
+    throw ArgumentError("Model: the embedding must be [vocabulary, hidden], got " +
+                        to_string(shape));
   check_range("Model", "the vocabulary", shape[0], 1, kMaxVocabulary);
   check_range("Model", "the number of layers", std::ssize(weights.layers), 1, kMost);
   check_range("Model", "heads", options.heads, 1, kMost);
@@ -46,9 +53,12 @@ void check_model(const ModelWeights& weights, const ModelOptions& options) {
   const std::int64_t hidden = shape[1];
   for (std::size_t index = 0; index < weights.layers.size(); ++index) {
     const DecoderLayer& layer = weights.layers[index];
-    const auto name = [&](std::string_view part) { return fmt::format("layer {}'s {}", index, part); };
+    const auto name = [&](std::string_view part) {
+      return fmt::format("layer {}'s {}", index, part);
+    };
     const std::int64_t inner = width_of(layer.gate_up) / 2;
-    check_projection(name("qkv"), layer.qkv, (options.heads + 2 * options.kv_heads) * options.head_dim, hidden);
+    check_projection(name("qkv"), layer.qkv,
+                     (options.heads + 2 * options.kv_heads) * options.head_dim, hidden);
     check_projection(name("output"), layer.output, hidden, options.heads * options.head_dim);
     check_projection(name("gate_up"), layer.gate_up, 2 * inner, hidden);
     check_projection(name("down"), layer.down, hidden, inner);
@@ -57,36 +67,52 @@ void check_model(const ModelWeights& weights, const ModelOptions& options) {
 }
 
 void check_same_sizes(const ModelWeights& weights, const Tensor& embedding, std::size_t layers) {
-  if (weights.embedding.shape() != embedding.shape() || weights.embedding.device() != embedding.device() || weights.layers.size() != layers) {
-    throw ArgumentError(fmt::format("update_weights: there must still be {} layers, and an embedding of {} on {}", layers,
-                                    to_string(embedding.shape()), to_string(embedding.device())));
+  if (weights.embedding.shape() != embedding.shape() ||
+      weights.embedding.device() != embedding.device() || weights.layers.size() != layers) {
+    throw ArgumentError(
+        fmt::format("update_weights: there must still be {} layers, and an embedding of {} on {}",
+                    layers, to_string(embedding.shape()), to_string(embedding.device())));
   }
 }
 
-std::int64_t checked_end(const Request& request, const RequestLimits& limits, std::string_view name) {
+std::int64_t checked_end(const Request& request, const RequestLimits& limits,
+                         std::string_view name) {
   constexpr std::int64_t kAny = std::numeric_limits<std::int64_t>::max();
-  const auto fail = [&](const std::string& problem) { throw ArgumentError(fmt::format("{}: {}", name, problem)); };
+  const auto fail = [&](const std::string& problem) {
+    throw ArgumentError(fmt::format("{}: {}", name, problem));
+  };
   const std::int64_t given = std::ssize(request.tokens);
   // Logits for the token after the last need no room for it.
   const std::int64_t room = limits.max_context + (request.keeps_logits ? 1 : 0) - given;
   if (given == 0) fail("it has no tokens");
-  if (given > limits.max_context) fail(fmt::format("it has {} tokens, and the model's max_context is {}", given, limits.max_context));
-  if (room == 0 && request.max_tokens > 0) fail(fmt::format("its {} tokens fill the model's max_context, and leave no room for more", given));
+  if (given > limits.max_context)
+    fail(fmt::format("it has {} tokens, and the model's max_context is {}", given,
+                     limits.max_context));
+  if (room == 0 && request.max_tokens > 0)
+    fail(fmt::format("its {} tokens fill the model's max_context, and leave no room for more",
+                     given));
   for (const auto* tokens : {&request.tokens, &request.stop}) {
-    const auto bad = std::ranges::find_if(*tokens, [&](Token token) { return token < 0 || token >= limits.vocabulary; });
+    const auto bad = std::ranges::find_if(
+        *tokens, [&](Token token) { return token < 0 || token >= limits.vocabulary; });
     if (bad != tokens->end()) {
-      fail(fmt::format("{}token {} at place {} is outside the vocabulary of {}", tokens == &request.stop ? "stop " : "", *bad, bad - tokens->begin(), limits.vocabulary));
+      fail(fmt::format("{}token {} at place {} is outside the vocabulary of {}",
+                       tokens == &request.stop ? "stop " : "", *bad, bad - tokens->begin(),
+                       limits.vocabulary));
     }
   }
   check_range(name, "max_tokens", request.max_tokens, 0, kAny);
   check_range(name, "scored_from", request.scored_from.value_or(given), 1, given);
-  check_range(name, "temperature", request.sampling.temperature, 0, std::numeric_limits<float>::max());
+  check_range(name, "temperature", request.sampling.temperature, 0,
+              std::numeric_limits<float>::max());
   check_range(name, "top_k", request.sampling.top_k, 0, kAny);
   check_range(name, "top_p", request.sampling.top_p, 0, 1);
   check_range(name, "min_p", request.sampling.min_p, 0, 1);
   const std::int64_t end = given + std::min(request.max_tokens, room);
   if (end - 1 > limits.cache_tokens) {
-    fail(fmt::format("it may reach {} tokens, and the cache has memory for {}. Ask for fewer, or give the cache more", end, limits.cache_tokens));
+    fail(
+        fmt::format("it may reach {} tokens, and the cache has memory for {}. Ask for fewer, or "
+                    "give the cache more",
+                    end, limits.cache_tokens));
   }
   return end;
 }

@@ -20,6 +20,7 @@ struct RequestLimits {
 };
 
 /// Returns the length at which its sequence ends. Errors begin with `name`.
-std::int64_t checked_end(const Request& request, const RequestLimits& limits, std::string_view name);
+std::int64_t checked_end(const Request& request, const RequestLimits& limits,
+                         std::string_view name);
 
 }  // namespace tilewright::model

@@ -27,7 +27,11 @@ MutableTensor reshaped(const MutableTensor& tensor, const Dims& shape) {
 }
 
 MutableTensor columns_of(const MutableTensor& matrix, std::int64_t first, std::int64_t count) {
-  return {memory_of(matrix) + first * size_of(matrix.dtype()), matrix.dtype(), {matrix.shape()[0], count}, matrix.strides(), matrix.device()};
+  return {memory_of(matrix) + first * size_of(matrix.dtype()),
+          matrix.dtype(),
+          {matrix.shape()[0], count},
+          matrix.strides(),
+          matrix.device()};
 }
 
 // What a linear's input is quantized to, if anything.
@@ -60,7 +64,8 @@ class Forward {
         step_(step),
         issue_(issue),
         dtype_(network.weights.embedding.dtype()),
-        precision_(options_.precision == Precision::kFast ? Precision::kStrict : Precision::kHopper),
+        precision_(options_.precision == Precision::kFast ? Precision::kStrict
+                                                          : Precision::kHopper),
         rows_(step.shape.tokens),
         update_(floats(Rooms::kUpdate, network.hidden())),
         total_(floats(Rooms::kResidual, network.hidden())),
@@ -82,8 +87,12 @@ class Forward {
   }
 
  private:
-  MutableTensor floats(Rooms::Room room, std::int64_t columns) { return network_.rooms.view(room, rows_, columns, dtype_); }
-  MutableTensor codes(std::int64_t columns, DType dtype) { return network_.rooms.view(Rooms::kCodes, rows_, columns, dtype); }
+  MutableTensor floats(Rooms::Room room, std::int64_t columns) {
+    return network_.rooms.view(room, rows_, columns, dtype_);
+  }
+  MutableTensor codes(std::int64_t columns, DType dtype) {
+    return network_.rooms.view(Rooms::kCodes, rows_, columns, dtype);
+  }
   MutableTensor scales() { return network_.rooms.view(Rooms::kScales, rows_, 1, DType::kFloat32); }
 
   // Adds the update to the residual stream, and normalizes that for `next`.
@@ -91,13 +100,17 @@ class Forward {
     const Tensor residual = std::exchange(residual_, total_);
     if (!is_plain(next) || !takes_a_scale_a_row(next[0])) {
       const MutableTensor normed = floats(Rooms::kNormed, network_.hidden());
-      issue_(prepare_add_rms_norm(update_, residual, weight, {.eps = options_.eps}), {normed, total_});
+      issue_(prepare_add_rms_norm(update_, residual, weight, {.eps = options_.eps}),
+             {normed, total_});
       return {.x = normed};
     }
     const DType dtype = codes_for(next[0]).value_or(DType::kInt8);
     const MutableTensor normed = codes(network_.hidden(), dtype);
     issue_(prepare_add_rms_norm_quant(update_, residual, weight,
-                                      {.eps = options_.eps, .smooth_scale = next[0].smooth_scale, .dtype = dtype, .rotate = next[0].weight.spec().rotated}),
+                                      {.eps = options_.eps,
+                                       .smooth_scale = next[0].smooth_scale,
+                                       .dtype = dtype,
+                                       .rotate = next[0].weight.spec().rotated}),
            {normed, scales(), total_});
     return {.x = normed, .scale = scales()};
   }
@@ -114,10 +127,15 @@ class Forward {
     if (!dtype || (!linear.input_scale && !linear.smooth_scale)) return {.x = x};
     const MutableTensor y = codes(depth, *dtype);
     if (linear.input_scale) {
-      issue_(prepare_quantize(x, *linear.input_scale, {.smooth_scale = linear.smooth_scale, .dtype = *dtype}), {y});
+      issue_(prepare_quantize(x, *linear.input_scale,
+                              {.smooth_scale = linear.smooth_scale, .dtype = *dtype}),
+             {y});
       return {.x = y, .scale = *linear.input_scale};
     }
-    issue_(prepare_dynamic_quant(x, {.smooth_scale = linear.smooth_scale, .dtype = *dtype, .rotate = linear.weight.spec().rotated}), {y, scales()});
+    issue_(prepare_dynamic_quant(x, {.smooth_scale = linear.smooth_scale,
+                                     .dtype = *dtype,
+                                     .rotate = linear.weight.spec().rotated}),
+           {y, scales()});
     return {.x = y, .scale = scales()};
   }
 
@@ -127,33 +145,44 @@ class Forward {
       const Input own = input.scale ? input : prepare_input(linear, input.x);
       const std::int64_t count = linear.weight.shape()[0];
       issue_(prepare_linear(own.x, linear.weight,
-                            {.bias = linear.bias, .x_scale = own.scale, .activations = activations_for(linear), .precision = precision_, .out_dtype = y.dtype()}),
+                            {.bias = linear.bias,
+                             .x_scale = own.scale,
+                             .activations = activations_for(linear),
+                             .precision = precision_,
+                             .out_dtype = y.dtype()}),
              {columns_of(y, first, count)});
       first += count;
     }
   }
 
   MutableTensor heads(Rooms::Room room) {
-    return reshaped(floats(room, options_.heads * options_.head_dim), {rows_, options_.heads, options_.head_dim});
+    return reshaped(floats(room, options_.heads * options_.head_dim),
+                    {rows_, options_.heads, options_.head_dim});
   }
 
   // Returns the queries.
   Tensor append(const DecoderLayer& layer, const KVCache& cache) {
     const MutableTensor qkv = floats(Rooms::kQkv, width_of(layer.qkv));
     project(layer.qkv, normalize(layer.attention_norm, layer.qkv), qkv);
-    const Tensor table = network_.table.view({.shape = {options_.max_context, options_.rotary_dim.value_or(options_.head_dim)}});
-    issue_(prepare_rope_append_kv(qkv, cache, step_.slots.in(network_.block), table, step_.positions.in(network_.block),
-                                  {.q_weight = layer.q_norm, .k_weight = layer.k_norm, .eps = options_.eps}),
-           {heads(Rooms::kQueries)});
+    const Tensor table = network_.table.view(
+        {.shape = {options_.max_context, options_.rotary_dim.value_or(options_.head_dim)}});
+    issue_(
+        prepare_rope_append_kv(
+            qkv, cache, step_.slots.in(network_.block), table, step_.positions.in(network_.block),
+            {.q_weight = layer.q_norm, .k_weight = layer.k_norm, .eps = options_.eps}),
+        {heads(Rooms::kQueries)});
     return heads(Rooms::kQueries);
   }
 
   void attend(const DecoderLayer& layer, const KVCache& cache, const Tensor& queries) {
     const DeviceBuffer& block = network_.block;
-    issue_(prepare_paged_attention(queries, cache, step_.page_table.in(block), step_.q_lengths.in(block), step_.kv_lengths.in(block),
-                                   {.causal = true, .window = layer.window, .precision = precision_}),
-           {heads(Rooms::kAttended)});
-    project(layer.output, {.x = floats(Rooms::kAttended, options_.heads * options_.head_dim)}, update_);
+    issue_(
+        prepare_paged_attention(queries, cache, step_.page_table.in(block),
+                                step_.q_lengths.in(block), step_.kv_lengths.in(block),
+                                {.causal = true, .window = layer.window, .precision = precision_}),
+        {heads(Rooms::kAttended)});
+    project(layer.output, {.x = floats(Rooms::kAttended, options_.heads * options_.head_dim)},
+            update_);
   }
 
   // After the last attention, the other tokens are needed no more.
@@ -176,8 +205,14 @@ class Forward {
     if (is_plain(layer.gate_up) && is_plain(layer.down) && codes_for(gate_up) == codes_for(down) &&
         gate_up.keeps_floats == down.keeps_floats && (input.scale || !gate_up.smooth_scale)) {
       issue_(prepare_quant_mlp(input.x, gate_up.weight, down.weight,
-                               {.x_scale = input.scale, .gate_up_bias = gate_up.bias, .down_bias = down.bias, .smooth_scale = down.smooth_scale,
-                                .out_dtype = dtype_, .activation = options_.activation, .activations = activations_for(down), .precision = precision_}),
+                               {.x_scale = input.scale,
+                                .gate_up_bias = gate_up.bias,
+                                .down_bias = down.bias,
+                                .smooth_scale = down.smooth_scale,
+                                .out_dtype = dtype_,
+                                .activation = options_.activation,
+                                .activations = activations_for(down),
+                                .precision = precision_}),
              {update_});
       return;
     }
@@ -209,7 +244,8 @@ MutableTensor Rooms::view(Room room, std::int64_t rows, std::int64_t columns, DT
   const bool is_of_outputs = room == kKeptUpdate || room == kKeptResidual || room == kLogits;
   const std::int64_t row_bytes = columns * size_of(dtype);
   const std::int64_t bytes = (is_of_outputs ? largest_.outputs : largest_.tokens) * row_bytes;
-  return buffers_.try_emplace({room, row_bytes}, bytes, device_).first->second.view({.shape = {rows, columns}, .dtype = dtype});
+  return buffers_.try_emplace({room, row_bytes}, bytes, device_)
+      .first->second.view({.shape = {rows, columns}, .dtype = dtype});
 }
 
 std::int64_t width_of(const Projection& projection) {
@@ -218,7 +254,9 @@ std::int64_t width_of(const Projection& projection) {
   return width;
 }
 
-void forward(Network& network, const StepLayout& step, const Issue& issue) { Forward(network, step, issue).run(); }
+void forward(Network& network, const StepLayout& step, const Issue& issue) {
+  Forward(network, step, issue).run();
+}
 
 void choose_tokens(Network& network, const StepLayout& step, const Issue& issue) {
   const std::int64_t outputs = step.shape.outputs;
@@ -226,13 +264,20 @@ void choose_tokens(Network& network, const StepLayout& step, const Issue& issue)
   const DeviceBuffer& block = network.block;
   const MutableTensor logits = network.logits(outputs);
   const MutableTensor drawn = step.drawn.in(block);
-  issue(prepare_sample(logits, {.temperature = step.temperature.in(block), .top_k = step.top_k.in(block), .top_p = step.top_p.in(block),
-                                .min_p = step.min_p.in(block), .seeds = step.seeds.in(block), .positions = step.drawn_positions.in(block)}),
+  issue(prepare_sample(logits, {.temperature = step.temperature.in(block),
+                                .top_k = step.top_k.in(block),
+                                .top_p = step.top_p.in(block),
+                                .min_p = step.min_p.in(block),
+                                .seeds = step.seeds.in(block),
+                                .positions = step.drawn_positions.in(block)}),
         {drawn});
   issue(prepare_log_softmax(logits), {logits});
-  issue(prepare_elementwise(Function::kAdd, std::array<Operand, 2>{drawn, step.row_starts.in(block)}),
-        {block.view({.shape = {outputs}, .dtype = DType::kInt64}, step.places.offset() + outputs * sizeof(std::int64_t))});
-  issue(prepare_take(reshaped(logits, {logits.size()}), step.places.in(block)), {step.logprobs.in(block)});
+  issue(
+      prepare_elementwise(Function::kAdd, std::array<Operand, 2>{drawn, step.row_starts.in(block)}),
+      {block.view({.shape = {outputs}, .dtype = DType::kInt64},
+                  step.places.offset() + outputs * sizeof(std::int64_t))});
+  issue(prepare_take(reshaped(logits, {logits.size()}), step.places.in(block)),
+        {step.logprobs.in(block)});
 }
 
 }  // namespace tilewright::model

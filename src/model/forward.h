@@ -14,10 +14,26 @@
 
 namespace tilewright::model {
 
-/// The activations. Each gets its memory at its first use, for the largest step, and then stays put.
+/// The activations. Each gets its memory at its first use, for the largest step, and then stays
+/// put.
 class Rooms {
  public:
-  enum Room : std::uint8_t { kUpdate, kResidual, kKeptUpdate, kKeptResidual, kNormed, kCodes, kScales, kQkv, kQueries, kAttended, kGateUp, kGated, kReordered, kLogits };
+  enum Room : std::uint8_t {
+    kUpdate,
+    kResidual,
+    kKeptUpdate,
+    kKeptResidual,
+    kNormed,
+    kCodes,
+    kScales,
+    kQkv,
+    kQueries,
+    kAttended,
+    kGateUp,
+    kGated,
+    kReordered,
+    kLogits
+  };
 
   Rooms(Device device, const StepShape& largest) : device_(device), largest_(largest) {}
 
@@ -44,11 +60,14 @@ struct Network {
 
   [[nodiscard]] std::int64_t vocabulary() const { return weights.embedding.shape()[0]; }
   [[nodiscard]] std::int64_t hidden() const { return weights.embedding.shape()[1]; }
-  [[nodiscard]] MutableTensor logits(std::int64_t rows) { return rooms.view(Rooms::kLogits, rows, vocabulary(), DType::kFloat32); }
+  [[nodiscard]] MutableTensor logits(std::int64_t rows) {
+    return rooms.view(Rooms::kLogits, rows, vocabulary(), DType::kFloat32);
+  }
 };
 
 /// Runs a call, or binds it for later.
-using Issue = std::function<void(const std::unique_ptr<Call>& call, std::initializer_list<MutableTensor> outputs)>;
+using Issue = std::function<void(const std::unique_ptr<Call>& call,
+                                 std::initializer_list<MutableTensor> outputs)>;
 
 /// From a step's tokens to the caches, and to its outputs' logits.
 void forward(Network& network, const StepLayout& step, const Issue& issue);

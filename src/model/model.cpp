@@ -24,9 +24,13 @@ StepShape largest_step(const ModelWeights& weights, const ModelOptions& options)
   constexpr std::int64_t kCpuTokens = 512;
   constexpr std::int64_t kGpuTokens = 4096;
   constexpr std::int64_t kOutputs = 256;
-  const std::int64_t tokens = options.step_tokens.value_or(weights.embedding.device() == Device::cpu() ? kCpuTokens : kGpuTokens);
+  const std::int64_t tokens = options.step_tokens.value_or(
+      weights.embedding.device() == Device::cpu() ? kCpuTokens : kGpuTokens);
   const std::int64_t sequences = std::min(options.max_sequences, tokens);
-  return {.tokens = tokens, .sequences = sequences, .outputs = std::min(std::max(sequences, kOutputs), tokens), .width = pages_for(options.max_context)};
+  return {.tokens = tokens,
+          .sequences = sequences,
+          .outputs = std::min(std::max(sequences, kOutputs), tokens),
+          .width = pages_for(options.max_context)};
 }
 
 ModelOptions within(ModelOptions options, const StepShape& largest) {
@@ -41,12 +45,19 @@ class Engine {
   Engine(ModelWeights weights, const ModelOptions& options, const StepShape& largest)
       : runner_(std::move(weights), within(options, largest), largest),
         scheduler(largest),
-        limits{.vocabulary = runner_.network().vocabulary(), .max_context = options.max_context, .cache_tokens = 0} {
+        limits{.vocabulary = runner_.network().vocabulary(),
+               .max_context = options.max_context,
+               .cache_tokens = 0} {
     constexpr std::int64_t kMostPages = 1 << 22;
-    const auto affordable = static_cast<std::int64_t>(free_memory(runner_.network().block.device()) / runner_.page_bytes());
-    const std::int64_t pages = options.cache_tokens ? pages_for(*options.cache_tokens) : std::clamp<std::int64_t>(affordable / 2, 1, kMostPages);
+    const auto affordable = static_cast<std::int64_t>(
+        free_memory(runner_.network().block.device()) / runner_.page_bytes());
+    const std::int64_t pages = options.cache_tokens
+                                   ? pages_for(*options.cache_tokens)
+                                   : std::clamp<std::int64_t>(affordable / 2, 1, kMostPages);
     if (pages > affordable) {
-      throw ArgumentError(fmt::format("Model: there is too little memory for a cache of {} tokens, and enough for {}", pages * kPageTokens, affordable * kPageTokens));
+      throw ArgumentError(fmt::format(
+          "Model: there is too little memory for a cache of {} tokens, and enough for {}",
+          pages * kPageTokens, affordable * kPageTokens));
     }
     limits.cache_tokens = pages * kPageTokens;
     if (options.cache_tokens) grow(pages);
@@ -124,12 +135,14 @@ class Engine {
       scheduler.finish(sequence, Finish::kNan);
       return;
     }
-    if (request.keeps_logits) sequence.logits.insert(sequence.logits.end(), output.logits.begin(), output.logits.end());
+    if (request.keeps_logits)
+      sequence.logits.insert(sequence.logits.end(), output.logits.begin(), output.logits.end());
     result.logprobs.push_back(is_new ? output.drawn_logprob : output.given_logprob);
     result.tokens.push_back(output.drawn);
     sequence.has_changed = true;
     if (is_new) request.tokens.push_back(output.drawn);
-    if (is_new && std::ranges::find(request.stop, output.drawn) != request.stop.end()) scheduler.finish(sequence, Finish::kStop);
+    if (is_new && std::ranges::find(request.stop, output.drawn) != request.stop.end())
+      scheduler.finish(sequence, Finish::kStop);
     if (sequence.next() == sequence.end) scheduler.finish(sequence, Finish::kLength);
   }
 
@@ -147,7 +160,8 @@ class Engine {
 
 }  // namespace model
 
-Job::Job(std::shared_ptr<model::Engine> engine, std::vector<std::shared_ptr<model::Sequence>> sequences)
+Job::Job(std::shared_ptr<model::Engine> engine,
+         std::vector<std::shared_ptr<model::Sequence>> sequences)
     : engine_(std::move(engine)), sequences_(std::move(sequences)) {}
 
 Job::~Job() {
@@ -166,7 +180,9 @@ Generation Job::result(std::size_t request, std::size_t skipped) const {
   const std::scoped_lock lock(engine_->mutex);
   const Generation& whole = sequences_.at(request)->result;
   const auto rest = [&](const auto& values) {
-    return std::vector(values.begin() + static_cast<std::ptrdiff_t>(std::min(skipped, values.size())), values.end());
+    return std::vector(
+        values.begin() + static_cast<std::ptrdiff_t>(std::min(skipped, values.size())),
+        values.end());
   };
   return {.tokens = rest(whole.tokens), .logprobs = rest(whole.logprobs), .finish = whole.finish};
 }
@@ -208,11 +224,13 @@ Model::Model(ModelWeights weights, const ModelOptions& options) {
 Job Model::submit(std::vector<Request> requests) const {
   std::vector<std::shared_ptr<model::Sequence>> sequences;
   for (Request& request : requests) {
-    const std::string name = requests.size() == 1 ? "the prompt" : fmt::format("prompt {}", sequences.size());
+    const std::string name =
+        requests.size() == 1 ? "the prompt" : fmt::format("prompt {}", sequences.size());
     const std::int64_t end = model::checked_end(request, engine_->limits, name);
     const std::int64_t first = request.scored_from.value_or(std::ssize(request.tokens));
     model::Sequence sequence{.request = std::move(request), .first = first, .end = end};
-    if (sequence.request.keeps_logits) sequence.logits.reserve((end - first) * engine_->limits.vocabulary);
+    if (sequence.request.keeps_logits)
+      sequence.logits.reserve((end - first) * engine_->limits.vocabulary);
     if (first == end) sequence.result.finish = Finish::kLength;
     sequences.push_back(std::make_shared<model::Sequence>(std::move(sequence)));
   }
@@ -230,7 +248,8 @@ std::vector<Generation> Model::generate(std::vector<Request> requests) const {
   }
   std::vector<Generation> results;
   results.reserve(job.sequences_.size());
-  for (std::size_t request = 0; request < job.sequences_.size(); ++request) results.push_back(job.result(request));
+  for (std::size_t request = 0; request < job.sequences_.size(); ++request)
+    results.push_back(job.result(request));
   return results;
 }
 
@@ -239,7 +258,8 @@ std::vector<float> Model::score(std::vector<Token> tokens) const {
 }
 
 std::vector<float> Model::logits(std::vector<Token> tokens) const {
-  Job job = submit({{.tokens = std::move(tokens), .max_tokens = 1, .scored_from = 1, .keeps_logits = true}});
+  Job job = submit(
+      {{.tokens = std::move(tokens), .max_tokens = 1, .scored_from = 1, .keeps_logits = true}});
   while (job.advance()) {
   }
   return job.take_logits(0);

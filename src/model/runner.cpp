@@ -24,7 +24,9 @@ Network make_network(ModelWeights weights, const ModelOptions& options, const St
   const std::vector<float> zeros(weights.embedding.shape()[1]);
   return {.weights = std::move(weights),
           .options = options,
-          .table = upload(rope_table(options.max_context, options.rotary_dim.value_or(options.head_dim), options.rope), device),
+          .table = upload(rope_table(options.max_context,
+                                     options.rotary_dim.value_or(options.head_dim), options.rope),
+                          device),
           .zeros = upload(zeros, device),
           .block = {StepLayout(largest).bytes, device},
           .rooms = {device, largest}};
@@ -42,7 +44,11 @@ Runner::Runner(ModelWeights weights, const ModelOptions& options, const StepShap
 
 KVCacheSpec Runner::cache_spec(std::int64_t pages) const {
   const ModelOptions& options = network_.options;
-  return {.pages = pages, .kv_heads = options.kv_heads, .head_dim = options.head_dim, .dtype = options.kv_dtype, .page_size = kPageTokens};
+  return {.pages = pages,
+          .kv_heads = options.kv_heads,
+          .head_dim = options.head_dim,
+          .dtype = options.kv_dtype,
+          .page_size = kPageTokens};
 }
 
 std::int64_t Runner::page_bytes() const {
@@ -59,7 +65,8 @@ void Runner::grow_caches(std::int64_t pages) {
     }
     const Tensor& old = network_.caches[layer].storage();
     // NOLINTNEXTLINE(*-const-cast): it is mutable.
-    stream_.copy(const_cast<std::byte*>(larger.storage().data()), old.data(), std::min(old.size(), larger.storage().size()));
+    stream_.copy(const_cast<std::byte*>(larger.storage().data()), old.data(),
+                 std::min(old.size(), larger.storage().size()));
     stream_.synchronize();
     network_.caches[layer] = larger;
   }
@@ -71,7 +78,9 @@ ModelWeights Runner::swap_weights(ModelWeights weights) {
   trial.weights = weights;
   trial.caches = std::vector(weights.layers.size(), KVCache(cache_spec(1), stream_.device()));
   forward(trial, StepLayout({.tokens = 1, .sequences = 1, .outputs = 1, .width = 1}),
-          [&](const auto& call, std::initializer_list<MutableTensor> outputs) { (void)call->bind(outputs, context()); });
+          [&](const auto& call, std::initializer_list<MutableTensor> outputs) {
+            (void)call->bind(outputs, context());
+          });
   graphs_.clear();
   network_.rooms = trial.rooms;
   return std::exchange(network_.weights, std::move(weights));
@@ -92,13 +101,19 @@ StepShape Runner::shape_for(std::span<const Chunk> chunks) {
   if (!only_decodes_) return shape;
 
   constexpr std::int64_t kStep = 8;
-  const auto power_of_two = [](std::int64_t count) { return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(count)); };
+  const auto power_of_two = [](std::int64_t count) {
+    return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(count));
+  };
   std::int64_t rows = shape.tokens;
   // A row of padding costs a GPU almost nothing.
-  if (stream_.device() != Device::cpu()) rows = std::min(power_of_two(rows), (rows + kStep - 1) / kStep * kStep);
+  if (stream_.device() != Device::cpu())
+    rows = std::min(power_of_two(rows), (rows + kStep - 1) / kStep * kStep);
   rows = std::min(rows, network_.options.max_sequences);
-  return {.tokens = rows, .sequences = rows, .outputs = rows,
-          .width = std::min(power_of_two(std::max(shape.width, kStep)), pages_for(network_.options.max_context))};
+  return {.tokens = rows,
+          .sequences = rows,
+          .outputs = rows,
+          .width = std::min(power_of_two(std::max(shape.width, kStep)),
+                            pages_for(network_.options.max_context))};
 }
 
 void Runner::stage(std::span<const Chunk> chunks) {
@@ -118,11 +133,13 @@ void Runner::stage(std::span<const Chunk> chunks) {
     const std::int64_t end = first + count;
     set(step_.q_lengths, index, count);
     set(step_.kv_lengths, index, end);
-    std::copy_n(sequence->pages.begin(), pages_for(end), &step_.page_table.on_host(staged_)[index * step_.shape.width]);
+    std::copy_n(sequence->pages.begin(), pages_for(end),
+                &step_.page_table.on_host(staged_)[index * step_.shape.width]);
     for (std::int64_t position = first; position < end; ++position, ++row) {
       set(step_.tokens, row, tokens[position]);
       set(step_.positions, row, position);
-      set(step_.slots, row, sequence->pages[position / kPageTokens] * kPageTokens + position % kPageTokens);
+      set(step_.slots, row,
+          sequence->pages[position / kPageTokens] * kPageTokens + position % kPageTokens);
       if (position < end - outputs) continue;
       const std::int64_t start = output * network_.vocabulary();
       set(step_.rows, output, row);
@@ -133,14 +150,16 @@ void Runner::stage(std::span<const Chunk> chunks) {
       set(step_.seeds, output, sampling.seed);
       set(step_.drawn_positions, output, position + 1);
       set(step_.row_starts, output, start);
-      set(step_.places, output++, start + (position + 1 < std::ssize(tokens) ? tokens[position + 1] : 0));
+      set(step_.places, output++,
+          start + (position + 1 < std::ssize(tokens) ? tokens[position + 1] : 0));
     }
   }
 }
 
 Context Runner::context() {
   const auto lend = [this](std::size_t bytes) -> void* {
-    if (workspaces_.empty() || workspaces_.back().size() < bytes) workspaces_.emplace_back(std::bit_ceil(bytes), stream_.device());
+    if (workspaces_.empty() || workspaces_.back().size() < bytes)
+      workspaces_.emplace_back(std::bit_ceil(bytes), stream_.device());
     return workspaces_.back().data();
   };
   return {.stream = stream_.handle(), .workspace = lend, .host_workspace = lend};
@@ -151,7 +170,10 @@ const DeviceGraph& Runner::graph() {
   constexpr std::size_t kMaxGraphs = 64;
   if (graphs_.size() == kMaxGraphs) graphs_.clear();
   std::vector<BoundCall> calls;
-  const Issue bind = [&, lent = context()](const auto& call, std::initializer_list<MutableTensor> outputs) { calls.push_back(call->bind(outputs, lent)); };
+  const Issue bind = [&, lent = context()](const auto& call,
+                                           std::initializer_list<MutableTensor> outputs) {
+    calls.push_back(call->bind(outputs, lent));
+  };
   forward(network_, step_, bind);
   choose_tokens(network_, step_, bind);
   const auto launch = [calls = std::move(calls)](const DeviceStream& on) {
@@ -166,7 +188,10 @@ void Runner::run() {
   if (only_decodes_) {
     graph().launch(stream_);
   } else {
-    const Issue run = [lent = context()](const auto& call, std::initializer_list<MutableTensor> outputs) { call->run(outputs, lent); };
+    const Issue run = [lent = context()](const auto& call,
+                                         std::initializer_list<MutableTensor> outputs) {
+      call->run(outputs, lent);
+    };
     forward(network_, step_, run);
     stream_.copy(logits_.data(), network_.logits(0).data(), logits_.size() * sizeof(float));
     choose_tokens(network_, step_, run);

@@ -34,7 +34,9 @@ void Scheduler::evict_all() {
 std::int64_t Scheduler::pages_wanted() const {
   std::int64_t pages = 0;
   // One more is the margin that `start_next` keeps.
-  const auto add = [&](const Sequence& sequence) { pages += sequence.is_finished() ? 0 : pages_for(sequence.end - 1) + 1; };
+  const auto add = [&](const Sequence& sequence) {
+    pages += sequence.is_finished() ? 0 : pages_for(sequence.end - 1) + 1;
+  };
   for (const auto& sequence : running_) add(*sequence);
   const auto others = std::min(std::ssize(waiting_), largest_.sequences - std::ssize(running_));
   for (std::int64_t i = 0; i < others; ++i) add(*waiting_[i]);
@@ -43,7 +45,8 @@ std::int64_t Scheduler::pages_wanted() const {
 
 void Scheduler::grow(std::int64_t pages) {
   free_.reserve(pages);
-  for (std::int64_t page = pages; page-- > pages_;) free_.push_back(static_cast<std::int32_t>(page));
+  for (std::int64_t page = pages; page-- > pages_;)
+    free_.push_back(static_cast<std::int32_t>(page));
   pages_ = pages;
 }
 
@@ -73,7 +76,10 @@ std::vector<Chunk> Scheduler::plan() {
     }
     const std::int64_t silent = own->next() - 1 - own->cached;
     const std::int64_t count = std::min({own->readable() - own->cached, tokens, silent + outputs});
-    chunks.push_back({.sequence = own, .first = own->cached, .count = count, .outputs = std::max<std::int64_t>(count - silent, 0)});
+    chunks.push_back({.sequence = own,
+                      .first = own->cached,
+                      .count = count,
+                      .outputs = std::max<std::int64_t>(count - silent, 0)});
     tokens -= count;
     outputs -= chunks.back().outputs;
   }

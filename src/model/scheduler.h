@@ -1,8 +1,8 @@
 // Decides which tokens each step takes, and which pages of the cache they get.
 //
-// Sequences are served in the order that they came. One starts when there are pages for all its tokens
-// so far. If an older one then needs a page and there is none, the newest gives up its own, and is
-// read again later.
+// Sequences are served in the order that they came. One starts when there are pages for all its
+// tokens so far. If an older one then needs a page and there is none, the newest gives up its own,
+// and is read again later.
 #pragma once
 
 #include <cstdint>
@@ -33,7 +33,9 @@ struct Sequence {
   /// The next place to be scored. Its logits come from the token before it.
   [[nodiscard]] std::int64_t next() const { return first + std::ssize(result.tokens); }
   /// The tokens so far that the model must read.
-  [[nodiscard]] std::int64_t readable() const { return std::min(std::ssize(request.tokens), end - 1); }
+  [[nodiscard]] std::int64_t readable() const {
+    return std::min(std::ssize(request.tokens), end - 1);
+  }
 };
 
 /// A sequence's part of a step: `count` tokens from `first` on, of which the last few have outputs.

@@ -12,7 +12,9 @@ namespace tilewright::model {
 
 inline constexpr std::int64_t kPageTokens = 64;
 
-constexpr std::int64_t pages_for(std::int64_t tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
+constexpr std::int64_t pages_for(std::int64_t tokens) {
+  return (tokens + kPageTokens - 1) / kPageTokens;
+}
 
 /// All that decides which operators a step calls, and with what shapes.
 struct StepShape {
@@ -37,9 +39,12 @@ class Field {
 
   [[nodiscard]] std::size_t offset() const { return offset_; }
   [[nodiscard]] std::span<Value> on_host(const DeviceBuffer& block) const {
-    return {reinterpret_cast<Value*>(block.data() + offset_), static_cast<std::size_t>(shape_.product())};
+    return {reinterpret_cast<Value*>(block.data() + offset_),
+            static_cast<std::size_t>(shape_.product())};
   }
-  [[nodiscard]] MutableTensor in(const DeviceBuffer& block) const { return block.view({.shape = shape_, .dtype = kDType}, offset_); }
+  [[nodiscard]] MutableTensor in(const DeviceBuffer& block) const {
+    return block.view({.shape = shape_, .dtype = kDType}, offset_);
+  }
 
  private:
   std::size_t offset_;
@@ -71,8 +76,8 @@ struct StepLayout {
   Floats min_p{bytes, {shape.outputs}};
   Wide seeds{bytes, {shape.outputs}};
   Narrow drawn_positions{bytes, {shape.outputs}};
-  /// These count through all outputs' logits. The places are those of the tokens that are given, and
-  /// then of those that are drawn, which the device works out.
+  /// These count through all outputs' logits. The places are those of the tokens that are given,
+  /// and then of those that are drawn, which the device works out.
   Wide row_starts{bytes, {shape.outputs}};
   Wide places{bytes, {2, shape.outputs}};
 

@@ -40,7 +40,9 @@ _MADE = 3_000_017
 
 def scrambled(salt: int, *shape: int) -> Array:
     """Return bytes that look random, and that no NumPy release can change."""
-    values = np.arange(math.prod(shape), dtype=np.uint32) + np.uint32(salt << 28 & 0xFFFFFFFF | salt >> 4)
+    values = np.arange(math.prod(shape), dtype=np.uint32) + np.uint32(
+        salt << 28 & 0xFFFFFFFF | salt >> 4
+    )
     for multiplier in (0x9E3779B1, 0x85EBCA6B):
         values *= np.uint32(multiplier)
         values ^= values >> 15
@@ -60,8 +62,12 @@ class _Scrambled(Checkpoint):
 
     def read(self, name: str, _dtypes: tuple[str, ...], *shapes: tuple[int, ...]) -> Array:
         shape = shapes[0]
-        values = scrambled(zlib.crc32(name.encode()), min(math.prod(shape), _MADE)) + np.float32(0.5)
-        values = values / 512 + 1 if len(shape) == 1 else values / np.float32(64 * math.sqrt(shape[1]))
+        values = scrambled(zlib.crc32(name.encode()), min(math.prod(shape), _MADE)) + np.float32(
+            0.5
+        )
+        values = (
+            values / 512 + 1 if len(shape) == 1 else values / np.float32(64 * math.sqrt(shape[1]))
+        )
         return np.resize(values.astype("bfloat16"), shape)
 
 
@@ -72,14 +78,24 @@ def _copied(packed: Packed, device: str) -> Packed:
     return replace(packed, weight=tw.Weight((copy, description)))
 
 
-def scrambled_model(name: str, device: str, weights: str, head: str | None = None, **options: Any) -> tw.Model:
+def scrambled_model(
+    name: str, device: str, weights: str, head: str | None = None, **options: Any
+) -> tw.Model:
     """Return a Llama whose layers are copies of one, which are made on the device."""
     stored = dict(zip(_SIZES, MODELS[name], strict=True))
     stored |= {"model_type": "llama", "max_position_embeddings": 1 << 17}  # type: ignore[dict-item]
     config = Config(stored, name, None)
-    single = loading.load(Config(stored | {"num_hidden_layers": 1}, name, None), _Scrambled(), loading.Recipe(weights), device, None)
+    single = loading.load(
+        Config(stored | {"num_hidden_layers": 1}, name, None),
+        _Scrambled(),
+        loading.Recipe(weights),
+        device,
+        None,
+    )
     tensors, projections = dict(single.tensors), dict(single.projections)
-    for layer, key in itertools.product(range(1, config.layers), [*single.tensors, *single.projections]):
+    for layer, key in itertools.product(
+        range(1, config.layers), [*single.tensors, *single.projections]
+    ):
         if (own := key.replace("layers.0.", f"layers.{layer}.")) == key:
             continue
         if key in single.tensors:
@@ -89,8 +105,12 @@ def scrambled_model(name: str, device: str, weights: str, head: str | None = Non
     fetched(tensors[loading.FINAL_NORM])  # Waits for the copies.
     if head is not None:
         values = _Scrambled().read("head", (), (config.vocabulary, config.hidden))
-        projections[loading.HEAD] = pack({loading.HEAD: loading.Recipe(head).applied(Linear(values, "bfloat16"), head)}, device)
-    return tw.Model(loading.Weights(config, device, tensors, projections), Surroundings(), **options)
+        projections[loading.HEAD] = pack(
+            {loading.HEAD: loading.Recipe(head).applied(Linear(values, "bfloat16"), head)}, device
+        )
+    return tw.Model(
+        loading.Weights(config, device, tensors, projections), Surroundings(), **options
+    )
 
 
 @functools.lru_cache(1)
@@ -115,14 +135,24 @@ class Step:
 
     def measure(self, device: str) -> tuple[float, int, bool]:
         """Return the seconds, the bytes that must be read, and whether scoring gives the same bits."""
-        model = _shared_model(self.model, "cpu" if device == "cpu" else "cuda:0", self.weights, self.head, json.dumps(self.options))
+        model = _shared_model(
+            self.model,
+            "cpu" if device == "cpu" else "cuda:0",
+            self.weights,
+            self.head,
+            json.dumps(self.options),
+        )
         seconds, generation = (self._decode if self.queries == 1 else self._prefill)(model)
         (scores,) = model.score([generation.prompt_tokens + generation.tokens])
         config = model._weights.config
         cache = tw.KVCache(1, config.kv_heads, config.head_dim, dtype=model.kv_cache)
         cached = self.batch * self.keys * config.layers * cache.nbytes // cache.page_size
         read = model.nbytes - 2 * config.vocabulary * config.hidden + cached
-        return seconds, read, scores[-len(generation.tokens) :].tobytes() == generation.logprobs.tobytes()
+        return (
+            seconds,
+            read,
+            scores[-len(generation.tokens) :].tobytes() == generation.logprobs.tobytes(),
+        )
 
     def _prompts(self, model: tw.Model, length: int) -> Array:
         return np.random.default_rng(0).integers(0, model.vocabulary, (self.batch, length))
@@ -154,7 +184,9 @@ class Step:
 
 def parse(entry: dict[str, Any]) -> Step:
     """Return the workload that an entry of a list describes."""
-    products.check_entry({"dtype": ""} | entry, ("batch", "queries", "keys"), ("model", "weights", "head"))
+    products.check_entry(
+        {"dtype": ""} | entry, ("batch", "queries", "keys"), ("model", "weights", "head")
+    )
     options = entry.get("options", {})
     if not (isinstance(options, dict) and options.keys() <= {"kv_cache", "precision"}):
         raise tw.ArgumentError(f'"options" may give a kv_cache and a precision, got {options!r}')

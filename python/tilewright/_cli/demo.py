@@ -98,15 +98,21 @@ def _digest(steps: _Steps) -> str:
 def _model_digest(device: Device, console: Console) -> tuple[str, bool]:
     """Also returns whether the bits were the same in a batch, alone, and when scored."""
     model = scrambled_model("tiny", "cpu" if device.name == "cpu" else "cuda:0", "int8")
-    prompts = [(scrambled(salt, length).astype(int) + 128).tolist() for salt, length in enumerate([700, 5, 130])]
+    prompts = [
+        (scrambled(salt, length).astype(int) + 128).tolist()
+        for salt, length in enumerate([700, 5, 130])
+    ]
     options: dict[str, Any] = {"max_tokens": 24, "temperature": 0.8, "top_p": 0.9, "seed": 7}
     together = model.generate(prompts, **options)
     scores = model.score([one.prompt_tokens + one.tokens for one in together])
     same = together == [model.generate([one], **options)[0] for one in prompts] and all(
-        (score[-len(one.tokens) :] == one.logprobs).all() for score, one in zip(scores, together, strict=True)
+        (score[-len(one.tokens) :] == one.logprobs).all()
+        for score, one in zip(scores, together, strict=True)
     )
     console.print(f"  {device.name:7}samples {' '.join(map(str, together[0].tokens[:8]))} ...")
-    console.print(f"  bits   {'the same' if same else 'FAILED: not the same'} in a batch, alone and when scored")
+    console.print(
+        f"  bits   {'the same' if same else 'FAILED: not the same'} in a batch, alone and when scored"
+    )
     return hashlib.sha256(b"".join(score.tobytes() for score in scores)).hexdigest()[:16], same
 
 

@@ -26,21 +26,34 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 
 Name = Annotated[str, typer.Argument(metavar="MODEL", help="A folder, or a name on the hub.")]
 Device = Annotated[str | None, _option("D", "cpu or cuda. By default a GPU, if there is one.")]
-Weights = Annotated[str | None, _option("FORMAT", "Such as int8, int4, float8 or bfloat16. By default, as stored.")]
+Weights = Annotated[
+    str | None, _option("FORMAT", "Such as int8, int4, float8 or bfloat16. By default, as stored.")
+]
 Block = Annotated[int | None, _option("N", "The columns that share a scale, for --weights.")]
 KvCache = Annotated[str, _option("DTYPE", "auto, int8, bfloat16 or float16.")]
 Precision = Annotated[str, _option("P", "strict, or fast to let floats differ between devices.")]
 MaxContext = Annotated[int | None, _option("N", "The most tokens in a sequence.")]
 Input = Annotated[Path | None, _option("FILE", "Read many from JSON Lines.", "--input", "-i")]
-Output = Annotated[Path | None, _option("FILE", "Write JSON Lines there.", "--out", "--output", "-o")]
+Output = Annotated[
+    Path | None, _option("FILE", "Write JSON Lines there.", "--out", "--output", "-o")
+]
 
 
 @contextlib.contextmanager
 def bar(title: str) -> Iterator[Progress]:
     """Show progress on a terminal, and leave nothing behind."""
-    columns = title, rich.progress.BarColumn(), rich.progress.TaskProgressColumn(), rich.progress.TimeRemainingColumn()
+    columns = (
+        title,
+        rich.progress.BarColumn(),
+        rich.progress.TaskProgressColumn(),
+        rich.progress.TimeRemainingColumn(),
+    )
     shown = rich.progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
+        *columns,
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
     )
     task = shown.add_task(title)
 
@@ -89,7 +102,9 @@ def read_prompts(text: str | None, path: Path | None, known: Sequence[str] = ())
         if len(kinds) != 1:
             raise tw.ArgumentError(f'{place}: must have one of "prompt", "messages" and "tokens"')
         for name in sorted(fields.values.keys() - {"id", *kinds, *known}):
-            raise fields.fail(name, f"a prompt has only these other keys: {', '.join(['id', *known])}")
+            raise fields.fail(
+                name, f"a prompt has only these other keys: {', '.join(['id', *known])}"
+            )
         if kinds == ["text"]:
             fields.values["prompt"] = fields.values.pop("text")
         found.append(fields)
@@ -107,7 +122,9 @@ def prompt_of(fields: Fields, *, as_chat: bool, system: str | None = None) -> An
     elif not isinstance(prompt := fields.get("prompt"), str):
         raise fields.fail("prompt", "must be text")
     elif as_chat:
-        prompt = [{"role": "system", "content": system}] * (system is not None) + [{"role": "user", "content": prompt}]
+        prompt = [{"role": "system", "content": system}] * (system is not None) + [
+            {"role": "user", "content": prompt}
+        ]
     return prompt
 
 
@@ -124,10 +141,17 @@ def naming_lines(prompts: Sequence[Fields]) -> Iterator[None]:
         raise tw.ArgumentError(f"{place}: {problem}") from error
 
 
-def emit(prompts: Sequence[Fields], results: Sequence[Mapping[str, Any]], out: Path | None, others: Mapping[Path, bytes]) -> None:
+def emit(
+    prompts: Sequence[Fields],
+    results: Sequence[Mapping[str, Any]],
+    out: Path | None,
+    others: Mapping[Path, bytes],
+) -> None:
     """Print JSON Lines, or write them along with other files."""
     ids = ({"id": one.values["id"]} if "id" in one.values else {} for one in prompts)
     lines = [json.dumps(own | dict(result)) for own, result in zip(ids, results, strict=True)]
     if out is None:
         say(*lines)
-    write_files({**others, **({out: "".join(f"{line}\n" for line in lines).encode()} if out else {})})
+    write_files(
+        {**others, **({out: "".join(f"{line}\n" for line in lines).encode()} if out else {})}
+    )

@@ -26,7 +26,9 @@ def _stream(model: tw.Model, prompt: Any, **options: Any) -> tw.Generation:
     pieces = []
     try:
         for piece in model.stream(prompt, **options):
-            text = "".join(f"{token} " for token in piece.tokens) if piece.text is None else piece.text
+            text = (
+                "".join(f"{token} " for token in piece.tokens) if piece.text is None else piece.text
+            )
             sys.stdout.write(re.sub(r"[^\n\t]+", lambda run: escaped(run[0]), text))
             pieces.append(piece)
     finally:
@@ -44,19 +46,37 @@ def _stream(model: tw.Model, prompt: Any, **options: Any) -> tw.Generation:
 
 def generate(
     name: shared.Name,
-    prompt: Annotated[str | None, typer.Argument(metavar="PROMPT", help="What to answer or continue.")] = None,
+    prompt: Annotated[
+        str | None, typer.Argument(metavar="PROMPT", help="What to answer or continue.")
+    ] = None,
     source: shared.Input = None,
     out: shared.Output = None,
-    record: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write what `recheck` reads.")] = None,
+    record: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write what `recheck` reads.")
+    ] = None,
     max_tokens: Annotated[int, typer.Option(metavar="N", help="The most new tokens.")] = 256,
-    temperature: Annotated[float, typer.Option(metavar="T", help="0 takes the likeliest token.")] = 0.0,
+    temperature: Annotated[
+        float, typer.Option(metavar="T", help="0 takes the likeliest token.")
+    ] = 0.0,
     top_k: Annotated[int | None, typer.Option(metavar="K", help="Keep this many tokens.")] = None,
-    top_p: Annotated[float | None, typer.Option(metavar="P", help="Keep this share of the probability.")] = None,
-    min_p: Annotated[float | None, typer.Option(metavar="P", help="Keep tokens this likely, beside the first.")] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Of every prompt that has none of its own.")] = 0,
-    stop: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="End at this. May be repeated.")] = None,
-    system: Annotated[str | None, typer.Option(metavar="TEXT", help="A chat's system message.")] = None,
-    raw: Annotated[bool, typer.Option("--raw", help="Continue the text, with no chat template.")] = False,
+    top_p: Annotated[
+        float | None, typer.Option(metavar="P", help="Keep this share of the probability.")
+    ] = None,
+    min_p: Annotated[
+        float | None, typer.Option(metavar="P", help="Keep tokens this likely, beside the first.")
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Of every prompt that has none of its own.")
+    ] = 0,
+    stop: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="End at this. May be repeated.")
+    ] = None,
+    system: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="A chat's system message.")
+    ] = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Continue the text, with no chat template.")
+    ] = False,
     device: shared.Device = None,
     weights: shared.Weights = None,
     block: shared.Block = None,
@@ -66,7 +86,14 @@ def generate(
     as_json: AsJson = False,
 ) -> None:
     """Generate text, with the same tokens on any device."""
-    defaults = {"max_tokens": max_tokens, "temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p, "seed": seed}
+    defaults = {
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "seed": seed,
+    }
     lines = shared.read_prompts(prompt, source, list(defaults))
     options = [records.sampling_in(one, defaults) for one in lines]
     shared.check_writable(source, out, record)
@@ -86,14 +113,19 @@ def generate(
     files = {}
     if record:
         with shared.bar("Hashing") as progress:
-            pairs = [(one | {"stop": stop or []}, result) for one, result in zip(options, generations, strict=True)]
+            pairs = [
+                (one | {"stop": stop or []}, result)
+                for one, result in zip(options, generations, strict=True)
+            ]
             files[record] = records.record_of(name, loading, model, pairs, progress)
     if streams:
         write_files(files)
     else:
         shared.emit(lines, list(map(records.described, generations)), out, files)
     if any(one.finish_reason == "nan" for one in generations):
-        raise tw.ArgumentError("the model's logits weren't finite, which ended a generation. Try --weights bfloat16")
+        raise tw.ArgumentError(
+            "the model's logits weren't finite, which ended a generation. Try --weights bfloat16"
+        )
 
 
 def score(
@@ -112,7 +144,15 @@ def score(
     """Give the log-probability of each token after the first, and the perplexity."""
     lines = shared.read_prompts(text, source)
     shared.check_writable(source, out)
-    model = shared.load(name, device, weights=weights, block=block, kv_cache=kv_cache, precision=precision, max_context=max_context)
+    model = shared.load(
+        name,
+        device,
+        weights=weights,
+        block=block,
+        kv_cache=kv_cache,
+        precision=precision,
+        max_context=max_context,
+    )
     with shared.naming_lines(lines), shared.bar("Scoring") as progress:
         sequences = model._batch([shared.prompt_of(one, as_chat=False) for one in lines])
         scores = model.score(sequences, progress=progress)
@@ -120,7 +160,16 @@ def score(
     for tokens, logprobs in zip(sequences, scores, strict=True):
         total = math.fsum(logprobs)
         perplexity = math.exp(min(-total / len(logprobs), 700)) if len(logprobs) else None
-        results.append(strict({"tokens": tokens.tolist(), "logprobs": logprobs.tolist(), "logprob": total, "perplexity": perplexity}))
+        results.append(
+            strict(
+                {
+                    "tokens": tokens.tolist(),
+                    "logprobs": logprobs.tolist(),
+                    "logprob": total,
+                    "perplexity": perplexity,
+                }
+            )
+        )
     if source or out or as_json:
         shared.emit(lines, results, out, {})
     elif perplexity is None:
@@ -131,9 +180,15 @@ def score(
 
 def quantize(
     name: shared.Name,
-    folder: Annotated[Path | None, typer.Argument(metavar="FOLDER", help="A new one, to write.")] = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", metavar="FOLDER", help="The same.")] = None,
-    weights: Annotated[str, typer.Option(metavar="FORMAT", help="int8, int4, float8 or mxfp4.")] = "int8",
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="FOLDER", help="A new one, to write.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="FOLDER", help="The same.")
+    ] = None,
+    weights: Annotated[
+        str, typer.Option(metavar="FORMAT", help="int8, int4, float8 or mxfp4.")
+    ] = "int8",
     block: shared.Block = None,
 ) -> None:
     """Quantize a model, with no calibration, and save it."""
@@ -148,7 +203,9 @@ def quantize(
 
 def recheck(
     path: Annotated[Path, typer.Argument(metavar="RECORD", help="From `generate --record`.")],
-    name: Annotated[str | None, typer.Option("--model", metavar="MODEL", help="Where the model is now.")] = None,
+    name: Annotated[
+        str | None, typer.Option("--model", metavar="MODEL", help="Where the model is now.")
+    ] = None,
     device: shared.Device = None,
     as_json: AsJson = False,
 ) -> None:
@@ -159,14 +216,25 @@ def recheck(
         differences = record.differences(model, progress)
     generations, tokens = record.counts
     if as_json:
-        say_json({"confirmed": not differences, "generations": generations, "tokens": tokens, "differences": list(map(vars, differences))})
+        say_json(
+            {
+                "confirmed": not differences,
+                "generations": generations,
+                "tokens": tokens,
+                "differences": list(map(vars, differences)),
+            }
+        )
     elif differences:
         for one in differences[:_SHOWN_DIFFERENCES]:
-            say(f"FAILED: generation {one.generation} first differs at token {one.place} (id {one.token}): {one.problem}")
+            say(
+                f"FAILED: generation {one.generation} first differs at token {one.place} (id {one.token}): {one.problem}"
+            )
         say(f"{len(differences):,} of {generations:,} generations differ.")
         if record.loading["precision"] == "fast":
             say("The record was made with --precision fast, whose bits may differ between devices.")
     else:
-        say(f"Confirmed on {model.device}: all {tokens:,} tokens from {record.device}, and every bit of their log-probabilities.")
+        say(
+            f"Confirmed on {model.device}: all {tokens:,} tokens from {record.device}, and every bit of their log-probabilities."
+        )
     if differences:
         raise typer.Exit(1)

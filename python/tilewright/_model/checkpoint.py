@@ -57,10 +57,16 @@ class Source:
         is_long = revision is not None and not any(self.folder.glob("*.safetensors"))
         bars = tqdm if is_long and sys.stderr.isatty() else Silent
         try:
-            return Path(huggingface_hub.snapshot_download(self._name, revision=revision, allow_patterns=patterns, tqdm_class=bars))
+            return Path(
+                huggingface_hub.snapshot_download(
+                    self._name, revision=revision, allow_patterns=patterns, tqdm_class=bars
+                )
+            )
         except Exception as error:  # The hub's client has many kinds, of several libraries.
             cause = str(error).strip().partition("\n")[0]
-            raise ArgumentError(f"{self._name}: is no folder, and can't be had from the hub: {cause}") from error
+            raise ArgumentError(
+                f"{self._name}: is no folder, and can't be had from the hub: {cause}"
+            ) from error
 
 
 def read_object(path: Path, *, required: bool = True) -> dict[str, Any]:
@@ -132,7 +138,11 @@ class Checkpoint:
             raise self.fail(name, f"must be {' or '.join(dtypes)}, and is {dtype}")
         path, (_, shape, offset) = self._entries[name]
         if shape not in shapes:
-            raise self.fail(name, f"has shape {list(shape)}, and the config needs {list(shapes[0])}")
-        values = np.fromfile(path, np.uint8, math.prod(shape) * np.dtype(dtype).itemsize, offset=offset)
+            raise self.fail(
+                name, f"has shape {list(shape)}, and the config needs {list(shapes[0])}"
+            )
+        values = np.fromfile(
+            path, np.uint8, math.prod(shape) * np.dtype(dtype).itemsize, offset=offset
+        )
         self.unread.discard(name)
         return values.view(dtype).reshape(shape)

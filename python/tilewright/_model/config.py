@@ -91,7 +91,9 @@ class Fields:
         """Return a field, or the default if it is absent or null."""
         return default if self.values.get(name) is None else self.values[name]
 
-    def integer(self, name: str, default: int | None = None, least: int = 1, most: int = 2**31 - 1) -> int:
+    def integer(
+        self, name: str, default: int | None = None, least: int = 1, most: int = 2**31 - 1
+    ) -> int:
         """Return a whole number."""
         value = whole(self.get(name, default))
         if type(value) is not int or not least <= value <= most:
@@ -139,7 +141,9 @@ class Config:
         self.architecture = ARCHITECTURES[kind]
         self._fields = fields = Fields(dict(self.architecture.defaults) | stored, place)
         classes = fields.get("architectures", [])
-        if not isinstance(classes, list) or not all(str(one).endswith("ForCausalLM") for one in classes):
+        if not isinstance(classes, list) or not all(
+            str(one).endswith("ForCausalLM") for one in classes
+        ):
             raise fields.fail("architectures", "only models that predict the next token are run")
         for name, neutral in _NEUTRAL.items():
             if fields.get(name, neutral) != neutral:
@@ -187,20 +191,32 @@ class Config:
         self.rope_base, self.rope_scaling = rope_fields(scaling, subject=given.place)
         self.max_context = min(usual, _MOST_CONTEXT) if max_context is None else max_context
         if type(self.max_context) is not int or not 1 <= self.max_context <= longest:
-            raise ArgumentError(f"max_context must be from 1 to this model's {longest}, got {max_context!r}")
+            raise ArgumentError(
+                f"max_context must be from 1 to this model's {longest}, got {max_context!r}"
+            )
 
     def _read_windows(self) -> list[int | None]:
         fields = self._fields
         window = fields.integer("sliding_window") if fields.get("sliding_window") else None
         if not fields.flag(self.architecture.window):
-            if self.architecture.window is False and (window or self.max_context) < self.max_context:
+            if (
+                self.architecture.window is False
+                and (window or self.max_context) < self.max_context
+            ):
                 raise fields.fail("sliding_window", "this architecture has no window")
             window = None
         first = 0 if self.architecture.window is True else fields.integer("max_window_layers", 0, 0)
-        usual = ["sliding_attention" if window and index >= first else "full_attention" for index in range(self.layers)]
+        usual = [
+            "sliding_attention" if window and index >= first else "full_attention"
+            for index in range(self.layers)
+        ]
         kinds = fields.get("layer_types", usual)
         allowed = ["full_attention", *["sliding_attention"] * bool(window)]
-        if not isinstance(kinds, list) or len(kinds) != self.layers or any(one not in allowed for one in kinds):
+        if (
+            not isinstance(kinds, list)
+            or len(kinds) != self.layers
+            or any(one not in allowed for one in kinds)
+        ):
             raise fields.fail("layer_types", f"must give each layer {' or '.join(allowed)}")
         return [window if kind == "sliding_attention" else None for kind in kinds]
 
@@ -209,12 +225,19 @@ class Config:
         own, flag = self.architecture, self._fields.flag
         queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
 
-        def members(part: str, sizes: dict[str, int], columns: int, bias: bool | str) -> list[Member]:
+        def members(
+            part: str, sizes: dict[str, int], columns: int, bias: bool | str
+        ) -> list[Member]:
             prefix = f"model.layers.{layer}.{part}"
-            return [Member(f"{prefix}.{name}_proj", rows, columns, flag(bias)) for name, rows in sizes.items()]
+            return [
+                Member(f"{prefix}.{name}_proj", rows, columns, flag(bias))
+                for name, rows in sizes.items()
+            ]
 
         qkv = {"qkv": queries + 2 * keys} if own.is_fused else {"q": queries, "k": keys, "v": keys}
-        gate_up = {"gate_up": 2 * self.inner} if own.is_fused else {"gate": self.inner, "up": self.inner}
+        gate_up = (
+            {"gate_up": 2 * self.inner} if own.is_fused else {"gate": self.inner, "up": self.inner}
+        )
         return {
             "qkv": members("self_attn", qkv, self.hidden, own.qkv_bias),
             "output": members("self_attn", {"o": self.hidden}, queries, own.output_bias),
@@ -228,7 +251,10 @@ class Config:
         found["mlp_norm"] = "post_attention_layernorm", self.hidden
         if self.architecture.has_head_norms:
             found |= {name: (f"self_attn.{name}", self.head_dim) for name in ("q_norm", "k_norm")}
-        return {role: (f"model.layers.{layer}.{name}.weight", size) for role, (name, size) in found.items()}
+        return {
+            role: (f"model.layers.{layer}.{name}.weight", size)
+            for role, (name, size) in found.items()
+        }
 
     def mathematics(self) -> dict[str, Any]:
         """Return all that decides a result, beside the weights, the cache's dtype and the context."""

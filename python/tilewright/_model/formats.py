@@ -54,7 +54,9 @@ class _Stored:
     def read(self, part: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...]) -> Array:
         return self.checkpoint.read(f"{self.name}.{part}", dtypes, *shapes)
 
-    def optional(self, part: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...]) -> Array | None:
+    def optional(
+        self, part: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...]
+    ) -> Array | None:
         return self.read(part, dtypes, *shapes) if part in self else None
 
     def grid(self, block: Block) -> tuple[int, int]:
@@ -74,18 +76,24 @@ class _Stored:
     def input_scale(self) -> float:
         scale = float(self.read("input_scale", FLOATS, (), (1,)).item())
         if not 0 < scale < np.inf:
-            raise self.checkpoint.fail(f"{self.name}.input_scale", f"must be positive, and is {scale}")
+            raise self.checkpoint.fail(
+                f"{self.name}.input_scale", f"must be positive, and is {scale}"
+            )
         return scale
 
     def reordered(self, linear: Linear, part: str) -> Linear:
         """Bring the columns of each block together, if a tensor gives each column's block."""
         groups = self.optional(part, ("int32", "int64"), (self.columns,))
-        regular = np.arange(self.columns) // (linear.block if isinstance(linear.block, int) else self.columns)
+        regular = np.arange(self.columns) // (
+            linear.block if isinstance(linear.block, int) else self.columns
+        )
         if groups is None or (groups == regular).all() or (groups == -1).all():
             return linear
         order = np.argsort(groups, kind="stable").astype(np.int32)
         if (groups[order] != regular).any():
-            raise self.checkpoint.fail(f"{self.name}.{part}", "must give each group its size's columns")
+            raise self.checkpoint.fail(
+                f"{self.name}.{part}", "must give each group its size's columns"
+            )
         return replace(linear, codes=linear.codes[:, order], order=order)
 
 
@@ -100,7 +108,10 @@ def _block(settings: Fields, name: str) -> Block:
         sides = [int(side) for side in re.findall(r"\d{1,9}", sides)]
     if sides is None:
         return None
-    if not isinstance(sides, list) or [type(side) is int and 0 < side < 2**31 for side in sides] != [True] * 2:
+    if (
+        not isinstance(sides, list)
+        or [type(side) is int and 0 < side < 2**31 for side in sides] != [True] * 2
+    ):
         raise settings.fail(name, "must be a number of rows and of columns")
     return sides[1] if sides[0] == 1 else (sides[0], sides[1])
 
@@ -113,7 +124,9 @@ def _gptq(settings: Fields, stored: _Stored) -> Linear | None:
     is_first_format = settings.choice(key, ("gptq", "gptq_v2"), "gptq") == "gptq"
     each, groups = 32 // bits, stored.grid(block)[1]
     words = stored.read("qweight", ("int32",), (_ceil(stored.columns, each), stored.rows))
-    zeros = unpacked(stored.read("qzeros", ("int32",), (groups, _ceil(stored.rows, each))), bits, stored.rows)
+    zeros = unpacked(
+        stored.read("qzeros", ("int32",), (groups, _ceil(stored.rows, each))), bits, stored.rows
+    )
     linear = Linear(
         _centred(unpacked(words.T, bits, stored.columns), bits),
         f"int{bits}",
@@ -133,7 +146,9 @@ def _awq(settings: Fields, stored: _Stored) -> Linear | None:
     block, words = _group_size(settings), _ceil(stored.rows, 8)
     groups = stored.grid(block)[1]
     codes, zero = (
-        _centred(unpacked(stored.read(part, ("int32",), (count, words)), 4, stored.rows, _AWQ_PLACES), 4).T
+        _centred(
+            unpacked(stored.read(part, ("int32",), (count, words)), 4, stored.rows, _AWQ_PLACES), 4
+        ).T
         for part, count in (("qweight", stored.columns), ("qzeros", groups))
     )
     scale = stored.read("scales", FLOATS, (groups, stored.rows)).T.astype("float32")
@@ -173,7 +188,10 @@ def _scheme_for(settings: Fields, name: str) -> Fields:
 def _compressed_weight(scheme: Fields, stored: _Stored) -> Linear:
     strategy = scheme.choice("strategy", ("tensor", "channel", "group", "block"))
     block = _block(scheme, "block_structure") if strategy == "block" else _group_size(scheme)
-    bits, is_float = scheme.choice("num_bits", (4, 8)), scheme.choice("type", ("int", "float"), "int") == "float"
+    bits, is_float = (
+        scheme.choice("num_bits", (4, 8)),
+        scheme.choice("type", ("int", "float"), "int") == "float",
+    )
     stored.optional("weight_shape", ("int32", "int64"), (2,))
     if is_float and bits == 4:
         scheme.choice("group_size", (32,))  # Blocks of 16 are NVFP4.
@@ -189,11 +207,15 @@ def _compressed_weight(scheme: Fields, stored: _Stored) -> Linear:
     zero = None
     if not scheme.flag("symmetric", default=True) or "weight_zero_point" in stored:
         if stored.checkpoint.dtype(f"{stored.name}.weight_zero_point") == "int32":
-            words = stored.read("weight_zero_point", ("int32",), (_ceil(stored.rows, each), scale.shape[1]))
+            words = stored.read(
+                "weight_zero_point", ("int32",), (_ceil(stored.rows, each), scale.shape[1])
+            )
             zero = _centred(unpacked(words.T, bits, stored.rows), bits).T
         else:
             zero = stored.table("weight_zero_point", ("int8", _FLOAT8), block).astype("int8")
-    return stored.reordered(Linear(codes, _FLOAT8 if is_float else f"int{bits}", scale, zero, block), "weight_g_idx")
+    return stored.reordered(
+        Linear(codes, _FLOAT8 if is_float else f"int{bits}", scale, zero, block), "weight_g_idx"
+    )
 
 
 def _compressed_tensors(settings: Fields, stored: _Stored) -> Linear | None:
@@ -226,7 +248,11 @@ def _saved(settings: Fields, stored: _Stored) -> Linear | None:
         pairs = stored.read("codes", ("uint8",), (stored.rows, _ceil(stored.columns, 2)))
         codes = _centred(unpacked(pairs, 4, stored.columns), 4)
     elif format == "mxfp4":
-        codes = unpacked(stored.read("codes", ("uint8",), (stored.rows, _ceil(stored.columns, 2))), 4, stored.columns)
+        codes = unpacked(
+            stored.read("codes", ("uint8",), (stored.rows, _ceil(stored.columns, 2))),
+            4,
+            stored.columns,
+        )
     else:
         codes = stored.read("codes", (format,), stored.shape)
     return Linear(
@@ -246,8 +272,12 @@ def _saved(settings: Fields, stored: _Stored) -> Linear | None:
 def _converted(checkpoint: Checkpoint, member: Member) -> Linear | None:
     """As `quantize_model` leaves it, where a block has `gate_up` and `down`."""
     half = {"gate_proj": 0, "up_proj": 1}.get(member.name.rpartition(".")[2])
-    name = re.sub(r"\.(gate|up|gate_up)_proj$", ".gate_up", member.name).replace(".down_proj", ".down")
-    stored = _Stored(checkpoint, replace(member, name=name, rows=member.rows * (1 if half is None else 2)))
+    name = re.sub(r"\.(gate|up|gate_up)_proj$", ".gate_up", member.name).replace(
+        ".down_proj", ".down"
+    )
+    stored = _Stored(
+        checkpoint, replace(member, name=name, rows=member.rows * (1 if half is None else 2))
+    )
     if "format_version" not in stored:
         return None
     if (version := stored.read("format_version", ("int32",), ())) != 1:
@@ -272,7 +302,9 @@ _READERS = {
 }
 
 
-def _read(reader: Callable[[_Stored], Linear | None], checkpoint: Checkpoint, member: Member) -> Linear:
+def _read(
+    reader: Callable[[_Stored], Linear | None], checkpoint: Checkpoint, member: Member
+) -> Linear:
     stored = _Stored(checkpoint, member)
     linear = reader(stored) or _converted(checkpoint, member)
     if linear is None:

@@ -46,12 +46,18 @@ def token_array(tokens: Any, subject: str) -> NDArray[np.int32]:
     """Return token ids as the decoder takes them."""
     items = tokens.tolist() if hasattr(tokens, "tolist") else tokens
     if not isinstance(items, Sequence) or isinstance(items, str | bytes):
-        raise TypeError(f"{subject}: must be text, chat messages or token ids, got {type(tokens).__name__}")
+        raise TypeError(
+            f"{subject}: must be text, chat messages or token ids, got {type(tokens).__name__}"
+        )
     for place, token in enumerate(items):
         if type(token) is not int and not isinstance(token, np.integer):
-            raise TypeError(f"{subject}: a token must be an integer, got {token!r:.80} at place {place}")
+            raise TypeError(
+                f"{subject}: a token must be an integer, got {token!r:.80} at place {place}"
+            )
         if not -(2**31) <= token < 2**31:
-            raise ArgumentError(f"{subject}: token {token} at place {place} is outside the vocabulary")
+            raise ArgumentError(
+                f"{subject}: token {token} at place {place} is outside the vocabulary"
+            )
     return np.array(items, np.int32)
 
 
@@ -94,7 +100,9 @@ class Request:
 class Follower:
     """Collects one request's tokens, and ends it where its text has a stop string."""
 
-    def __init__(self, request: Request, tokenizer: Tokenizer | None, stops: Sequence[str], *, is_reply: bool) -> None:
+    def __init__(
+        self, request: Request, tokenizer: Tokenizer | None, stops: Sequence[str], *, is_reply: bool
+    ) -> None:
         self.request, self.stops = request, stops
         self._prompt: list[int] = request.tokens.tolist()
         self._transcript = Transcript(tokenizer, [] if is_reply else self._prompt)
@@ -133,7 +141,11 @@ class Follower:
         """Leaves out an end that could still become a stop string."""
         text = self._transcript.text
         starts = (stop[:size] for stop in self.stops for size in range(1, len(stop)))
-        held = 0 if self.finish_reason else max((len(one) for one in starts if text.endswith(one)), default=0)
+        held = (
+            0
+            if self.finish_reason
+            else max((len(one) for one in starts if text.endswith(one)), default=0)
+        )
         return text[: len(text) - held]
 
     def generation(self, tokens: int = 0, characters: int = 0) -> Generation:

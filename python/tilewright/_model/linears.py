@@ -56,7 +56,9 @@ class Linear:
     def with_values(self, values: Array) -> "Linear":
         """Return one in the same format that stands for other floats."""
         values = values if self.order is None else values[:, self.order]
-        values = values if self.smooth_scale is None else values.astype("float32") / self.smooth_scale
+        values = (
+            values if self.smooth_scale is None else values.astype("float32") / self.smooth_scale
+        )
         weight = quantize_weight(values, self.format, block=self.block, rotate=self.rotated)
         codes, scale, _ = weight.unpack()
         zero = None if self.zero is None else np.zeros_like(self.zero)
@@ -65,21 +67,41 @@ class Linear:
     def rows(self, first: int, end: int) -> "Linear":
         """Return some of its rows, from the start of a block."""
         blocks = slice(first // self.block_rows, -(-end // self.block_rows))
-        cuts = {"codes": slice(first, end), "bias": slice(first, end), "scale": blocks, "zero": blocks}
+        cuts = {
+            "codes": slice(first, end),
+            "bias": slice(first, end),
+            "scale": blocks,
+            "zero": blocks,
+        }
         parts = {name: getattr(self, name) for name in cuts}
-        return replace(self, **{name: part[cuts[name]] for name, part in parts.items() if part is not None})
+        return replace(
+            self, **{name: part[cuts[name]] for name, part in parts.items() if part is not None}
+        )
 
     def can_precede(self, other: "Linear") -> bool:
         """Return whether the two can be one weight."""
 
         def form(linear: Linear) -> tuple[Any, ...]:
-            options = linear.format, linear.block, linear.rotated, linear.keeps_floats, linear.input_scale
-            return *options, linear.codes.dtype, *(one is None for one in (linear.scale, linear.zero, linear.bias))
+            options = (
+                linear.format,
+                linear.block,
+                linear.rotated,
+                linear.keeps_floats,
+                linear.input_scale,
+            )
+            return (
+                *options,
+                linear.codes.dtype,
+                *(one is None for one in (linear.scale, linear.zero, linear.bias)),
+            )
 
         return (
             form(self) == form(other)
             and len(self.codes) % self.block_rows == 0
-            and all(np.array_equal(getattr(self, name), getattr(other, name)) for name in ("order", "smooth_scale"))
+            and all(
+                np.array_equal(getattr(self, name), getattr(other, name))
+                for name in ("order", "smooth_scale")
+            )
         )
 
 
@@ -127,9 +149,14 @@ def pack(linears: dict[str, Linear], device: str) -> list[Packed]:
         members = {name: len(linears[name].codes) for name in names}
         run = [linears.pop(name) for name in names]
         stacked = ("codes", "scale", "zero", "bias")
-        whole = replace(run[0], **{name: _stacked([getattr(one, name) for one in run]) for name in stacked})
+        whole = replace(
+            run[0], **{name: _stacked([getattr(one, name) for one in run]) for name in stacked}
+        )
         del run
-        rest = {one.name: placed(getattr(whole, one.name), device) for one in dataclasses.fields(Packed)[2:]}
+        rest = {
+            one.name: placed(getattr(whole, one.name), device)
+            for one in dataclasses.fields(Packed)[2:]
+        }
         weight = whole.weight()
         del whole
         packed.append(Packed(members, moved(weight, device), **rest))

@@ -19,7 +19,15 @@ from tilewright._model import formats, saving
 from tilewright._model import weights as loading
 from tilewright._model.checkpoint import SIDE_FILES, Progress, Source, read_object
 from tilewright._model.config import Config
-from tilewright._model.generating import Follower, Generation, Prompt, Request, as_batch, is_chat, token_array
+from tilewright._model.generating import (
+    Follower,
+    Generation,
+    Prompt,
+    Request,
+    as_batch,
+    is_chat,
+    token_array,
+)
 from tilewright._model.text import Tokenizer, stop_tokens
 
 CACHES = ("auto", "int8", "bfloat16", "float16")
@@ -67,7 +75,9 @@ class Model:
         options = {"cache_tokens": None, "step_tokens": None, "max_sequences": 256} | limits
         self._decoder = _core.Decoder(
             weights.for_decoder(),
-            config.mathematics() | options | {"max_context": config.max_context, "kv_cache": kv_cache, "precision": precision},
+            config.mathematics()
+            | options
+            | {"max_context": config.max_context, "kv_cache": kv_cache, "precision": precision},
         )
 
     @property
@@ -103,28 +113,37 @@ class Model:
 
     def __repr__(self) -> str:
         kind = self._weights.config.stored["model_type"]
-        return f"<Model {kind}, {self.nbytes / 1e6:,.0f} MB on {self.device}, {self.kv_cache} cache>"
+        return (
+            f"<Model {kind}, {self.nbytes / 1e6:,.0f} MB on {self.device}, {self.kv_cache} cache>"
+        )
 
     def __reduce__(self) -> str:
         raise TypeError("a Model can't be pickled or copied. Save it, and load that folder")
 
     def _tokenizer(self, purpose: str) -> Tokenizer:
         if self._surroundings.tokenizer is None:
-            raise ArgumentError(f"{purpose} needs a tokenizer.json in the model's folder. Token ids work without")
+            raise ArgumentError(
+                f"{purpose} needs a tokenizer.json in the model's folder. Token ids work without"
+            )
         return self._surroundings.tokenizer
 
     def _tokens(self, prompt: Any, subject: str = "the prompt") -> NDArray[np.int32]:
         if isinstance(prompt, str):
             # No token is this long, and tokenizing takes a hundred bytes for each character.
             if len(prompt) > 256 * self.max_context:
-                raise ArgumentError(f"{subject}: its {len(prompt)} characters are far more than the model's max_context of {self.max_context} tokens")
+                raise ArgumentError(
+                    f"{subject}: its {len(prompt)} characters are far more than the model's max_context of {self.max_context} tokens"
+                )
             prompt = self._tokenizer("text").encode(prompt)
         elif is_chat(prompt):
             prompt = self._tokenizer("a chat").encode_chat(prompt)
         return token_array(prompt, subject)
 
     def _batch(self, prompts: list[Prompt]) -> list[NDArray[np.int32]]:
-        return [self._tokens(one, f"prompt {index}" if len(prompts) > 1 else "the prompt") for index, one in enumerate(prompts)]
+        return [
+            self._tokens(one, f"prompt {index}" if len(prompts) > 1 else "the prompt")
+            for index, one in enumerate(prompts)
+        ]
 
     def encode(self, prompt: Prompt) -> list[int]:
         """Return the tokens that the model reads for a prompt."""
@@ -157,28 +176,40 @@ class Model:
         raw: NDArray[np.uint8] = job.take_logits(0)
         return raw.view(np.float32).reshape(-1, self.vocabulary)
 
-    def score(self, sequences: Iterable[Prompt], *, progress: Progress | None = None) -> list[NDArray[np.float32]]:
+    def score(
+        self, sequences: Iterable[Prompt], *, progress: Progress | None = None
+    ) -> list[NDArray[np.float32]]:
         """Return, for each sequence, the log-probability of every token after its first."""
         requests = [Request(tokens, scored_from=1) for tokens in self._batch(as_batch(sequences))]
         job = self._finished(requests, progress)
         return [job.result(index, 0)[1].view(np.float32) for index in range(len(requests))]
 
-    def _followers(self, prompts: list[Prompt], stop: Stop | None, ignore_eos: bool, **options: Any) -> list[Follower]:
+    def _followers(
+        self, prompts: list[Prompt], stop: Stop | None, ignore_eos: bool, **options: Any
+    ) -> list[Follower]:
         stops = [stop] if isinstance(stop, str | int) else [] if stop is None else list(stop)
         strings = [one for one in stops if isinstance(one, str)]
         if "" in strings:
             raise ArgumentError("generate: a stop string can't be empty")
         own = [one for one in self._surroundings.stop_tokens if 0 <= one < self.vocabulary]
-        tokens = token_array([one for one in stops if not isinstance(one, str)] + ([] if ignore_eos else own), "stop")
+        tokens = token_array(
+            [one for one in stops if not isinstance(one, str)] + ([] if ignore_eos else own), "stop"
+        )
         tokenizer = self._tokenizer("a stop string") if strings else self._surroundings.tokenizer
         for name, value in options.items():
             value = value.tolist() if hasattr(value, "tolist") else value
-            options[name] = value if isinstance(value, list | tuple | range) else [value] * len(prompts)
+            options[name] = (
+                value if isinstance(value, list | tuple | range) else [value] * len(prompts)
+            )
             if len(options[name]) != len(prompts):
-                raise ArgumentError(f"generate: {name} must be one value, or one for each of {len(prompts)} prompts, got {len(value)}")
+                raise ArgumentError(
+                    f"generate: {name} must be one value, or one for each of {len(prompts)} prompts, got {len(value)}"
+                )
         return [
             Follower(
-                Request(given, stop=tokens, **{name: values[index] for name, values in options.items()}),
+                Request(
+                    given, stop=tokens, **{name: values[index] for name, values in options.items()}
+                ),
                 tokenizer,
                 strings,
                 is_reply=is_chat(prompts[index]),
@@ -212,8 +243,16 @@ class Model:
             ignore_eos: Whether to go on past the model's own end tokens.
             progress: Is called after each step, with the tokens that are done and the most there can be.
         """
-        sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p, "seed": seed}
-        followers = self._followers(as_batch(prompts), stop, ignore_eos, max_tokens=max_tokens, **sampling)
+        sampling = {
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "seed": seed,
+        }
+        followers = self._followers(
+            as_batch(prompts), stop, ignore_eos, max_tokens=max_tokens, **sampling
+        )
         with self._submitted([one.request for one in followers]) as job:
             while job.advance():
                 for index in job.changed() if followers[0].stops else ():
@@ -238,12 +277,20 @@ class Model:
         ignore_eos: bool = False,
     ) -> Iterator[Generation]:
         """Yield what `generate` gives for one prompt, in pieces as it comes. A piece prints as its text."""
-        sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p, "seed": seed}
+        sampling = {
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "seed": seed,
+        }
         (follower,) = self._followers([prompt], stop, ignore_eos, max_tokens=max_tokens, **sampling)
         with self._submitted([follower.request]) as job:
             yield from follower.pieces(job)
 
-    def update_weights(self, named_float_tensors: Mapping[str, Array] | Iterable[tuple[str, Array]]) -> None:
+    def update_weights(
+        self, named_float_tensors: Mapping[str, Array] | Iterable[tuple[str, Array]]
+    ) -> None:
         """Take new values for some or all tensors, by transformers' names. All change, or none does.
 
         Each is brought to the format that it has now. Unfinished sequences are read again.
@@ -298,7 +345,10 @@ def load_model(
     place, _ = device_named("load_model", device)
     format = None if weights is None else dtype_name(weights)
     recipe = loading.Recipe("float8_e4m3fn" if format == "float8" else format, block)
-    for name, value, choices in (("kv_cache", dtype_name(kv_cache), CACHES), ("precision", precision, PRECISIONS)):
+    for name, value, choices in (
+        ("kv_cache", dtype_name(kv_cache), CACHES),
+        ("precision", precision, PRECISIONS),
+    ):
         if value not in choices:
             raise ArgumentError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
     source = Source(name_or_folder)
@@ -309,5 +359,9 @@ def load_model(
     files = {name: (folder / name).read_bytes() for name in SIDE_FILES if (folder / name).exists()}
     surroundings = Surroundings(tokenizer, stop_tokens(folder, config.stored, tokenizer), files)
     loaded = loading.load(config, source.checkpoint(), recipe, place, progress)
-    limits = {"cache_tokens": cache_tokens, "step_tokens": step_tokens, "max_sequences": max_sequences}
+    limits = {
+        "cache_tokens": cache_tokens,
+        "step_tokens": step_tokens,
+        "max_sequences": max_sequences,
+    }
     return Model(loaded, surroundings, dtype_name(kv_cache), precision, **limits)

@@ -64,7 +64,9 @@ def record_of(
             "digest": model.digest(progress=progress),
             "options": own,
         },
-        "generations": [{"options": dict(options)} | described(one) for options, one in generations],
+        "generations": [
+            {"options": dict(options)} | described(one) for options, one in generations
+        ],
     }
     return json.dumps(record).encode() + b"\n"
 
@@ -89,7 +91,11 @@ class _Recorded:
     def read(cls, fields: Fields) -> "_Recorded":
         prompt, tokens = tokens_in(fields, "prompt_tokens"), tokens_in(fields, "tokens")
         logprobs = fields.get("logprobs")
-        if not isinstance(logprobs, list) or len(logprobs) != len(tokens) or not all(type(one) in (int, float) and abs(one) < 1e39 for one in logprobs):
+        if (
+            not isinstance(logprobs, list)
+            or len(logprobs) != len(tokens)
+            or not all(type(one) in (int, float) and abs(one) < 1e39 for one in logprobs)
+        ):
             raise fields.fail("logprobs", "must have a finite number for each token")
         if len(prompt) == 0:
             raise fields.fail("prompt_tokens", "can't be empty")
@@ -97,7 +103,9 @@ class _Recorded:
         request = Request(np.concatenate([prompt, tokens]), scored_from=len(prompt), **options)
         return cls(request, tokens, np.array(logprobs, np.float64))
 
-    def difference(self, number: int, drawn: list[int], logprobs: NDArray[np.float32]) -> Difference | None:
+    def difference(
+        self, number: int, drawn: list[int], logprobs: NDArray[np.float32]
+    ) -> Difference | None:
         with np.errstate(over="ignore"):
             recorded = self.logprobs.astype(np.float32)
         wrong = np.flatnonzero((self.tokens != drawn) | (recorded != logprobs))
@@ -137,7 +145,10 @@ class Record:
         }
         if not isinstance(listed := fields.get("generations"), list) or not listed:
             raise fields.fail("generations", "must be a list that isn't empty")
-        self._generations = [_Recorded.read(Fields(one, f"{path}, generation {number}")) for number, one in enumerate(listed)]
+        self._generations = [
+            _Recorded.read(Fields(one, f"{path}, generation {number}"))
+            for number, one in enumerate(listed)
+        ]
 
     @property
     def counts(self) -> tuple[int, int]:

@@ -47,7 +47,9 @@ def _parts(linear: Linear) -> dict[str, Array | None]:
     } | {name: getattr(linear, name) for name in ("zero", "bias", "order", "smooth_scale")}
 
 
-def _tensors(weights: Weights, linears: dict[str, Any], progress: Progress | None) -> Iterator[tuple[str, Array]]:
+def _tensors(
+    weights: Weights, linears: dict[str, Any], progress: Progress | None
+) -> Iterator[tuple[str, Array]]:
     """Yield what is stored, and describe each quantized layer in `linears`."""
     for name, one in weights.on_host(progress):
         if not isinstance(one, Linear):
@@ -55,11 +57,20 @@ def _tensors(weights: Weights, linears: dict[str, Any], progress: Progress | Non
             continue
         if one.scale is not None:
             block = [1, one.block] if isinstance(one.block, int) else one.block
-            linears[name] = {"format": one.format, "block": block, "rotated": one.rotated, "keeps_floats": one.keeps_floats}
+            linears[name] = {
+                "format": one.format,
+                "block": block,
+                "rotated": one.rotated,
+                "keeps_floats": one.keeps_floats,
+            }
         elif name == HEAD and weights.is_tied and _is_embedding(one.codes, weights):
             continue
         parts = _parts(one).items()
-        yield from ((f"{name}.{part}", np.ascontiguousarray(array)) for part, array in parts if array is not None)
+        yield from (
+            (f"{name}.{part}", np.ascontiguousarray(array))
+            for part, array in parts
+            if array is not None
+        )
 
 
 def _is_embedding(values: Array, weights: Weights) -> bool:
@@ -104,7 +115,9 @@ def check_is_free(folder: Path) -> None:
         raise ArgumentError(f"{folder}: is the current folder. Name a new one")
 
 
-def save(weights: Weights, side_files: Mapping[str, bytes], folder: Path, progress: Progress | None) -> None:
+def save(
+    weights: Weights, side_files: Mapping[str, bytes], folder: Path, progress: Progress | None
+) -> None:
     """Write a folder, whole or not at all."""
     with staged_folder(folder, check_is_free) as new:
         places, linears, size = dict[str, str](), dict[str, Any](), 0
@@ -113,12 +126,21 @@ def save(weights: Weights, side_files: Mapping[str, bytes], folder: Path, progre
             _write_shard(shard, new / name)
             places |= dict.fromkeys(shard, name)
             size += sum(one.nbytes for one in shard.values())
-        own = {"quant_method": formats.METHOD, "format_version": formats.FORMAT_VERSION, "linears": linears}
+        own = {
+            "quant_method": formats.METHOD,
+            "format_version": formats.FORMAT_VERSION,
+            "linears": linears,
+        }
         outdated = ("compression_config", "torch_dtype")
         config = {name: one for name, one in weights.config.stored.items() if name not in outdated}
         config |= {"dtype": weights.dtype, "quantization_config": own}
-        texts = {"config.json": config, INDEX: {"metadata": {"total_size": size}, "weight_map": places}}
-        for name, data in ({name: to_json(one).encode() for name, one in texts.items()} | dict(side_files)).items():
+        texts = {
+            "config.json": config,
+            INDEX: {"metadata": {"total_size": size}, "weight_map": places},
+        }
+        for name, data in (
+            {name: to_json(one).encode() for name, one in texts.items()} | dict(side_files)
+        ).items():
             (new / name).write_bytes(data)
         for path in new.iterdir():
             path.chmod((new / INDEX).stat().st_mode)  # The library's files are private.

@@ -49,13 +49,27 @@ class Tokenizer:
         self._tokenizer.no_padding()
         settings = read_object(folder / "special_tokens_map.json", required=False)
         settings |= read_object(folder / "tokenizer_config.json", required=False)
-        named = {name: one.get("content") if isinstance(one, dict) else one for name, one in settings.items()}
-        self._named = {name: one for name, one in named.items() if name.endswith("_token") and isinstance(one, str)}
+        named = {
+            name: one.get("content") if isinstance(one, dict) else one
+            for name, one in settings.items()
+        }
+        self._named = {
+            name: one
+            for name, one in named.items()
+            if name.endswith("_token") and isinstance(one, str)
+        }
         template = settings.get("chat_template")
         if (path := folder / "chat_template.jinja").exists():
             template = path.read_text("utf-8-sig", "replace")
         elif isinstance(template, list):
-            template = next((one.get("template") for one in template if isinstance(one, dict) and one.get("name") == "default"), None)
+            template = next(
+                (
+                    one.get("template")
+                    for one in template
+                    if isinstance(one, dict) and one.get("name") == "default"
+                ),
+                None,
+            )
         self.template = template if isinstance(template, str) else None
         self.end_token: int | None = self._tokenizer.token_to_id(self._named.get("eos_token", ""))
 
@@ -66,7 +80,9 @@ class Tokenizer:
     @staticmethod
     def _encode(tokenizer: Any, text: str, adds_special: bool) -> list[int]:
         if found := re.search(r"[\ud800-\udfff]", text):
-            raise ArgumentError(f"a prompt must be valid Unicode, and character {found.start()} isn't")
+            raise ArgumentError(
+                f"a prompt must be valid Unicode, and character {found.start()} isn't"
+            )
         return list(tokenizer.encode(text, add_special_tokens=adds_special).ids)
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -90,21 +106,43 @@ class Tokenizer:
     def _compiled(self) -> Any:
         from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-        jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+        jinja = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
         jinja.filters["tojson"] = _to_json
-        jinja.globals |= {"raise_exception": _refuse_chat, "strftime_now": lambda form: datetime.now().strftime(form)}
+        jinja.globals |= {
+            "raise_exception": _refuse_chat,
+            "strftime_now": lambda form: datetime.now().strftime(form),
+        }
         # These tags only mark the assistant's part for training.
-        return jinja.from_string(re.sub(r"(\{%-?\s*)(end)?generation(\s*-?%\})", lambda tag: f"{tag[1]}{tag[2] or ''}with{tag[3]}", self.template or ""))
+        return jinja.from_string(
+            re.sub(
+                r"(\{%-?\s*)(end)?generation(\s*-?%\})",
+                lambda tag: f"{tag[1]}{tag[2] or ''}with{tag[3]}",
+                self.template or "",
+            )
+        )
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
         """Return the tokens that ask for a reply. In a message, a special token's name stays text."""
         if self.template is None:
-            raise ArgumentError("the model has no chat template, so a prompt must be text or token ids")
+            raise ArgumentError(
+                "the model has no chat template, so a prompt must be text or token ids"
+            )
         for message in messages:
-            if not isinstance(message, Mapping) or not isinstance(message.get("role"), str) or "content" not in message:
-                raise ArgumentError(f'a message must have a "role" and a "content", got {message!r:.80}')
+            if (
+                not isinstance(message, Mapping)
+                or not isinstance(message.get("role"), str)
+                or "content" not in message
+            ):
+                raise ArgumentError(
+                    f'a message must have a "role" and a "content", got {message!r:.80}'
+                )
         mark = secrets.token_hex(16)
-        marked = _mapped(messages, lambda text: self._special.sub(lambda name: name[0][0] + mark + name[0][1:], text))
+        marked = _mapped(
+            messages,
+            lambda text: self._special.sub(lambda name: name[0][0] + mark + name[0][1:], text),
+        )
         try:
             text = self._compiled.render(messages=marked, add_generation_prompt=True, **self._named)
         except Exception as error:  # A template can fail in any way.

@@ -45,8 +45,12 @@ class Recipe:
         if self.format not in (None, *_core.WEIGHT_FORMATS):
             names = ", ".join(_core.WEIGHT_FORMATS)
             raise ArgumentError(f"weights must be one of {names}, got {self.format!r}")
-        if self.block is not None and (self.format in (None, *FLOATS) or type(self.block) is not int):
-            raise ArgumentError(f"block must be a number, with quantized weights, got {self.block!r}")
+        if self.block is not None and (
+            self.format in (None, *FLOATS) or type(self.block) is not int
+        ):
+            raise ArgumentError(
+                f"block must be a number, with quantized weights, got {self.block!r}"
+            )
 
     def applied(self, linear: Linear, dtype: str) -> Linear:
         """Return a layer that packing will bring to this format, beside activations of `dtype`."""
@@ -55,7 +59,13 @@ class Recipe:
         block = _BLOCKS.get(self.format) if self.block is None else self.block
         if linear.rotated and (linear.format, linear.block) == (self.format, block):
             return linear  # It was made this way, and rounding again would move it.
-        return Linear(linear.values(), self.format, block=block, rotated=self.format not in FLOATS, bias=linear.bias)
+        return Linear(
+            linear.values(),
+            self.format,
+            block=block,
+            rotated=self.format not in FLOATS,
+            bias=linear.bias,
+        )
 
 
 @dataclass(frozen=True)
@@ -91,7 +101,9 @@ class Weights:
     def has_uneven_keys(self) -> bool:
         """Return whether a bias or a norm makes a few channels of the keys far larger than most."""
         config = self.config
-        sizes = [fetched(one) for name, one in self.tensors.items() if name.endswith("k_norm.weight")]
+        sizes = [
+            fetched(one) for name, one in self.tensors.items() if name.endswith("k_norm.weight")
+        ]
         for layer in range(config.layers):
             parts = self.projections[config.projections(layer)["qkv"][0].name]
             if all(one.bias is not None for one in parts):
@@ -107,12 +119,17 @@ class Weights:
             SimpleNamespace(
                 **{"q_norm": None, "k_norm": None, "window": config.windows[layer]}
                 | {role: self.tensors[name] for role, (name, _) in config.norms(layer).items()}
-                | {role: self.projections[members[0].name] for role, members in config.projections(layer).items()}
+                | {
+                    role: self.projections[members[0].name]
+                    for role, members in config.projections(layer).items()
+                }
             )
             for layer in range(config.layers)
         ]
         embedding, final_norm = self.tensors[EMBEDDING], self.tensors[FINAL_NORM]
-        return SimpleNamespace(embedding=embedding, layers=layers, final_norm=final_norm, head=self.projections[HEAD])
+        return SimpleNamespace(
+            embedding=embedding, layers=layers, final_norm=final_norm, head=self.projections[HEAD]
+        )
 
     def on_host(self, progress: Progress | None = None) -> Iterator[tuple[str, Array | Linear]]:
         """Yield them one by one, in an order and a form that don't depend on the device."""
@@ -136,7 +153,9 @@ class Weights:
             dtype = str(getattr(values, "dtype", type(values).__name__)).removeprefix("torch.")
             if dtype not in FLOATS or tuple(values.shape) != shapes[name]:
                 found = f"{dtype} {list(getattr(values, 'shape', []))}"
-                raise ArgumentError(f"update_weights: {name} must be floats of shape {list(shapes[name])}, got {found}")
+                raise ArgumentError(
+                    f"update_weights: {name} must be floats of shape {list(shapes[name])}, got {found}"
+                )
         if self.is_tied and (shared := given.keys() & {EMBEDDING, f"{HEAD}.weight"}):
             given = {**given, **dict.fromkeys([EMBEDDING, f"{HEAD}.weight"], given[max(shared)])}
 
@@ -151,13 +170,17 @@ class Weights:
         names = [name for packed in projection for name in packed.members]
         if not any(f"{name}.{part}" in given for name in names for part in ("weight", "bias")):
             return projection
-        linears = {name: linear for packed in projection for name, linear in packed.unpack().items()}
+        linears = {
+            name: linear for packed in projection for name, linear in packed.unpack().items()
+        }
         for name in names:
             if f"{name}.weight" in given:
                 with _naming(f"update_weights: {name}"):
                     linears[name] = linears[name].with_values(_on_host(given[f"{name}.weight"]))
             if f"{name}.bias" in given:
-                linears[name] = replace(linears[name], bias=_on_host(given[f"{name}.bias"]).astype("float32"))
+                linears[name] = replace(
+                    linears[name], bias=_on_host(given[f"{name}.bias"]).astype("float32")
+                )
         return pack(linears, self.device)
 
 
@@ -170,8 +193,12 @@ def _on_host(values: Array) -> Array:
     return values.detach().cpu().contiguous().view(torch.uint8).numpy().view(dtype)
 
 
-def _check_memory(config: Config, checkpoint: Checkpoint, recipe: Recipe, device: str, dtype: str) -> None:
-    each = sum(one.rows * one.columns for members in config.projections(0).values() for one in members)
+def _check_memory(
+    config: Config, checkpoint: Checkpoint, recipe: Recipe, device: str, dtype: str
+) -> None:
+    each = sum(
+        one.rows * one.columns for members in config.projections(0).values() for one in members
+    )
     table = config.vocabulary * config.hidden
     needed = checkpoint.nbytes
     # A config that is far larger than its files gets an error about a shape instead.
@@ -184,11 +211,17 @@ def _check_memory(config: Config, checkpoint: Checkpoint, recipe: Recipe, device
         )
 
 
-def load(config: Config, checkpoint: Checkpoint, recipe: Recipe, device: str, progress: Progress | None) -> Weights:
+def load(
+    config: Config, checkpoint: Checkpoint, recipe: Recipe, device: str, progress: Progress | None
+) -> Weights:
     """Read a checkpoint, a product at a time."""
     read: Callable[[Checkpoint, Member], Linear] = formats.reader_for(config.quantization)
     # Of two tensors that are tied, a tool may keep either.
-    embedding = f"{HEAD}.weight" if config.is_tied and EMBEDDING not in checkpoint and f"{HEAD}.weight" in checkpoint else EMBEDDING
+    embedding = (
+        f"{HEAD}.weight"
+        if config.is_tied and EMBEDDING not in checkpoint and f"{HEAD}.weight" in checkpoint
+        else EMBEDDING
+    )
     dtype = recipe.format if recipe.format in FLOATS else checkpoint.dtype(embedding)
     shape = config.vocabulary, config.hidden
     if dtype not in FLOATS:
@@ -196,7 +229,9 @@ def load(config: Config, checkpoint: Checkpoint, recipe: Recipe, device: str, pr
     _check_memory(config, checkpoint, recipe, device, dtype)
 
     def projection(members: list[Member], source: str | None = None) -> list[Packed]:
-        linears = {one.name: read(checkpoint, replace(one, name=source or one.name)) for one in members}
+        linears = {
+            one.name: read(checkpoint, replace(one, name=source or one.name)) for one in members
+        }
         with _naming(f"{checkpoint.folder}: {members[0].name}"):
             linears = {name: recipe.applied(linears.pop(name), dtype) for name in list(linears)}
             return pack(linears, device)
@@ -207,12 +242,19 @@ def load(config: Config, checkpoint: Checkpoint, recipe: Recipe, device: str, pr
     projections = {HEAD: projection([Member(HEAD, *shape)], source)}
     norms = [(FINAL_NORM, config.hidden)]
     for layer in range(config.layers):
-        projections |= {members[0].name: projection(members) for members in config.projections(layer).values()}
+        projections |= {
+            members[0].name: projection(members) for members in config.projections(layer).values()
+        }
         norms += config.norms(layer).values()
         if progress:
             progress(layer + 1, config.layers)
-    tensors = {name: placed(checkpoint.read(name, FLOATS, (size,)).astype("float32"), device) for name, size in norms}
-    tensors[EMBEDDING] = placed(checkpoint.read(embedding, FLOATS, shape).astype(dtype, copy=False), device)
+    tensors = {
+        name: placed(checkpoint.read(name, FLOATS, (size,)).astype("float32"), device)
+        for name, size in norms
+    }
+    tensors[EMBEDDING] = placed(
+        checkpoint.read(embedding, FLOATS, shape).astype(dtype, copy=False), device
+    )
     if unread := sorted(name for name in checkpoint.unread if not _UNNEEDED.fullmatch(name)):
         raise checkpoint.fail(unread[0], "has no place in the model that the config describes")
     return Weights(config, device, tensors, projections, config.is_tied)

@@ -1,6 +1,16 @@
 """The operators, declared in a module for each family."""
 
-from tilewright._ops import attention, elementwise, functions, layout, matmul, norm, quant, reduce, tokens
+from tilewright._ops import (
+    attention,
+    elementwise,
+    functions,
+    layout,
+    matmul,
+    norm,
+    quant,
+    reduce,
+    tokens,
+)
 from tilewright._ops.declaration import CACHE_OPERATORS, OPERATORS, RULES, WRITES, family_of
 
 __all__ = [

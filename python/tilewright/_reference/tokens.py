@@ -32,12 +32,16 @@ def uniform(seed: int, position: int) -> float:
 
 
 @np.errstate(all="ignore")
-def probabilities(logits: Array, temperature: float, top_k: int, top_p: float, min_p: float) -> Float64:
+def probabilities(
+    logits: Array, temperature: float, top_k: int, top_p: float, min_p: float
+) -> Float64:
     """Return the distribution that one row's token is drawn from."""
     x = np.where(np.isnan(wide(logits)), -np.inf, wide(logits))
     order = np.argsort(-x, kind="stable")
     ranked = x[order]
-    ratios = np.exp(np.where(ranked == ranked[0], 0, (ranked - ranked[0]) / min(temperature, 2.0**100)))
+    ratios = np.exp(
+        np.where(ranked == ranked[0], 0, (ranked - ranked[0]) / min(temperature, 2.0**100))
+    )
     ratios[1 if not temperature > 0 else top_k if top_k > 0 else len(x) :] = 0
     ratios[1:][np.cumsum(ratios)[:-1] >= (top_p if top_p < 1 else np.inf) * ratios.sum()] = 0
     ratios[ratios < min(min_p, 1)] = 0
@@ -65,7 +69,12 @@ def sample(
         return default if option is None else option
 
     for row in np.ndindex(tokens.shape):
-        reals = [float(np.float32(of(row, one, absent))) for one, absent in ((temperature, 1), (top_p, 1), (min_p, 0))]
+        reals = [
+            float(np.float32(of(row, one, absent)))
+            for one, absent in ((temperature, 1), (top_p, 1), (min_p, 0))
+        ]
         sums = np.cumsum(probabilities(logits[row], reals[0], of(row, top_k), *reals[1:]))
-        tokens[row] = np.searchsorted(sums, uniform(of(row, seeds), of(row, positions)) * sums[-1], "right")
+        tokens[row] = np.searchsorted(
+            sums, uniform(of(row, seeds), of(row, positions)) * sums[-1], "right"
+        )
     return tokens

@@ -11,7 +11,8 @@
 namespace tilewright {
 
 TW_ANYWHERE std::int64_t read_index(const std::byte* address, DType dtype) {
-  return dtype == DType::kInt64 ? read_element<std::int64_t>(address) : read_element<std::int32_t>(address);
+  return dtype == DType::kInt64 ? read_element<std::int64_t>(address)
+                                : read_element<std::int32_t>(address);
 }
 
 /// Copies runs of bytes, each from a place that an index chooses.

@@ -30,14 +30,16 @@ std::optional<int> quota_in(const std::filesystem::path& group) {
 }
 
 // The folders of the process's control group, and of those above it.
-std::vector<std::filesystem::path> groups_of(const std::string& controller, const std::filesystem::path& root) {
+std::vector<std::filesystem::path> groups_of(const std::string& controller,
+                                             const std::filesystem::path& root) {
   std::vector<std::filesystem::path> folders;
   // Lines are "0::/path" in version 2, and such as "4:cpu,cpuacct:/path" in version 1.
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string id, controllers, path; std::getline(groups, id, ':') &&
                                           std::getline(groups, controllers, ':') &&
                                           std::getline(groups, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find("," + controller + ",") == std::string::npos)
+    if (!controllers.empty() &&
+        ("," + controllers + ",").find("," + controller + ",") == std::string::npos)
       continue;
     // A container may see its own group at the top, and none of the folders in the path.
     std::filesystem::path group = root / "sys/fs/cgroup" / (controllers.empty() ? "" : controller);
@@ -76,7 +78,8 @@ std::optional<int> cpu_quota(const std::filesystem::path& root) {
 std::int64_t free_memory(const std::filesystem::path& root) {
   constexpr std::int64_t kNoLimit = std::int64_t{1} << 50;
   constexpr std::int64_t kKibibyte = 1024;
-  std::int64_t bytes = kKibibyte * number_after("MemAvailable:", root / "proc/meminfo").value_or(kNoLimit);
+  std::int64_t bytes =
+      kKibibyte * number_after("MemAvailable:", root / "proc/meminfo").value_or(kNoLimit);
   for (const std::filesystem::path& group : groups_of("memory", root)) {
     // Cached files don't count, as the system drops them when it must.
     std::int64_t limit = 0;
@@ -87,7 +90,9 @@ std::int64_t free_memory(const std::filesystem::path& root) {
     }
   }
   if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < kNoLimit) {
-    bytes = std::min(bytes, static_cast<std::int64_t>(limit.rlim_cur) - kKibibyte * number_after("VmSize:", root / "proc/self/status").value_or(0));
+    bytes = std::min(
+        bytes, static_cast<std::int64_t>(limit.rlim_cur) -
+                   kKibibyte * number_after("VmSize:", root / "proc/self/status").value_or(0));
   }
   return std::max<std::int64_t>(bytes, 0);
 }

@@ -36,14 +36,18 @@ int clean_logits(float* logits, int count) {
   }
   largest = hn::MaxOfLanes(kFloats, largest);
   for (int i = 0;; i += kLanes) {
-    const std::intptr_t lane = hn::FindFirstTrue(kFloats, equal(hn::Load(kFloats, logits + i), largest));
+    const std::intptr_t lane =
+        hn::FindFirstTrue(kFloats, equal(hn::Load(kFloats, logits + i), largest));
     if (lane >= 0) return i + static_cast<int>(lane);
   }
 }
 
-void find_ratios(const float* logits, int count, float max, float inverse_temperature, float* ratios) {
+void find_ratios(const float* logits, int count, float max, float inverse_temperature,
+                 float* ratios) {
   for (int i = 0; i < count; i += kLanes) {
-    hn::Store(exp_of_nonpositive(log_ratio(hn::Load(kFloats, logits + i), splat(max), splat(inverse_temperature))), kFloats, ratios + i);
+    hn::Store(exp_of_nonpositive(
+                  log_ratio(hn::Load(kFloats, logits + i), splat(max), splat(inverse_temperature))),
+              kFloats, ratios + i);
   }
 }
 
@@ -71,15 +75,18 @@ class Sampler {
     load(row.logits);
     const int first = HWY_DYNAMIC_DISPATCH(clean_logits)(logits_, count_);
     if (row.is_greedy()) return first;
-    HWY_DYNAMIC_DISPATCH(find_ratios)(logits_, count_, logits_[first], row.inverse_temperature, ratios_);
+    HWY_DYNAMIC_DISPATCH(find_ratios)(logits_, count_, logits_[first], row.inverse_temperature,
+                                      ratios_);
     if (row.top_k == 0 && row.top_p == 1) return draw_among(row, count_, std::identity{});
 
     rank(row, logits_[first]);
     const auto token_at = [&](int i) { return scalar::token_of(kept_[i]); };
     if (row.top_p < 1) {
-      const std::uint64_t total = row.top_k > 0 ? total_of(row.top_k, token_at, 0) : total_of(count_, std::identity{}, 0);
+      const std::uint64_t total =
+          row.top_k > 0 ? total_of(row.top_k, token_at, 0) : total_of(count_, std::identity{}, 0);
       int needed = 0;
-      for (std::uint64_t mass = 0; mass < row.nucleus_of(total); ++needed) mass += mass_of(token_at(needed), 0);
+      for (std::uint64_t mass = 0; mass < row.nucleus_of(total); ++needed)
+        mass += mass_of(token_at(needed), 0);
       kept_.resize(needed);
     }
     std::ranges::sort(kept_, {}, scalar::token_of);
@@ -126,7 +133,8 @@ class Sampler {
   }
 
   template <class TokenAt>
-  [[nodiscard]] int draw_among(const scalar::SampledRow& row, int count, const TokenAt& token_at) const {
+  [[nodiscard]] int draw_among(const scalar::SampledRow& row, int count,
+                               const TokenAt& token_at) const {
     const std::uint64_t drawn = row.drawn_mass(total_of(count, token_at, row.min_p));
     std::uint64_t mass = 0;
     for (int i = 0;; ++i) {

@@ -1,5 +1,6 @@
-// Sampling on a GPU. A block takes a row, and reads it a few times from L2. Nothing is sorted: top-k
-// and top-p each find the key of their last token by histograms over a shrinking range of keys.
+// Sampling on a GPU. A block takes a row, and reads it a few times from L2. Nothing is sorted:
+// top-k and top-p each find the key of their last token by histograms over a shrinking range of
+// keys.
 
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
@@ -33,7 +34,8 @@ struct Shared {
 
 class Sampler {
  public:
-  __device__ __forceinline__ Sampler(const SampleProblem& problem, const scalar::SampledRow& row, Shared& shared)
+  __device__ __forceinline__ Sampler(const SampleProblem& problem, const scalar::SampledRow& row,
+                                     Shared& shared)
       : problem_(problem), row_(row), shared_(shared), thread_(static_cast<int>(threadIdx.x)) {}
 
   __device__ __forceinline__ int draw() {
@@ -50,7 +52,8 @@ class Sampler {
 
     if (row_.top_k > 0) {
       // Each thread has a token that comes no later than this.
-      if (row_.top_k <= kThreads) last_ = reduce(own, [](RankKey a, RankKey b) { return min(a, b); });
+      if (row_.top_k <= kThreads)
+        last_ = reduce(own, [](RankKey a, RankKey b) { return min(a, b); });
       keep(row_.top_k, [](float /*logit*/) { return std::uint64_t{1}; });
     }
     if (row_.top_p < 1) {
@@ -62,8 +65,11 @@ class Sampler {
         if (log_ratio(logit) >= floor) least = fminf(least, logit);
       });
       total = reduce(total, [](std::uint64_t a, std::uint64_t b) { return a + b; });
-      last_ = max(last_, reduce(scalar::rank_key(least, kMaxVocabulary - 1), [](RankKey a, RankKey b) { return min(a, b); }));
-      keep(row_.nucleus_of(total), [&](float logit) { return scalar::mass_of(scalar::exp_of_nonpositive(log_ratio(logit))); });
+      last_ = max(last_, reduce(scalar::rank_key(least, kMaxVocabulary - 1),
+                                [](RankKey a, RankKey b) { return min(a, b); }));
+      keep(row_.nucleus_of(total), [&](float logit) {
+        return scalar::mass_of(scalar::exp_of_nonpositive(log_ratio(logit)));
+      });
     }
     return find_drawn();
   }
@@ -78,10 +84,12 @@ class Sampler {
       std::uint32_t bits[kLoads];
 #pragma unroll
       for (int i = 0; i < kLoads; ++i)
-        bits[i] = load_float_bits(row_.logits + min(token + i * step, end - 1) * problem_.stride, problem_.dtype);
+        bits[i] = load_float_bits(row_.logits + min(token + i * step, end - 1) * problem_.stride,
+                                  problem_.dtype);
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
-        if (token + i * step < end) visit(scalar::clean_logit(widen(bits[i], problem_.dtype)), token + i * step);
+        if (token + i * step < end)
+          visit(scalar::clean_logit(widen(bits[i], problem_.dtype)), token + i * step);
       }
     }
   }
@@ -95,7 +103,8 @@ class Sampler {
   template <class Combine>
   __device__ __forceinline__ std::uint64_t reduce(std::uint64_t own, const Combine& combine) const {
     __syncthreads();
-    const std::uint64_t all = cub::BlockReduce<std::uint64_t, kThreads>(shared_.reduce).Reduce(own, combine);
+    const std::uint64_t all =
+        cub::BlockReduce<std::uint64_t, kThreads>(shared_.reduce).Reduce(own, combine);
     if (thread_ == 0) shared_.result = all;
     __syncthreads();
     return shared_.result;
@@ -104,11 +113,13 @@ class Sampler {
   // Returns the thread whose `own` brings the running sum to `limit(total)`. `left` is what that
   // thread has to give.
   template <class Limit>
-  __device__ __forceinline__ int locate(std::uint64_t own, const Limit& limit, std::uint64_t& left) const {
+  __device__ __forceinline__ int locate(std::uint64_t own, const Limit& limit,
+                                        std::uint64_t& left) const {
     std::uint64_t before = 0;
     std::uint64_t total = 0;
     __syncthreads();
-    cub::BlockScan<std::uint64_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>(shared_.scan).ExclusiveSum(own, before, total);
+    cub::BlockScan<std::uint64_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>(shared_.scan)
+        .ExclusiveSum(own, before, total);
     left = limit(total);
     if (before < left && left <= before + own) {
       shared_.result = thread_;
@@ -123,7 +134,8 @@ class Sampler {
     return scalar::log_ratio(logit, max_, row_.inverse_temperature);
   }
 
-  [[nodiscard]] __device__ __forceinline__ std::uint64_t mass_of(float logit, int token, float min_p) const {
+  [[nodiscard]] __device__ __forceinline__ std::uint64_t mass_of(float logit, int token,
+                                                                 float min_p) const {
     if (scalar::rank_key(logit, token) < last_) return 0;
     const float ratio = scalar::exp_of_nonpositive(log_ratio(logit));
     return ratio >= min_p ? scalar::mass_of(ratio) : 0;
@@ -143,13 +155,15 @@ class Sampler {
         const auto bin = static_cast<int>((top - key) >> shift);
         const std::uint64_t own = measure(logit);
         const auto low = static_cast<unsigned>(own);
-        const auto high = static_cast<unsigned>((std::uint64_t{atomicAdd(&shared_.low[bin], low)} + own) >> 32);
+        const auto high =
+            static_cast<unsigned>((std::uint64_t{atomicAdd(&shared_.low[bin], low)} + own) >> 32);
         if (high != 0) atomicAdd(&shared_.high[bin], high);
         atomicAdd(&shared_.counts[bin], 1);
       });
       __syncthreads();
-      const int bin = locate(std::uint64_t{shared_.high[thread_]} << 32 | shared_.low[thread_],
-                             [left](std::uint64_t /*total*/) { return left; }, left);
+      const int bin = locate(
+          std::uint64_t{shared_.high[thread_]} << 32 | shared_.low[thread_],
+          [left](std::uint64_t /*total*/) { return left; }, left);
       top -= RankKey{static_cast<unsigned>(bin)} << shift;
       last_ = top - min(top - last_, (RankKey{1} << shift) - 1);
       if (shared_.counts[bin] == 1) return;
@@ -165,11 +179,15 @@ class Sampler {
       const int part = (end - first + kWarps - 1) / kWarps;
       const int start = first + thread_ / kWarpThreads * part;
       std::uint64_t own = 0;
-      for_each(start + lane, min(start + part, end), kWarpThreads, [&](float logit, int token) { own += mass_of(logit, token, row_.min_p); });
+      for_each(start + lane, min(start + part, end), kWarpThreads,
+               [&](float logit, int token) { own += mass_of(logit, token, row_.min_p); });
       // Lanes interleave, so the warp's first one answers for them all.
 #pragma unroll
-      for (int distance = 1; distance < kWarpThreads; distance *= 2) own += __shfl_xor_sync(kAllLanes, own, distance);
-      const auto limit = [&, left](std::uint64_t total) { return left > 0 ? left : row_.drawn_mass(total) + 1; };
+      for (int distance = 1; distance < kWarpThreads; distance *= 2)
+        own += __shfl_xor_sync(kAllLanes, own, distance);
+      const auto limit = [&, left](std::uint64_t total) {
+        return left > 0 ? left : row_.drawn_mass(total) + 1;
+      };
       first += locate(lane == 0 ? own : 0, limit, left) / kWarpThreads * part;
       end = min(first + part, end);
     }
@@ -186,7 +204,8 @@ class Sampler {
   RankKey last_ = 0;
 };
 
-__global__ __launch_bounds__(kThreads) void sample_rows(const __grid_constant__ SampleProblem problem) {
+__global__ __launch_bounds__(kThreads) void sample_rows(
+    const __grid_constant__ SampleProblem problem) {
   __shared__ Shared shared;
   pdl_wait_and_launch_dependents();
   for (std::int64_t index = blockIdx.x; index < problem.rows; index += gridDim.x) {
@@ -200,7 +219,8 @@ __global__ __launch_bounds__(kThreads) void sample_rows(const __grid_constant__ 
 
 void run(const SampleProblem& problem, const TokenTiling& tiling, const Queue& queue) {
   const DeviceScope scope(queue.device);
-  launch<sample_rows>({.grid = static_cast<unsigned>(tiling.blocks), .block = kThreads}, queue, problem);
+  launch<sample_rows>({.grid = static_cast<unsigned>(tiling.blocks), .block = kThreads}, queue,
+                      problem);
 }
 
 }  // namespace tilewright::cuda

@@ -11,20 +11,26 @@ namespace tilewright::scalar {
 
 #include "numeric/tokens/formulas-inl.h"
 
-/// A token's *mass* is its probability over the first one's, times this. A row's total fits 63 bits.
+/// A token's *mass* is its probability over the first one's, times this. A row's total fits 63
+/// bits.
 inline constexpr float kFirstMass = 0x1p38F;
 
-TW_LANES std::uint64_t mass_of(float ratio) { return static_cast<std::int64_t>(ratio * kFirstMass); }
+TW_LANES std::uint64_t mass_of(float ratio) {
+  return static_cast<std::int64_t>(ratio * kFirstMass);
+}
 
 /// Tokens are ranked by their logits, and then by lower index. An earlier one has a greater key.
 using RankKey = std::uint64_t;
 
 TW_LANES RankKey rank_key(float logit, int token) {
   const std::uint32_t bits = bits_of(logit);
-  return RankKey{logit < 0 ? ~bits : bits | 0x80000000} * kMaxVocabulary + (kMaxVocabulary - 1 - token);
+  return RankKey{logit < 0 ? ~bits : bits | 0x80000000} * kMaxVocabulary +
+         (kMaxVocabulary - 1 - token);
 }
 
-TW_LANES int token_of(RankKey key) { return kMaxVocabulary - 1 - static_cast<int>(key % kMaxVocabulary); }
+TW_LANES int token_of(RankKey key) {
+  return kMaxVocabulary - 1 - static_cast<int>(key % kMaxVocabulary);
+}
 
 TW_LANES float logit_of(RankKey key) {
   const auto bits = static_cast<std::uint32_t>(key / kMaxVocabulary);
@@ -60,11 +66,13 @@ class SampledRow {
     const auto offsets = problem.walk.at(row);
     const auto real = [&](SampleProblem::Option which) {
       const SampleProblem::Source& source = problem.options[which];
-      return source.data == nullptr ? source.real : read_float(source.data + offsets[which], source.dtype);
+      return source.data == nullptr ? source.real
+                                    : read_float(source.data + offsets[which], source.dtype);
     };
     const auto integer = [&](SampleProblem::Option which) {
       const SampleProblem::Source& source = problem.options[which];
-      return source.data == nullptr ? source.integer : read_index(source.data + offsets[which], source.dtype);
+      return source.data == nullptr ? source.integer
+                                    : read_index(source.data + offsets[which], source.dtype);
     };
     logits = problem.logits + offsets[SampleProblem::kLogits];
     token = problem.tokens + offsets[SampleProblem::kTokens];
@@ -92,7 +100,9 @@ class SampledRow {
   }
 
   /// The token drawn is the first, by index, whose mass brings the sum above this.
-  [[nodiscard]] TW_LANES std::uint64_t drawn_mass(std::uint64_t total) const { return share_of(total, bits_); }
+  [[nodiscard]] TW_LANES std::uint64_t drawn_mass(std::uint64_t total) const {
+    return share_of(total, bits_);
+  }
 
   const std::byte* logits;
   std::byte* token;

@@ -28,7 +28,8 @@ class TokenCall : public OperatorCall {
   [[nodiscard]] virtual Problem problem_for(const Tensor& output) const = 0;
 
   [[nodiscard]] Plan make_plan(Outputs outputs, const Platform& platform) const final {
-    if (platform.is_ascend()) ascend::refuse(arguments().op(), platform, "it is planned for CPUs and GPUs");
+    if (platform.is_ascend())
+      ascend::refuse(arguments().op(), platform, "it is planned for CPUs and GPUs");
     const Problem problem = problem_for(outputs[0]);
     return describe(problem, plan_tokens(problem, platform), platform);
   }

@@ -13,12 +13,15 @@ namespace {
 
 class SelectCall final : public TokenCall<SelectProblem> {
  public:
-  SelectCall(const Tensor& x, const Tensor& index, std::int64_t axis) : TokenCall("index_select"), x_(x), index_(index) {
+  SelectCall(const Tensor& x, const Tensor& index, std::int64_t axis)
+      : TokenCall("index_select"), x_(x), index_(index) {
     arguments().add("x", x, std::array{x.dtype()});
     arguments().add("index", index, kIndexDTypes);
     if (axis < -x.rank() || axis >= x.rank())
-      arguments().fail("axis", "be an axis of x, of shape " + to_string(x.shape()), std::to_string(axis));
-    if (index.rank() != 1) arguments().fail("index", "have one axis", "shape " + to_string(index.shape()));
+      arguments().fail("axis", "be an axis of x, of shape " + to_string(x.shape()),
+                       std::to_string(axis));
+    if (index.rank() != 1)
+      arguments().fail("index", "have one axis", "shape " + to_string(index.shape()));
     axis_ = static_cast<int>(axis < 0 ? axis + x.rank() : axis);
     Dims shape = x.shape();
     shape[axis_] = index.size();
@@ -33,9 +36,17 @@ class SelectCall final : public TokenCall<SelectProblem> {
     const auto stride = [](const Tensor& tensor, int axis) {
       return tensor.shape()[axis] > 1 ? tensor.strides()[axis] * size_of(tensor.dtype()) : 0;
     };
-    SelectProblem problem{.source = x_.data(), .target = writable_data(y), .index = index_.data(), .index_dtype = index_.dtype(),
-                          .axis_size = x_.shape()[axis_], .axis_stride = stride(x_, axis_), .walk = {}, .runs = 1, .run_bytes = size};
-    auto low_bits = reinterpret_cast<std::uintptr_t>(x_.data()) | reinterpret_cast<std::uintptr_t>(y.data()) | problem.axis_stride;
+    SelectProblem problem{.source = x_.data(),
+                          .target = writable_data(y),
+                          .index = index_.data(),
+                          .index_dtype = index_.dtype(),
+                          .axis_size = x_.shape()[axis_],
+                          .axis_stride = stride(x_, axis_),
+                          .walk = {},
+                          .runs = 1,
+                          .run_bytes = size};
+    auto low_bits = reinterpret_cast<std::uintptr_t>(x_.data()) |
+                    reinterpret_cast<std::uintptr_t>(y.data()) | problem.axis_stride;
     for (int axis = y.rank(); axis-- > 0;) {
       const std::int64_t count = y.shape()[axis];
       const std::int64_t source = axis == axis_ ? 0 : stride(x_, axis);
@@ -61,11 +72,13 @@ class SelectCall final : public TokenCall<SelectProblem> {
 
 }  // namespace
 
-std::unique_ptr<Call> prepare_index_select(const Tensor& x, const Tensor& index, const IndexSelectOptions& options) {
+std::unique_ptr<Call> prepare_index_select(const Tensor& x, const Tensor& index,
+                                           const IndexSelectOptions& options) {
   return std::make_unique<SelectCall>(x, index, options.axis);
 }
 
-void index_select(const Tensor& x, const Tensor& index, const MutableTensor& y, const IndexSelectOptions& options, const Context& context) {
+void index_select(const Tensor& x, const Tensor& index, const MutableTensor& y,
+                  const IndexSelectOptions& options, const Context& context) {
   prepare_index_select(x, index, options)->run({&y, 1}, context);
 }
 

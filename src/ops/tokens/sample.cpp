@@ -17,7 +17,8 @@ class SampleCall final : public TokenCall<SampleProblem> {
     arguments().add("logits", logits, kFloatDTypes);
     const int last = logits.rank() - 1;
     if (last < 0 || logits.shape()[last] < 1 || logits.shape()[last] > kMaxVocabulary) {
-      arguments().fail("logits", fmt::format("have a last axis of 1 to {} tokens", kMaxVocabulary), "shape " + to_string(logits.shape()));
+      arguments().fail("logits", fmt::format("have a last axis of 1 to {} tokens", kMaxVocabulary),
+                       "shape " + to_string(logits.shape()));
     }
     rows_ = logits.shape().slice(0, last);
     set_result({.shape = rows_, .dtype = DType::kInt64});
@@ -28,7 +29,8 @@ class SampleCall final : public TokenCall<SampleProblem> {
     strides_[SampleProblem::kLogits] = strides_of(logits, rows_.rank() + 1);
     problem_.stride = strides_[SampleProblem::kLogits][last];
 
-    add_real(SampleProblem::kTemperature, "temperature", options.temperature, std::numeric_limits<float>::max(), "be finite and not negative");
+    add_real(SampleProblem::kTemperature, "temperature", options.temperature,
+             std::numeric_limits<float>::max(), "be finite and not negative");
     add_integer(SampleProblem::kTopK, "top_k", options.top_k.value_or(std::int64_t{0}));
     add_real(SampleProblem::kTopP, "top_p", options.top_p.value_or(1.0F), 1, "be from 0 to 1");
     add_real(SampleProblem::kMinP, "min_p", options.min_p.value_or(0.0F), 1, "be from 0 to 1");
@@ -41,23 +43,28 @@ class SampleCall final : public TokenCall<SampleProblem> {
   static Dims strides_of(const Tensor& tensor, int rank) {
     Dims strides = Dims::zeros(rank);
     for (int axis = 0; axis < tensor.rank() && tensor.size() > 0; ++axis) {
-      if (tensor.shape()[axis] > 1) strides[rank - tensor.rank() + axis] = tensor.strides()[axis] * size_of(tensor.dtype());
+      if (tensor.shape()[axis] > 1)
+        strides[rank - tensor.rank() + axis] = tensor.strides()[axis] * size_of(tensor.dtype());
     }
     return strides;
   }
 
-  void add_tensor(SampleProblem::Option which, std::string_view name, const Tensor& tensor, std::span<const DType> dtypes) {
+  void add_tensor(SampleProblem::Option which, std::string_view name, const Tensor& tensor,
+                  std::span<const DType> dtypes) {
     arguments().add(name, tensor, dtypes);
     const int missing = rows_.rank() - tensor.rank();
     for (int axis = 0; axis < tensor.rank(); ++axis) {
-      if (missing < 0 || (tensor.shape()[axis] != 1 && tensor.shape()[axis] != rows_[missing + axis]))
-        arguments().fail(name, "broadcast to the rows of logits, " + to_string(rows_), "shape " + to_string(tensor.shape()));
+      if (missing < 0 ||
+          (tensor.shape()[axis] != 1 && tensor.shape()[axis] != rows_[missing + axis]))
+        arguments().fail(name, "broadcast to the rows of logits, " + to_string(rows_),
+                         "shape " + to_string(tensor.shape()));
     }
     problem_.options.at(which) = {.data = tensor.data(), .dtype = tensor.dtype()};
     strides_.at(which) = strides_of(tensor, rows_.rank());
   }
 
-  void add_real(SampleProblem::Option which, std::string_view name, const NumberOrTensor& given, float most, std::string_view range) {
+  void add_real(SampleProblem::Option which, std::string_view name, const NumberOrTensor& given,
+                float most, std::string_view range) {
     if (const auto* tensor = std::get_if<Tensor>(&given)) {
       add_tensor(which, name, *tensor, kFloatDTypes);
       return;
@@ -71,12 +78,14 @@ class SampleCall final : public TokenCall<SampleProblem> {
     if (const auto* tensor = std::get_if<Tensor>(&given)) {
       add_tensor(which, name, *tensor, kIndexDTypes);
     } else if (const auto* real = std::get_if<double>(&given)) {
-      arguments().fail(name, "be an integer of up to 64 bits, or a tensor of them", fmt::to_string(*real));
+      arguments().fail(name, "be an integer of up to 64 bits, or a tensor of them",
+                       fmt::to_string(*real));
     } else if (const auto* large = std::get_if<std::uint64_t>(&given)) {
       value = static_cast<std::int64_t>(*large);
     } else {
       value = std::get<std::int64_t>(given);
-      if (which == SampleProblem::kTopK && value < 0) arguments().fail(name, "not be negative", std::to_string(value));
+      if (which == SampleProblem::kTopK && value < 0)
+        arguments().fail(name, "not be negative", std::to_string(value));
     }
   }
 
@@ -104,7 +113,8 @@ std::unique_ptr<Call> prepare_sample(const Tensor& logits, const SampleOptions& 
   return std::make_unique<SampleCall>(logits, options);
 }
 
-void sample(const Tensor& logits, const MutableTensor& tokens, const SampleOptions& options, const Context& context) {
+void sample(const Tensor& logits, const MutableTensor& tokens, const SampleOptions& options,
+            const Context& context) {
   prepare_sample(logits, options)->run({&tokens, 1}, context);
 }
 

@@ -118,9 +118,7 @@ DecodeTiling fit_decode(const AttentionProblem& problem, const Platform& platfor
 PrefillTiling fit_prefill(const AttentionProblem& problem, const Platform& platform) {
   const int depth =
       static_cast<int>(power_of_two_from(std::max(problem.head_dim, problem.cap != 0 ? 128 : 64)));
-  const int rows = PrefillTiling::rows_for(
-      problem.pages.dtype(), depth,
-      problem.cap != 0);
+  const int rows = PrefillTiling::rows_for(problem.pages.dtype(), depth, problem.cap != 0);
   const std::int64_t tiles = count_tiles(problem, rows) * ceil_div(depth, PrefillTiling::kMaxWidth);
   return {.blocks = static_cast<int>(std::clamp<std::int64_t>(tiles, 1, platform.cores)),
           .depth = depth,

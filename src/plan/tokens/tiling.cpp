@@ -17,7 +17,8 @@ TokenTiling spread(std::int64_t items, std::int64_t tile_size, const Platform& p
           .blocks = static_cast<int>(std::min(tiles, kBlocksPerCore * platform.cores))};
 }
 
-Plan describe(const TokenTiling& tiling, const Platform& platform, std::string_view strategy, std::string_view reason) {
+Plan describe(const TokenTiling& tiling, const Platform& platform, std::string_view strategy,
+              std::string_view reason) {
   Plan plan;
   plan.target = platform.name;
   plan.strategy = strategy;
@@ -32,13 +33,16 @@ Plan describe(const TokenTiling& tiling, const Platform& platform, std::string_v
 
 TokenTiling plan_tokens(const SelectProblem& problem, const Platform& platform) {
   if (platform.kind == Device::Kind::kCpu)
-    return spread(problem.runs, ceil_div(kBytesPerThread, problem.run_bytes + kCacheLineBytes), platform);
-  return spread(problem.runs * (problem.run_bytes / problem.unit_bytes), TokenTiling::kSelectThreads, platform);
+    return spread(problem.runs, ceil_div(kBytesPerThread, problem.run_bytes + kCacheLineBytes),
+                  platform);
+  return spread(problem.runs * (problem.run_bytes / problem.unit_bytes),
+                TokenTiling::kSelectThreads, platform);
 }
 
 TokenTiling plan_tokens(const SampleProblem& problem, const Platform& platform) {
   const bool on_cpu = platform.kind == Device::Kind::kCpu;
-  return spread(problem.rows, on_cpu ? ceil_div(kBytesPerThread, 16LL * problem.vocabulary) : 1, platform);
+  return spread(problem.rows, on_cpu ? ceil_div(kBytesPerThread, 16LL * problem.vocabulary) : 1,
+                platform);
 }
 
 Plan describe(const SelectProblem& problem, const TokenTiling& tiling, const Platform& platform) {
@@ -48,7 +52,8 @@ Plan describe(const SelectProblem& problem, const TokenTiling& tiling, const Pla
 }
 
 Plan describe(const SampleProblem& problem, const TokenTiling& tiling, const Platform& platform) {
-  Plan plan = describe(tiling, platform, "row_per_core", "a row's logits stay in cache while it is searched");
+  Plan plan = describe(tiling, platform, "row_per_core",
+                       "a row's logits stay in cache while it is searched");
   plan.shape = {problem.rows, problem.vocabulary};
   return plan;
 }

@@ -19,19 +19,39 @@ WINDOWS = {"use_sliding_window": True, "sliding_window": 50, "max_window_layers"
 CASES = {
     "llama": ("llama", {}),
     "tied": ("llama", {"tie_word_embeddings": True, "num_key_value_heads": 6}),
-    "biases": ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 80, "rms_norm_eps": 0.01}),
+    "biases": (
+        "llama",
+        {"attention_bias": True, "mlp_bias": True, "head_dim": 80, "rms_norm_eps": 0.01},
+    ),
     "gelu": ("llama", {"hidden_act": "gelu_pytorch_tanh"}),
-    "linear": ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0}}),
+    "linear": (
+        "llama",
+        {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0}},
+    ),
     "llama3": (
         "llama",
-        {"rope_parameters": ORIGINAL | {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}},
+        {
+            "rope_parameters": ORIGINAL
+            | {
+                "rope_type": "llama3",
+                "factor": 8.0,
+                "low_freq_factor": 1.0,
+                "high_freq_factor": 4.0,
+            }
+        },
     ),
     "mistral": ("mistral", {"sliding_window": 70}),
     "no window": ("mistral", {"sliding_window": None}),
     "qwen2": ("qwen2", {"sliding_window": 50, "tie_word_embeddings": True}),
     "qwen2 windows": ("qwen2", WINDOWS),
     "yarn": ("qwen2", {"rope_parameters": ORIGINAL | {"rope_type": "yarn", "factor": 16.0}}),
-    "attention_factor": ("qwen2", {"rope_parameters": ORIGINAL | {"rope_type": "yarn", "factor": 16.0, "attention_factor": 1.0}}),
+    "attention_factor": (
+        "qwen2",
+        {
+            "rope_parameters": ORIGINAL
+            | {"rope_type": "yarn", "factor": 16.0, "attention_factor": 1.0}
+        },
+    ),
     "qwen3": ("qwen3", {"head_dim": 64}),
     "qwen3 biases": ("qwen3", WINDOWS | {"attention_bias": True}),
     "phi3": ("phi3", {"sliding_window": 90, "partial_rotary_factor": 0.5}),
@@ -46,9 +66,15 @@ def theirs(folder, tokens):
 
 @pytest.mark.parametrize(("kind", "changes"), CASES.values(), ids=CASES)
 def test_logits_agree_with_transformers(tmp_path, device, random, kind, changes):
-    folder, (tokens,) = saved(tmp_path, kind, torch.float32, shard="1MB", **changes), prompts_of(random, 200)
+    folder, (tokens,) = (
+        saved(tmp_path, kind, torch.float32, shard="1MB", **changes),
+        prompts_of(random, 200),
+    )
     assert len(list(folder.glob("*.safetensors"))) > 1
-    assert distance(tw.load_model(folder, device=device).logits(tokens), theirs(folder, tokens)) < 0.002
+    assert (
+        distance(tw.load_model(folder, device=device).logits(tokens), theirs(folder, tokens))
+        < 0.002
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,10 +106,27 @@ def test_longrope_takes_its_long_factors_only_when_asked(tmp_path, random, max_c
 
 def test_a_config_of_earlier_releases(tmp_path, random):
     scaling = {"factor": 4.0}
-    new = saved(tmp_path / "new", rope_parameters=scaling | {"rope_type": "linear", "rope_theta": 777.0})
-    notes = {"pretraining_tp": 1, "rope_interleaved": False, "is_llama_config": True, "hidden_size": 192.0}
-    old = copied(new, tmp_path / "old", {"model.layers.0.self_attn.rotary_emb.inv_freq": np.ones(16, "float32")})
-    edit_json(old / "config.json", rope_parameters=None, rope_theta=777, rope_scaling=scaling | {"type": "linear"}, **notes)
+    new = saved(
+        tmp_path / "new", rope_parameters=scaling | {"rope_type": "linear", "rope_theta": 777.0}
+    )
+    notes = {
+        "pretraining_tp": 1,
+        "rope_interleaved": False,
+        "is_llama_config": True,
+        "hidden_size": 192.0,
+    }
+    old = copied(
+        new,
+        tmp_path / "old",
+        {"model.layers.0.self_attn.rotary_emb.inv_freq": np.ones(16, "float32")},
+    )
+    edit_json(
+        old / "config.json",
+        rope_parameters=None,
+        rope_theta=777,
+        rope_scaling=scaling | {"type": "linear"},
+        **notes,
+    )
     text = (old / "config.json").read_text("utf-8")
     (old / "config.json").write_text(text.replace(", ", ",\r\n"), "utf-8-sig")
     (tokens,) = prompts_of(random, 50)
@@ -96,4 +139,7 @@ def test_keys_with_huge_channels_get_a_16_bit_cache(tmp_path, kind, name):
     values = np.ones(64 if kind == "qwen2" else 32, "bfloat16")
     values[15] = 100
     uneven = copied(even, tmp_path / "uneven", {f"model.layers.1.self_attn.{name}": values})
-    assert [tw.load_model(one, weights="int8").kv_cache for one in (even, uneven)] == ["int8", "bfloat16"]
+    assert [tw.load_model(one, weights="int8").kv_cache for one in (even, uneven)] == [
+        "int8",
+        "bfloat16",
+    ]

@@ -11,7 +11,12 @@ from model_support import saved
 import tilewright as tw
 
 OPTIONS = "--weights int8 --max-tokens 30 --temperature 1 --top-p 0.9"
-LINES = ["Hi", {"prompt": "Ho", "seed": 4, "id": "b"}, {"messages": [{"role": "user", "content": "Ho"}], "seed": 4}, {"tokens": [5, 6], "max_tokens": 2}]
+LINES = [
+    "Hi",
+    {"prompt": "Ho", "seed": 4, "id": "b"},
+    {"messages": [{"role": "user", "content": "Ho"}], "seed": 4},
+    {"tokens": [5, 6], "max_tokens": 2},
+]
 
 
 @pytest.fixture(autouse=True)
@@ -28,14 +33,18 @@ def lines_in(text):
 
 
 def test_a_record_from_any_device_is_confirmed_on_a_cpu_without_pytorch(chat, device):
-    printed = succeed_alone("generate", chat, ["Hi there"], OPTIONS, "--record run.json --device", device)
+    printed = succeed_alone(
+        "generate", chat, ["Hi there"], OPTIONS, "--record run.json --device", device
+    )
     assert all(character.isprintable() or character in "\n\t" for character in printed)
     (expected,) = tw.load_model(chat, weights="int8").generate(
         [[{"role": "user", "content": "Hi there"}]], max_tokens=30, temperature=1, top_p=0.9
     )
     (recorded,) = json.loads(Path("run.json").read_bytes())["generations"]
     assert (recorded["tokens"], recorded["text"]) == (expected.tokens, expected.text)
-    assert f"Confirmed on cpu: all {len(expected.tokens)} tokens" in succeed_alone("recheck run.json --device cpu")
+    assert f"Confirmed on cpu: all {len(expected.tokens)} tokens" in succeed_alone(
+        "recheck run.json --device cpu"
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -66,7 +75,10 @@ def test_a_quantized_folder_stands_in_for_its_source(chat):
     assert succeed("quantize", chat, "small").startswith("Wrote small: int8 weights")
     succeed("generate small Hi --record again.json", OPTIONS.removeprefix("--weights int8"))
     first, second = (json.loads(Path(name).read_bytes()) for name in ("run.json", "again.json"))
-    assert (first["generations"], first["model"]["digest"]) == (second["generations"], second["model"]["digest"])
+    assert (first["generations"], first["model"]["digest"]) == (
+        second["generations"],
+        second["model"]["digest"],
+    )
     succeed("recheck run.json --model small")
 
 
@@ -94,11 +106,18 @@ def test_a_token_that_was_not_drawn_is_found_even_with_its_true_log_probability(
     (scores,) = tw.load_model(chat, weights="int8").score([one["prompt_tokens"] + one["tokens"]])
     one["logprobs"] = scores[-len(one["tokens"]) :].tolist()
     status, printed, _ = rechecked(record)
-    assert (status, "at token 5 " in printed, f"the model draws {drawn} there" in printed) == (1, True, True)
+    assert (status, "at token 5 " in printed, f"the model draws {drawn} there" in printed) == (
+        1,
+        True,
+        True,
+    )
 
 
 def test_other_weights_are_named(record):
-    assert_refused(["recheck", "run.json", "--model", saved(Path("other"), seed=1)], "was made with other weights")
+    assert_refused(
+        ["recheck", "run.json", "--model", saved(Path("other"), seed=1)],
+        "was made with other weights",
+    )
 
 
 @pytest.mark.parametrize(
@@ -124,7 +143,11 @@ def test_records_that_cannot_be_used(record, change, message):
     [
         (["a"], "Hi -i in.jsonl", "either a text or --input"),
         ([], "-i in.jsonl", "has no prompts"),
-        (["a", {"prompt": "a", "temprature": 1}], "-i in.jsonl", "in.jsonl, line 2: temprature is 1"),
+        (
+            ["a", {"prompt": "a", "temprature": 1}],
+            "-i in.jsonl",
+            "in.jsonl, line 2: temprature is 1",
+        ),
         (["a", {"tokens": [999]}], "-i in.jsonl -o out", "in.jsonl, line 2: token 999 at place 0"),
         (["a", {"prompt": "a", "tokens": [1]}], "-i in.jsonl", "must have one of"),
         (["a"], "-i in.jsonl -o in.jsonl", "is named for two different files"),

@@ -27,7 +27,10 @@ def test_every_file_may_name_stop_tokens(llama, tmp_path):
     (stopped,) = model.generate([[1]], max_tokens=9, temperature=1.0)
     assert (stopped.tokens, stopped.finish_reason, stopped.text) == (free.tokens[:2], "stop", None)
     assert model.generate([[1]], max_tokens=9, **SAMPLING) == [free]
-    assert model.generate([[1]], max_tokens=9, stop=free.tokens[4], **SAMPLING)[0].tokens == free.tokens[:5]
+    assert (
+        model.generate([[1]], max_tokens=9, stop=free.tokens[4], **SAMPLING)[0].tokens
+        == free.tokens[:5]
+    )
 
 
 def test_the_ends_of_length(model):
@@ -54,9 +57,19 @@ def test_a_stream_is_the_generation_in_pieces(model, seed):
     stop = [whole.text[30:33], "never said"] if seed % 2 else ()
     (expected,) = model.generate(["a", "b"], max_tokens=60, seed=seed, stop=stop, **SAMPLING)[:1]
     pieces = list(model.stream("a", max_tokens=60, seed=seed, stop=stop, **SAMPLING))
-    assert "".join(map(str, pieces)) == expected.text == (whole.text.partition(stop[0])[0] if stop else whole.text)
-    assert [token for piece in pieces for token in piece.tokens] == expected.tokens == whole.tokens[: len(expected.tokens)]
-    assert [piece.finish_reason for piece in pieces] == [None] * (len(pieces) - 1) + ["stop" if stop else "length"]
+    assert (
+        "".join(map(str, pieces))
+        == expected.text
+        == (whole.text.partition(stop[0])[0] if stop else whole.text)
+    )
+    assert (
+        [token for piece in pieces for token in piece.tokens]
+        == expected.tokens
+        == whole.tokens[: len(expected.tokens)]
+    )
+    assert [piece.finish_reason for piece in pieces] == [None] * (len(pieces) - 1) + [
+        "stop" if stop else "length"
+    ]
 
 
 def test_a_stop_string_cuts_at_the_same_token_after_others_have_run_ahead(model):
@@ -69,9 +82,15 @@ def test_a_stop_string_cuts_at_the_same_token_after_others_have_run_ahead(model)
 
 
 def test_a_chat_has_the_tokens_of_transformers(model, chat):
-    messages = [{"role": "system", "content": "Be brief {{ 1 + 1 }}"}, {"role": "user", "content": "Hi"}]
+    messages = [
+        {"role": "system", "content": "Be brief {{ 1 + 1 }}"},
+        {"role": "user", "content": "Hi"},
+    ]
     theirs = transformers.PreTrainedTokenizerFast.from_pretrained(chat)
-    assert model.encode(messages) == theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    assert (
+        model.encode(messages)
+        == theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    )
 
 
 def test_a_message_cannot_hold_special_tokens(model):
@@ -98,7 +117,9 @@ def test_templates_that_fail(chat, tmp_path, template, message):
 def test_logits_that_are_not_finite_end_only_their_own_sequence(llama, tmp_path, device, random):
     embedding = random.standard_normal((VOCABULARY, 192)).astype("bfloat16")
     embedding[7] = np.nan
-    model = tw.load_model(copied(llama, tmp_path / "model", {"model.embed_tokens.weight": embedding}), device=device)
+    model = tw.load_model(
+        copied(llama, tmp_path / "model", {"model.embed_tokens.weight": embedding}), device=device
+    )
     bad, good = model.generate([[1, 7], [1, 2]], max_tokens=3)
     assert (bad.tokens, bad.finish_reason) == ([], "nan")
     assert [good] == model.generate([[1, 2]], max_tokens=3)
@@ -122,7 +143,11 @@ def test_ctrl_c_stops_within_a_step_and_frees_the_cache(llama, device, random):
 @pytest.mark.parametrize(
     ("prompts", "options", "message"),
     [
-        ([[1], [1, VOCABULARY]], {}, "prompt 1: token 320 at place 1 is outside the vocabulary of 320"),
+        (
+            [[1], [1, VOCABULARY]],
+            {},
+            "prompt 1: token 320 at place 1 is outside the vocabulary of 320",
+        ),
         ([[-1]], {}, "the prompt: token -1 at place 0 is outside the vocabulary"),
         ([[2**32 + 1]], {}, "token 4294967297 at place 0 is outside the vocabulary"),
         ([[]], {}, "the prompt: it has no tokens"),
@@ -148,7 +173,16 @@ def test_refusals(model, prompts, options, message):
     assert model._decoder.pages_in_use() == 0
 
 
-@pytest.mark.parametrize(("prompts", "options"), [([[1.5]], {}), ([b"a"], {}), ([None], {}), ([[1]], {"max_tokens": 1.5}), ([[1]], {"seed": "a"})])
+@pytest.mark.parametrize(
+    ("prompts", "options"),
+    [
+        ([[1.5]], {}),
+        ([b"a"], {}),
+        ([None], {}),
+        ([[1]], {"max_tokens": 1.5}),
+        ([[1]], {"seed": "a"}),
+    ],
+)
 def test_wrong_types(model, prompts, options):
     with pytest.raises(TypeError, match="must be"):
         model.generate(prompts, **{"max_tokens": 1} | options)

@@ -2,7 +2,6 @@
 
 import os
 
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -30,7 +29,10 @@ def test_in_a_batch_alone_in_chunks_or_scored(weights, threads):
     model = tw.load_model(MODEL, weights=weights)
     together = model.generate(CHATS, **options)
     threads(1)
-    assert tw.load_model(MODEL, weights=weights, step_tokens=11).generate(CHATS[1:2], **options) == together[1:2]
+    assert (
+        tw.load_model(MODEL, weights=weights, step_tokens=11).generate(CHATS[1:2], **options)
+        == together[1:2]
+    )
     (scores,) = model.score([together[0].prompt_tokens + together[0].tokens])
     assert_same_bits(scores[-8:], together[0].logprobs)
 
@@ -41,13 +43,20 @@ def test_kl_from_float32(theirs, weights, limit):
     assert (model.kv_cache == "int8") == (weights == "int8")
     tokens = model.encode((ROOT / "examples/llama/evaluation.txt").read_text("utf-8"))[:1024]
     with torch.no_grad():
-        exact = theirs(torch.tensor([tokens])).logits[0].log_softmax(-1).numpy()
-    assert np.mean((np.exp(exact) * (exact - tw.log_softmax(model.logits(tokens)))).sum(-1)) <= limit
+        exact = theirs(torch.tensor([tokens])).logits[0].double().log_softmax(-1)
+    ours = torch.from_numpy(model.logits(tokens)).double().log_softmax(-1)
+    assert (exact.exp() * (exact - ours)).sum(-1).mean() <= limit
 
 
 @pytest.mark.usefixtures("theirs")
 def test_a_chat_is_encoded_as_in_transformers_and_ends():
-    model, tokenizer = tw.load_model(MODEL, weights="int8"), transformers.AutoTokenizer.from_pretrained(MODEL)
+    model, tokenizer = (
+        tw.load_model(MODEL, weights="int8"),
+        transformers.AutoTokenizer.from_pretrained(MODEL),
+    )
     (answer,) = model.generate(CHATS[2:], max_tokens=200)
-    assert answer.prompt_tokens == tokenizer.apply_chat_template(CHATS[2], add_generation_prompt=True)["input_ids"]
+    assert (
+        answer.prompt_tokens
+        == tokenizer.apply_chat_template(CHATS[2], add_generation_prompt=True)["input_ids"]
+    )
     assert (answer.finish_reason, answer.text) == ("stop", tokenizer.decode(answer.tokens[:-1]))

@@ -33,7 +33,10 @@ def test_each_scheme(tmp_path, random, subtests):
     source = add_tokenizer(saved(tmp_path / "float", **sizes))
     script = ROOT / "tests/python/support/quantizing_tools.py"
     subprocess.run([sys.executable, script, source, tmp_path, *SCHEMES], check=True, cwd=tmp_path)
-    floats, (tokens,) = safetensors.torch.load_file(source / "model.safetensors"), prompts_of(random, 40)
+    floats, (tokens,) = (
+        safetensors.torch.load_file(source / "model.safetensors"),
+        prompts_of(random, 40),
+    )
     for scheme, (format, error, keeps_floats) in SCHEMES.items():
         with subtests.test(scheme):
             (config,) = (tmp_path / scheme).rglob("config.json")

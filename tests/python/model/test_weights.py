@@ -28,7 +28,10 @@ def test_a_saved_model_has_the_same_bits(tmp_path, device, random, monkeypatch, 
     again = tw.load_model(tmp_path / "new" / "model")
     assert_same_bits(again.logits(tokens), model.logits(tokens))
     assert again.digest() == model.digest()
-    assert sum(path.stat().st_size for path in (tmp_path / "new").rglob("*.safetensors")) < 1.05 * model.nbytes
+    assert (
+        sum(path.stat().st_size for path in (tmp_path / "new").rglob("*.safetensors"))
+        < 1.05 * model.nbytes
+    )
 
 
 def test_format_1_opens(llama, tmp_path):
@@ -44,7 +47,9 @@ def test_format_1_opens(llama, tmp_path):
     model = tw.load_model(copied(llama, tmp_path / "old", tensors, quantization_config=settings))
     assert (dict(model._weights.on_host())[DOWN].values().reshape(-1, 2) == [3, -3]).all()
     model.save(tmp_path / "new")
-    assert json.loads((tmp_path / "new/config.json").read_bytes())["quantization_config"] == settings
+    assert (
+        json.loads((tmp_path / "new/config.json").read_bytes())["quantization_config"] == settings
+    )
     stored = safetensors.numpy.load_file(tmp_path / "new/model-00001.safetensors")
     for part, values in parts.items():
         assert_same_bits(stored[f"{DOWN}.{part}"], values)
@@ -53,7 +58,9 @@ def test_format_1_opens(llama, tmp_path):
 def test_saving_keeps_the_tokenizer(chat, tmp_path):
     model, messages = tw.load_model(chat, weights="int8"), [{"role": "user", "content": "Hi"}]
     model.save(tmp_path)
-    assert tw.load_model(tmp_path).generate([messages], max_tokens=9) == model.generate([messages], max_tokens=9)
+    assert tw.load_model(tmp_path).generate([messages], max_tokens=9) == model.generate(
+        [messages], max_tokens=9
+    )
 
 
 def test_saving_replaces_nothing(llama, tmp_path):
@@ -77,10 +84,15 @@ def test_a_save_that_fails_leaves_nothing(llama, tmp_path):
 @pytest.mark.parametrize("weights", [None, "int8", "int4"])
 @pytest.mark.parametrize(("kind", "is_tied"), [("qwen2", True), ("qwen3", False), ("phi3", False)])
 @pytest.mark.parametrize("part", ["", "k_proj", "norm", "mlp"])
-def test_an_update_gives_the_bits_of_loading(tmp_path, device, random, weights, kind, is_tied, part):
+def test_an_update_gives_the_bits_of_loading(
+    tmp_path, device, random, weights, kind, is_tied, part
+):
     old, new = (float_model(kind, seed, tie_word_embeddings=is_tied).bfloat16() for seed in (0, 1))
     old.save_pretrained(tmp_path / "old")
-    model, prompts = tw.load_model(tmp_path / "old", device=device, weights=weights), prompts_of(random, 20)
+    model, prompts = (
+        tw.load_model(tmp_path / "old", device=device, weights=weights),
+        prompts_of(random, 20),
+    )
     model.generate(prompts, max_tokens=3)  # Its graphs have the old addresses.
     changed = {name: one for name, one in new.to(device).named_parameters() if part in name}
     model.update_weights(changed.items())
@@ -104,8 +116,16 @@ def test_an_unfinished_sequence_owes_nothing_to_the_old_weights(llama, device, r
     ("name", "values", "message"),
     [
         ("model.nothing", np.ones(3, "float32"), "the model has no tensor 'model.nothing'"),
-        (f"{DOWN}.weight", np.ones((328, 192), "float32"), "must be floats of shape [192, 328], got float32 [328, 192]"),
-        (f"{DOWN}.weight", torch.ones(192, 328, dtype=torch.int8), "must be floats of shape [192, 328], got int8"),
+        (
+            f"{DOWN}.weight",
+            np.ones((328, 192), "float32"),
+            "must be floats of shape [192, 328], got float32 [328, 192]",
+        ),
+        (
+            f"{DOWN}.weight",
+            torch.ones(192, 328, dtype=torch.int8),
+            "must be floats of shape [192, 328], got int8",
+        ),
         (f"{DOWN}.weight", np.full((192, 328), np.nan, "float32"), "must be finite"),
     ],
 )

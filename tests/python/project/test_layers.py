@@ -124,7 +124,9 @@ def package_imports():
 
 def part_of(module):
     _, *below = module.split(".")
-    is_part = below and below[0] not in ("_ops", "_model") and (len(below) > 1 or below[0] in MAY_IMPORT)
+    is_part = (
+        below and below[0] not in ("_ops", "_model") and (len(below) > 1 or below[0] in MAY_IMPORT)
+    )
     return below[0] if is_part else "core"
 
 

@@ -151,7 +151,12 @@ PINNED = {
             ("scoring", "d0636c2e35286131", {"kv_dtype": "int8"} | SCORING),
         ]
     },
-    "sample": ("ad8589ad4c7c1512", tw.sample, [ROWS], {"temperature": 2.0, "top_k": 900, "top_p": 0.8, "positions": np.arange(37)}),
+    "sample": (
+        "ad8589ad4c7c1512",
+        tw.sample,
+        [ROWS],
+        {"temperature": 2.0, "top_k": 900, "top_p": 0.8, "positions": np.arange(37)},
+    ),
     **{
         f"rope {kind}": (
             expected,

@@ -49,7 +49,9 @@ def add_tokenizer(folder):
     """Has a token for each byte, and two special ones."""
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     words = [*alphabet, *(a + b for a in "abcdefgh" for b in "stuvwxyz")][: VOCABULARY - 2]
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({word: i for i, word in enumerate(words)}, []))
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.BPE({word: i for i, word in enumerate(words)}, [])
+    )
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     tokenizer.add_special_tokens(["<|start|>", "<|end|>"])
@@ -69,9 +71,14 @@ def copied(source, target, tensors=None, **config):
     edit_json(target / "config.json", **config)
     if tensors:
         path = target / "model.safetensors"
-        given = {name: one if one is None else to_torch(np.ascontiguousarray(one)) for name, one in tensors.items()}
+        given = {
+            name: one if one is None else to_torch(np.ascontiguousarray(one))
+            for name, one in tensors.items()
+        }
         merged = safetensors.torch.load_file(path) | given
-        safetensors.torch.save_file({name: one.clone() for name, one in merged.items() if one is not None}, path)
+        safetensors.torch.save_file(
+            {name: one.clone() for name, one in merged.items() if one is not None}, path
+        )
     return target
 
 

@@ -27,5 +27,7 @@ for scheme in schemes:
         continue
     recipe = QuantizationModifier(targets="Linear", scheme=scheme, ignore=["lm_head"])
     calibration = {"dataset": datasets.Dataset.from_dict(samples), "max_seq_length": 64}
-    oneshot(model=model, processor=tokenizer, recipe=recipe, **calibration if scheme == "FP8" else {})
+    oneshot(
+        model=model, processor=tokenizer, recipe=recipe, **calibration if scheme == "FP8" else {}
+    )
     model.save_pretrained(target, save_compressed=True)

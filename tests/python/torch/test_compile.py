@@ -92,7 +92,10 @@ def listed_calls(f):
         ("rope", call(cube, f(m, 4), torch.arange(m, device=f.device), interleaved=True)),
         ("attention", call(f(2, m, 6, 8), f(2, n, 3, 8), f(2, n, 3, 8), sinks=f(6), window=5)),
         ("index_select", call(cube, torch.arange(n, device=f.device) - 1, -1)),
-        ("sample", call(x, temperature=f(m), top_k=5, top_p=0.9, seeds=torch.arange(m, device=f.device))),
+        (
+            "sample",
+            call(x, temperature=f(m), top_k=5, top_p=0.9, seeds=torch.arange(m, device=f.device)),
+        ),
         ("transpose", call(cube)),
         ("transpose", call(cube.double(), (0, -1, 1))),
         ("batch_to_space", call(f(6, m, n, 3), (2, 3))),

@@ -25,7 +25,8 @@ __global__ __launch_bounds__(Form::kThreads,
   if (threadIdx.x < Form::kStages) {
     mbarrier_init(Form::barrier(Form::kKeysFull, threadIdx.x), 1);
     mbarrier_init(Form::barrier(Form::kValuesFull, threadIdx.x), 1);
-    mbarrier_init(Form::barrier(Form::kKeysEmpty, threadIdx.x), kConsumerWarps * Form::arrivals(Form::kKeysEmpty));
+    mbarrier_init(Form::barrier(Form::kKeysEmpty, threadIdx.x),
+                  kConsumerWarps * Form::arrivals(Form::kKeysEmpty));
     mbarrier_init(Form::barrier(Form::kValuesEmpty, threadIdx.x), kConsumerWarps);
     mbarrier_init(Form::barrier(Form::kValuesClean, threadIdx.x), kScrubberThreads / kWarpThreads);
     fence_proxy_async();

@@ -32,8 +32,7 @@ struct PrefillForm {
   static constexpr int kDepth = kHeadDim;
   static constexpr int kWidth = std::min(kDepth, PrefillTiling::kMaxWidth);
   static constexpr int kLineBytes = kDepth * size_of(kDType);
-  static constexpr int kTileRows =
-      PrefillTiling::rows_for(kDType, kDepth, kCaps);
+  static constexpr int kTileRows = PrefillTiling::rows_for(kDType, kDepth, kCaps);
   static constexpr int kConsumers = kTileRows / kConsumerRows;
   static constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
 
@@ -101,7 +100,9 @@ struct PrefillForm {
     mbarrier_wait(barrier(which, count), (count / kStages + (is_empty ? 1 : 0)) & 1);
   }
   /// Of each warp. Where lanes read the stage themselves, as they do int8's scales, each arrives.
-  static constexpr int arrivals(Barrier which) { return kIsInt8 && which == kKeysEmpty ? kWarpThreads : 1; }
+  static constexpr int arrivals(Barrier which) {
+    return kIsInt8 && which == kKeysEmpty ? kWarpThreads : 1;
+  }
   /// For the whole warp.
   static __device__ __forceinline__ void arrive(Barrier which, unsigned count) {
     __syncwarp();

@@ -13,7 +13,9 @@ import tilewright as tw
 def test_against_numpy(run, random, layout, dtype, axis):
     x = normal(random, (30, 7, 48), dtype, 30)
     index = random.integers(0, x.shape[axis], 900)
-    assert_same_bits(run(tw.index_select, LAYOUTS[layout](x), index[::2], axis), np.take(x, index[::2], axis))
+    assert_same_bits(
+        run(tw.index_select, LAYOUTS[layout](x), index[::2], axis), np.take(x, index[::2], axis)
+    )
 
 
 def test_an_index_out_of_range_gives_zeros(run):

@@ -35,13 +35,18 @@ def test_the_random_numbers_are_philox():
 def test_against_float64(run, random, options, vocabulary, dtype):
     """bfloat16 has many ties."""
     logits = normal(random, (6, vocabulary), dtype, 3)
-    options = options | {"seeds": random.integers(-(2**63), 2**63, 6), "positions": np.arange(6, dtype="int32")}
+    options = options | {
+        "seeds": random.integers(-(2**63), 2**63, 6),
+        "positions": np.arange(6, dtype="int32"),
+    }
     assert_same_bits(run(tw.sample, logits, **options), reference.sample(logits, **options))
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_any_device_and_instruction_set(run, random, instruction_set, options):
-    logits = normal(random, (300, 3000), spread=1) * 10.0 ** random.integers(-6, 3, (300, 1)).astype("float32")
+    logits = normal(random, (300, 3000), spread=1) * 10.0 ** random.integers(
+        -6, 3, (300, 1)
+    ).astype("float32")
     logits[random.random(logits.shape) < 0.01] = -np.inf
     logits[:20] = 0
     tokens = run(tw.sample, logits, positions=np.arange(300), **options)
@@ -101,14 +106,19 @@ def test_a_row_ignores_its_neighbours_and_their_options(run, random):
     together = run(tw.sample, logits, **options)
     assert_same_bits(together, reference.sample(logits, **options))
     for row in range(40):
-        assert run(tw.sample, logits[row], **{name: one[row, ...] for name, one in options.items()}) == together[row]
+        assert (
+            run(tw.sample, logits[row], **{name: one[row, ...] for name, one in options.items()})
+            == together[row]
+        )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_any_strides(run, random, layout, dtype):
     logits, seeds = normal(random, (3, 5, 130), dtype), np.arange(5)
-    assert_same_bits(run(tw.sample, LAYOUTS[layout](logits), seeds=seeds), tw.sample(logits, seeds=seeds))
+    assert_same_bits(
+        run(tw.sample, LAYOUTS[layout](logits), seeds=seeds), tw.sample(logits, seeds=seeds)
+    )
 
 
 @pytest.mark.parametrize(
