@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright import _core
 from tilewright._arrays import Array, DTypeLike
-from tilewright._memory import allocate_bytes, device_named, device_of
+from tilewright._memory import allocate_bytes, described, device_named, device_of
 
 type Description = tuple[int, ...]
 """What python/binding/attention.cpp needs to know beside the storage."""
@@ -97,8 +97,7 @@ class KVCache:
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        described: Array = getattr(self.storage, "spec", self.storage)
-        return tuple(described.shape)
+        return tuple(described(self.storage).shape)
 
     def __repr__(self) -> str:
         return (

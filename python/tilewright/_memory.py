@@ -18,6 +18,11 @@ def device_of(array: Array) -> str:
     return str(getattr(array, "device", "cpu"))
 
 
+def described(array: Array) -> Any:
+    """Return what has an array's shape and dtype."""
+    return getattr(array, "spec", array)
+
+
 def device_named(op: str, device: Any) -> tuple[str, int | None]:
     """Return the full name of a device that can be used, and its index if it is a GPU."""
     match = re.fullmatch(r"cpu|cuda(?::(\d+))?", str(device))

@@ -1,6 +1,5 @@
 """Weights that are packed once, for `linear` and `quant_mlp`."""
 
-import math
 import numbers
 import sys
 from collections.abc import Callable
@@ -10,7 +9,7 @@ import numpy as np
 
 from tilewright import _core
 from tilewright._arrays import Array, DTypeLike, numpy_dtype, torch_dtype
-from tilewright._memory import allocate_bytes, device_named, device_of
+from tilewright._memory import allocate_bytes, described, device_named, device_of
 
 type Block = int | tuple[int, int] | None
 """The codes that share a scale: a row, that many columns of one, or (rows, columns)."""
@@ -79,8 +78,7 @@ class Weight:
     @property
     def nbytes(self) -> int:
         """The memory that it takes."""
-        storage = self._parts[0]
-        return math.prod(storage.spec.shape if hasattr(storage, "spec") else storage.shape)
+        return int(described(self._parts[0]).shape[0])
 
     def to(self, device: Any) -> "Weight":
         """Return it packed for "cpu", "cuda", "cuda:1" or a `torch.device`."""

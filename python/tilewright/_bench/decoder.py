@@ -30,7 +30,7 @@ MODELS = {
     "smollm2-135m": (49152, 576, 1536, 30, 9, 3),
     "tiny": (1000, 256, 640, 4, 4, 2),
 }
-_SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers")
+_SIZES: tuple[str, ...] = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers")
 _SIZES += ("num_attention_heads", "num_key_value_heads")
 _TIMED_STEPS = 32
 _PREFILLS = 5
@@ -134,7 +134,7 @@ class Step:
     options: dict[str, Any] = field(default_factory=dict)
 
     def measure(self, device: str) -> tuple[float, int, bool]:
-        """Return the seconds, the bytes that must be read, and whether scoring gives the same bits."""
+        """Return the seconds, the bytes to read, and whether scoring gives the same bits."""
         model = _shared_model(
             self.model,
             "cpu" if device == "cpu" else "cuda:0",

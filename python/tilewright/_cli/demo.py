@@ -111,7 +111,8 @@ def _model_digest(device: Device, console: Console) -> tuple[str, bool]:
     )
     console.print(f"  {device.name:7}samples {' '.join(map(str, together[0].tokens[:8]))} ...")
     console.print(
-        f"  bits   {'the same' if same else 'FAILED: not the same'} in a batch, alone and when scored"
+        f"  bits   {'the same' if same else 'FAILED: not the same'} in a batch, alone and when "
+        "scored"
     )
     return hashlib.sha256(b"".join(score.tobytes() for score in scores)).hexdigest()[:16], same
 

@@ -1,4 +1,4 @@
-"""What the commands that load a model share: their options, their inputs and their progress bars."""
+"""What the commands that load a model share: options, inputs and progress bars."""
 
 import contextlib
 import json

@@ -227,14 +227,16 @@ def recheck(
     elif differences:
         for one in differences[:_SHOWN_DIFFERENCES]:
             say(
-                f"FAILED: generation {one.generation} first differs at token {one.place} (id {one.token}): {one.problem}"
+                f"FAILED: generation {one.generation} first differs at token {one.place} (id "
+                f"{one.token}): {one.problem}"
             )
         say(f"{len(differences):,} of {generations:,} generations differ.")
         if record.loading["precision"] == "fast":
             say("The record was made with --precision fast, whose bits may differ between devices.")
     else:
         say(
-            f"Confirmed on {model.device}: all {tokens:,} tokens from {record.device}, and every bit of their log-probabilities."
+            f"Confirmed on {model.device}: all {tokens:,} tokens from {record.device}, and every "
+            "bit of their log-probabilities."
         )
     if differences:
         raise typer.Exit(1)

@@ -52,7 +52,7 @@ class Source:
 
         class Silent(tqdm):
             def __init__(self, *args: Any, **options: Any) -> None:
-                super().__init__(*args, **options | {"disable": True})
+                super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
         is_long = revision is not None and not any(self.folder.glob("*.safetensors"))
         bars = tqdm if is_long and sys.stderr.isatty() else Silent

@@ -257,6 +257,6 @@ class Config:
         }
 
     def mathematics(self) -> dict[str, Any]:
-        """Return all that decides a result, beside the weights, the cache's dtype and the context."""
+        """Return all that decides a result, beside the weights and `load_model`'s options."""
         names = "heads kv_heads head_dim rotary_dim rope_base rope_scaling eps activation windows"
         return {name: getattr(self, name) for name in names.split()}

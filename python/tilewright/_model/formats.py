@@ -168,7 +168,7 @@ def _float8(settings: Fields, stored: _Stored) -> Linear | None:
 
 def _scheme_for(settings: Fields, name: str) -> Fields:
     """Return the group of a compressed-tensors config whose targets name a layer most closely."""
-    groups, found = settings.part("config_groups"), {}
+    groups, found = settings.part("config_groups"), dict[int, Fields]()
     for group in map(groups.part, groups.values):
         targets = group.get("targets", [])
         if not isinstance(targets, list):

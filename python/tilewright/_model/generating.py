@@ -111,7 +111,7 @@ class Follower:
         self.finish_reason: str | None = None
 
     def poll(self, job: Any, index: int) -> None:
-        """Take the tokens that have come. A stop string cuts them at the same one, however many have."""
+        """Take the new tokens. A stop string cuts at the same one, however many have come."""
         if self.finish_reason:
             return
         tokens, logprobs, reason = job.result(index, len(self._tokens))
@@ -155,7 +155,7 @@ class Follower:
         return Generation(self._tokens[tokens:], text, logprobs, self.finish_reason, self._prompt)
 
     def pieces(self, job: Any) -> Iterator[Generation]:
-        """Advance a job of this one request, and yield what is new after each step that adds any."""
+        """Advance a job of this one request, and yield what each step adds."""
         tokens = characters = 0
         while not self.finish_reason:
             job.advance()

@@ -138,7 +138,7 @@ def _runs(linears: dict[str, Linear]) -> Iterator[list[str]]:
     yield run
 
 
-def _stacked(parts: Sequence[Array | None]) -> Array | None:
+def _stacked(parts: Sequence[Array]) -> Array:
     return parts[0] if len(parts) == 1 or parts[0] is None else np.concatenate(parts)
 
 

@@ -132,7 +132,8 @@ class Model:
             # No token is this long, and tokenizing takes a hundred bytes for each character.
             if len(prompt) > 256 * self.max_context:
                 raise ArgumentError(
-                    f"{subject}: its {len(prompt)} characters are far more than the model's max_context of {self.max_context} tokens"
+                    f"{subject}: its {len(prompt)} characters are far more than the model's "
+                    f"max_context of {self.max_context} tokens"
                 )
             prompt = self._tokenizer("text").encode(prompt)
         elif is_chat(prompt):
@@ -203,7 +204,8 @@ class Model:
             )
             if len(options[name]) != len(prompts):
                 raise ArgumentError(
-                    f"generate: {name} must be one value, or one for each of {len(prompts)} prompts, got {len(value)}"
+                    f"generate: {name} must be one value, or one for each of {len(prompts)} "
+                    f"prompts, got {len(value)}"
                 )
         return [
             Follower(
@@ -235,13 +237,15 @@ class Model:
 
         Args:
             prompts: Each is text, chat messages or token ids.
-            max_tokens: The most new tokens. Like the next five, it may be a list, with one for each prompt.
+            max_tokens: The most new tokens. Like the next five, it may be a list, with one for each
+                prompt.
             temperature: 0 takes the likeliest token.
             top_k: As for `sample`, like `top_p` and `min_p`.
             seed: Equal prompts with equal seeds give equal results.
             stop: Strings and tokens that end a generation, beside the model's own end tokens.
             ignore_eos: Whether to go on past the model's own end tokens.
-            progress: Is called after each step, with the tokens that are done and the most there can be.
+            progress: Is called after each step, with the tokens that are done and the most there
+                can be.
         """
         sampling = {
             "temperature": temperature,
@@ -276,7 +280,7 @@ class Model:
         stop: Stop = (),
         ignore_eos: bool = False,
     ) -> Iterator[Generation]:
-        """Yield what `generate` gives for one prompt, in pieces as it comes. A piece prints as its text."""
+        """Yield what `generate` gives for one prompt, in pieces that print as their text."""
         sampling = {
             "temperature": temperature,
             "top_k": top_k,
@@ -291,7 +295,7 @@ class Model:
     def update_weights(
         self, named_float_tensors: Mapping[str, Array] | Iterable[tuple[str, Array]]
     ) -> None:
-        """Take new values for some or all tensors, by transformers' names. All change, or none does.
+        """Take new values for some tensors, by transformers' names. All change, or none does.
 
         Each is brought to the format that it has now. Unfinished sequences are read again.
         """
@@ -308,7 +312,7 @@ class Model:
         saving.save(self._weights, self._surroundings.files, Path(folder), progress)
 
     def digest(self, *, progress: Progress | None = None) -> str:
-        """Return a SHA-256 of the weights as they are run, and of the config. Any device gives the same."""
+        """Return a SHA-256 of the weights and the config, which is the same on any device."""
         return saving.digest_of(self._weights, progress)
 
 
@@ -329,15 +333,17 @@ def load_model(
     """Load a Llama, Mistral, Qwen 2, Qwen 3 or Phi-3 model. No code of the checkpoint's is run.
 
     Args:
-        name_or_folder: A folder with config.json and safetensors files, or a name on the Hugging Face hub.
+        name_or_folder: A folder with config.json and safetensors files, or a name on the Hugging
+            Face hub.
         device: "cpu", "cuda" or such as "cuda:1".
-        weights: The format to bring all linear layers to, such as "int8", "int4", "float8_e4m3fn" or
+        weights: The format to bring all linear layers to, such as "int8", "int4", "float8" or
             "bfloat16". By default they run as they are stored.
         block: The columns that share a scale. By default a whole row, or 128 for "int4".
         kv_cache: "int8", "bfloat16" or "float16". "auto" is int8 beside quantized weights.
         precision: "fast" lets products of floats differ between devices, and is quicker on a CPU.
         max_context: The most tokens in a sequence. By default, the config's.
-        cache_tokens: The tokens that the cache holds, of all sequences. By default it grows as needed.
+        cache_tokens: The tokens that the cache holds, of all sequences. By default it grows as
+            needed.
         step_tokens: The most tokens in one step. Like `cache_tokens`, it changes no result.
         max_sequences: The most sequences in one step.
         progress: Is called with the layers that are loaded, and their number.

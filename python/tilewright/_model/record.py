@@ -99,7 +99,7 @@ class _Recorded:
             raise fields.fail("logprobs", "must have a finite number for each token")
         if len(prompt) == 0:
             raise fields.fail("prompt_tokens", "can't be empty")
-        options = sampling_in(fields.part("options"), {}) | {"max_tokens": 0}
+        options: dict[str, Any] = sampling_in(fields.part("options"), {}) | {"max_tokens": 0}
         request = Request(np.concatenate([prompt, tokens]), scored_from=len(prompt), **options)
         return cls(request, tokens, np.array(logprobs, np.float64))
 
@@ -112,7 +112,8 @@ class _Recorded:
         if len(wrong) == 0:
             return None
         at = int(wrong[0])
-        problem = f"its log-probability is {float(logprobs[at])!r}, and the record has {float(self.logprobs[at])!r}"
+        found, claimed = float(logprobs[at]), float(self.logprobs[at])
+        problem = f"its log-probability is {found!r}, and the record has {claimed!r}"
         if self.tokens[at] != drawn[at]:
             problem = f"the model draws {drawn[at]} there"
         return Difference(number, at, int(self.tokens[at]), problem)

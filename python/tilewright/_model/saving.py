@@ -21,7 +21,7 @@ from tilewright._writing import staged_folder
 
 # A file's tensors are all in memory while it is written.
 _SHARD_BYTES = 1 << 29
-_E2M1 = np.float32([0, 0.5, 1, 1.5, 2, 3, 4, 6]).astype("float8_e4m3fn").view(np.uint8)
+_E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], "float8_e4m3fn").view(np.uint8)
 
 
 def _in_pairs(linear: Linear) -> Array:
@@ -43,7 +43,7 @@ def _parts(linear: Linear) -> dict[str, Array | None]:
     return {
         "codes": _in_pairs(linear) if linear.format in ("int4", "mxfp4") else linear.codes,
         "scale": scale,
-        "input_scale": None if linear.input_scale is None else np.float32([linear.input_scale]),
+        "input_scale": None if linear.input_scale is None else np.float32(linear.input_scale)[None],
     } | {name: getattr(linear, name) for name in ("zero", "bias", "order", "smooth_scale")}
 
 

@@ -124,7 +124,7 @@ class Tokenizer:
         )
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
-        """Return the tokens that ask for a reply. In a message, a special token's name stays text."""
+        """Return the tokens that ask for a reply. A special token's name stays text."""
         if self.template is None:
             raise ArgumentError(
                 "the model has no chat template, so a prompt must be text or token ids"

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright import _core
 from tilewright._arrays import Array
 from tilewright._core import ArgumentError
-from tilewright._memory import device_named, fetched, placed
+from tilewright._memory import described, device_named, fetched, placed
 from tilewright._model import formats
 from tilewright._model.checkpoint import Checkpoint, Progress
 from tilewright._model.config import Config, Member
@@ -83,8 +83,7 @@ class Weights:
     @property
     def dtype(self) -> str:
         """Of the embedding, and so of the activations."""
-        embedding = self.tensors[EMBEDDING]
-        return str(getattr(embedding, "spec", embedding).dtype)
+        return str(described(self.tensors[EMBEDDING]).dtype)
 
     def _packed(self) -> Iterator[Packed]:
         return (one for projection in self.projections.values() for one in projection)
@@ -142,7 +141,7 @@ class Weights:
 
     def updated(self, given: Mapping[str, Array]) -> "Weights":
         """Return others, in which the named tensors have these values."""
-        shapes = {name: getattr(one, "spec", one).shape for name, one in self.tensors.items()}
+        shapes = {name: described(one).shape for name, one in self.tensors.items()}
         for packed in self._packed():
             for name, rows in packed.members.items():
                 shapes[f"{name}.weight"] = rows, packed.weight.shape[1]
@@ -154,7 +153,8 @@ class Weights:
             if dtype not in FLOATS or tuple(values.shape) != shapes[name]:
                 found = f"{dtype} {list(getattr(values, 'shape', []))}"
                 raise ArgumentError(
-                    f"update_weights: {name} must be floats of shape {list(shapes[name])}, got {found}"
+                    f"update_weights: {name} must be floats of shape {list(shapes[name])}, got "
+                    f"{found}"
                 )
         if self.is_tied and (shared := given.keys() & {EMBEDDING, f"{HEAD}.weight"}):
             given = {**given, **dict.fromkeys([EMBEDDING, f"{HEAD}.weight"], given[max(shared)])}
@@ -207,7 +207,8 @@ def _check_memory(
         needed = int(linears) + table * np.dtype(dtype).itemsize
     if needed > (free := _core.free_memory(device_named("load_model", device)[1])):
         raise MemoryError(
-            f"the model needs {needed / 1e9:,.2f} GB on {device}, which has {free / 1e9:,.2f} GB free"
+            f"the model needs {needed / 1e9:,.2f} GB on {device}, which has {free / 1e9:,.2f} GB "
+            "free"
         )
 
 

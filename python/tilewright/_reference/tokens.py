@@ -60,7 +60,7 @@ def sample(
     seeds: Any = 0,
     positions: Any = 0,
 ) -> Array:
-    """Reference for `tilewright.sample`. It may differ where a draw is within 1e-6 of a boundary."""
+    """Reference for `tilewright.sample`. It may differ for a draw within 1e-6 of a boundary."""
     tokens = np.zeros(logits.shape[:-1], np.int64)
 
     def of(row: tuple[int, ...], option: Any, default: float = 0) -> Any:

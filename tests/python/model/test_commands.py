@@ -113,7 +113,8 @@ def test_a_token_that_was_not_drawn_is_found_even_with_its_true_log_probability(
     )
 
 
-def test_other_weights_are_named(record):
+@pytest.mark.usefixtures("record")
+def test_other_weights_are_named():
     assert_refused(
         ["recheck", "run.json", "--model", saved(Path("other"), seed=1)],
         "was made with other weights",

@@ -14,7 +14,8 @@ UP = "model.layers.1.mlp.up_proj"
 PEAK = """
 import re, sys, pathlib, tilewright as tw, safetensors
 def memory(name):
-    return 1024 * int(re.search(name + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+    status = pathlib.Path("/proc/self/status").read_text()
+    return 1024 * int(re.search(name + r":\\s*(\\d+)", status)[1])
 before = memory("VmRSS")
 model = tw.load_model(sys.argv[1], weights="int8")
 print(memory("VmHWM") - before, model.nbytes)

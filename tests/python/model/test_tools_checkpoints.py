@@ -3,7 +3,6 @@
 import subprocess
 import sys
 
-import pytest
 import safetensors.torch
 from model_support import add_tokenizer, distance, linears_of, prompts_of, saved
 from support import ROOT, assert_same_bits

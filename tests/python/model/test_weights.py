@@ -35,7 +35,7 @@ def test_a_saved_model_has_the_same_bits(tmp_path, device, random, monkeypatch, 
 
 
 def test_format_1_opens(llama, tmp_path):
-    """The folder is made here as docs/models.md describes it, so a change of the format fails this."""
+    """The folder is made as docs/checkpoints.md says, so a change of the format fails this."""
     parts = {
         "codes": np.full((192, 164), 0x3F, "uint8"),
         "scale": np.full((192, 3), 0.5, "bfloat16"),

@@ -60,7 +60,7 @@ def padded(device, sequences, starts, **options):
 
 
 class Paged:
-    """Sequences in shuffled pages. All other bytes of the cache are 0xFF, which floats read as NaN."""
+    """Sequences in shuffled pages. All other bytes are 0xFF, which floats read as NaN."""
 
     def __init__(self, device, sequences, kv_dtype, page_size=16, seed=0, spare_entries=1):
         self.run, self.sequences = Runner(device), sequences

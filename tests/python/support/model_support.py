@@ -24,7 +24,8 @@ SIZES = {
     "eos_token_id": None,
 }
 TEMPLATE = (
-    "{% for message in messages %}<|start|>{{ message.role }}: {{ message.content }}<|end|>{% endfor %}"
+    "{% for message in messages %}<|start|>{{ message.role }}: "
+    "{{ message.content }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant:{% endif %}"
 )
 

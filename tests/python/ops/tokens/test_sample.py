@@ -43,7 +43,8 @@ def test_against_float64(run, random, options, vocabulary, dtype):
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
-def test_any_device_and_instruction_set(run, random, instruction_set, options):
+@pytest.mark.usefixtures("instruction_set")
+def test_any_device_and_instruction_set(run, random, options):
     logits = normal(random, (300, 3000), spread=1) * 10.0 ** random.integers(
         -6, 3, (300, 1)
     ).astype("float32")
