@@ -1,5 +1,8 @@
 """Keeps users' text as text, wherever it is shown."""
 
+import re
+
+_STEERING = re.compile(r"[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # Python holds a byte of a file's name that isn't UTF-8 as this plus the byte.
 _UNDECODED = 0xDC00
 
@@ -8,6 +11,11 @@ def _escape(character: str) -> str:
     if 0x80 <= (byte := ord(character) - _UNDECODED) <= 0xFF:
         return f"\\x{byte:x}"
     return character if character.isprintable() else repr(character)[1:-1]
+
+
+def escaped_prose(text: str) -> str:
+    """Return a text with its lines, joiners and odd spaces, but nothing that steers a terminal."""
+    return _STEERING.sub(lambda found: _escape(found[0]), text)
 
 
 def escaped(value: object) -> str:

@@ -49,8 +49,7 @@ class Engine {
                .max_context = options.max_context,
                .cache_tokens = 0} {
     constexpr std::int64_t kMostPages = 1 << 22;
-    const auto affordable = static_cast<std::int64_t>(
-        free_memory(runner_.network().block.device()) / runner_.page_bytes());
+    const std::int64_t affordable = affordable_pages();
     const std::int64_t pages = options.cache_tokens
                                    ? pages_for(*options.cache_tokens)
                                    : std::clamp<std::int64_t>(affordable / 2, 1, kMostPages);
@@ -70,9 +69,7 @@ class Engine {
       changed_.wait(lock);
       return;
     }
-    const std::int64_t most = pages_for(limits.cache_tokens);
-    if (scheduler.pages() < most && scheduler.pages() < scheduler.pages_wanted())
-      grow(std::min(std::max(scheduler.pages_wanted(), 2 * scheduler.pages()), most));
+    grow_if_wanted();
     const std::vector<Chunk> chunks = scheduler.plan();
     runner_.stage(chunks);
     {
@@ -124,6 +121,23 @@ class Engine {
   void grow(std::int64_t pages) {
     runner_.grow_caches(pages);
     scheduler.grow(pages);
+  }
+
+  // Others may have taken memory since the limit was set. Then the sequences wait instead.
+  void grow_if_wanted() {
+    const auto [wanted, needed] = scheduler.demand();
+    const std::int64_t pages = scheduler.pages();
+    const std::int64_t most = pages_for(limits.cache_tokens);
+    if (pages >= std::min(wanted, most)) return;
+    std::int64_t target = std::min(std::max(wanted, 2 * pages), most);
+    if (const std::int64_t spare = affordable_pages() / 2; target - pages > spare)
+      target = std::max(needed, spare > pages ? pages + spare : pages);
+    if (target > pages) grow(target);
+  }
+
+  [[nodiscard]] std::int64_t affordable_pages() const {
+    return static_cast<std::int64_t>(free_memory(runner_.network().block.device()) /
+                                     runner_.page_bytes());
   }
 
   void record(Sequence& sequence, const Runner::Output& output) {

@@ -165,8 +165,11 @@ Context Runner::context() {
   return {.stream = stream_.handle(), .workspace = lend, .host_workspace = lend};
 }
 
-const DeviceGraph& Runner::graph() {
-  if (const auto found = graphs_.find(step_.shape); found != graphs_.end()) return found->second;
+void Runner::replay() {
+  if (const auto found = graphs_.find(step_.shape); found != graphs_.end()) {
+    found->second.launch(stream_);
+    return;
+  }
   constexpr std::size_t kMaxGraphs = 64;
   if (graphs_.size() == kMaxGraphs) graphs_.clear();
   std::vector<BoundCall> calls;
@@ -179,14 +182,21 @@ const DeviceGraph& Runner::graph() {
   const auto launch = [calls = std::move(calls)](const DeviceStream& on) {
     for (const BoundCall& call : calls) call.launch(on.handle());
   };
-  return graphs_.try_emplace(step_.shape, stream_.device(), launch).first->second;
+  // The device works on this first step while it is being captured.
+  launch(stream_);
+  try {
+    graphs_.try_emplace(step_.shape, stream_.device(), launch);
+  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
+    // Another thread has waited for the whole device, which ends a capture. The next step tries
+    // again.
+  }
 }
 
 void Runner::run() {
   const std::size_t results = step_.drawn.offset();
   stream_.copy(network_.block.data(), staged_.data(), results);
   if (only_decodes_) {
-    graph().launch(stream_);
+    replay();
   } else {
     const Issue run = [lent = context()](const auto& call,
                                          std::initializer_list<MutableTensor> outputs) {

@@ -42,7 +42,7 @@ class Runner {
   [[nodiscard]] KVCacheSpec cache_spec(std::int64_t pages) const;
   [[nodiscard]] StepShape shape_for(std::span<const Chunk> chunks);
   [[nodiscard]] Context context();
-  [[nodiscard]] const DeviceGraph& graph();
+  void replay();
 
   Network network_;
   DeviceStream stream_;

@@ -31,11 +31,13 @@ void Scheduler::evict_all() {
   while (!running_.empty()) evict_newest();
 }
 
-std::int64_t Scheduler::pages_wanted() const {
-  std::int64_t pages = 0;
-  // One more is the margin that `start_next` keeps.
+Scheduler::Demand Scheduler::demand() const {
+  Demand pages;
   const auto add = [&](const Sequence& sequence) {
-    pages += sequence.is_finished() ? 0 : pages_for(sequence.end - 1) + 1;
+    if (sequence.is_finished()) return;
+    // One more is the margin that `start_next` keeps.
+    pages.wanted += pages_for(sequence.end - 1) + 1;
+    pages.needed = std::max(pages.needed, pages_for(sequence.end - 1));
   };
   for (const auto& sequence : running_) add(*sequence);
   const auto others = std::min(std::ssize(waiting_), largest_.sequences - std::ssize(running_));

@@ -56,8 +56,13 @@ class Scheduler {
   /// Makes all sequences start again.
   void evict_all();
 
-  /// The pages with which the sequences that could run together would never wait.
-  [[nodiscard]] std::int64_t pages_wanted() const;
+  /// For the sequences that could run together: the pages with which none would ever wait, and
+  /// those that the longest needs alone.
+  struct Demand {
+    std::int64_t wanted = 0;
+    std::int64_t needed = 0;
+  };
+  [[nodiscard]] Demand demand() const;
   [[nodiscard]] std::int64_t pages() const { return pages_; }
   [[nodiscard]] std::int64_t pages_in_use() const { return pages_ - std::ssize(free_); }
   void grow(std::int64_t pages);

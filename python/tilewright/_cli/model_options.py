@@ -13,7 +13,7 @@ from rich.console import Console
 
 import tilewright as tw
 from tilewright._cli.output import say
-from tilewright._json import read_list
+from tilewright._json import read_list, strict
 from tilewright._model.checkpoint import Progress
 from tilewright._model.config import Fields
 from tilewright._model.record import tokens_in
@@ -114,18 +114,21 @@ def read_prompts(text: str | None, path: Path | None, known: Sequence[str] = ())
 def prompt_of(fields: Fields, *, as_chat: bool, system: str | None = None) -> Any:
     """Return a prompt as `generate` takes it."""
     if "tokens" in fields.values:
-        prompt: Any = tokens_in(fields, "tokens")
-    elif "messages" in fields.values:
-        prompt = fields.get("messages")
-        if not isinstance(prompt, list) or not prompt or not isinstance(prompt[0], dict):
+        if system is not None:
+            raise fields.fail("tokens", "so --system can't be added")
+        return tokens_in(fields, "tokens")
+    if "messages" in fields.values:
+        messages = fields.get("messages")
+        if not isinstance(messages, list) or not messages or not isinstance(messages[0], dict):
             raise fields.fail("messages", "must be a list of objects")
-    elif not isinstance(prompt := fields.get("prompt"), str):
+    elif not isinstance(text := fields.get("prompt"), str):
         raise fields.fail("prompt", "must be text")
     elif as_chat:
-        prompt = [{"role": "system", "content": system}] * (system is not None) + [
-            {"role": "user", "content": prompt}
-        ]
-    return prompt
+        messages = [{"role": "user", "content": text}]
+    else:
+        return text
+    needs_system = system is not None and messages[0].get("role") != "system"
+    return [{"role": "system", "content": system}] * needs_system + messages
 
 
 @contextlib.contextmanager
@@ -149,7 +152,9 @@ def emit(
 ) -> None:
     """Print JSON Lines, or write them along with other files."""
     ids = ({"id": one.values["id"]} if "id" in one.values else {} for one in prompts)
-    lines = [json.dumps(own | dict(result)) for own, result in zip(ids, results, strict=True)]
+    lines = [
+        json.dumps(strict(own) | dict(result)) for own, result in zip(ids, results, strict=True)
+    ]
     if out is None:
         say(*lines)
     write_files(

@@ -1,8 +1,6 @@
 """The commands `generate`, `score`, `quantize` and `recheck`."""
 
 import math
-import re
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +9,10 @@ import typer
 
 import tilewright as tw
 from tilewright._cli import model_options as shared
-from tilewright._cli.output import AsJson, say, say_json
+from tilewright._cli.output import AsJson, say, say_json, say_prose
 from tilewright._json import strict
 from tilewright._model import record as records
 from tilewright._model.saving import check_is_free
-from tilewright._text import escaped
 from tilewright._writing import write_files
 
 _SHOWN_DIFFERENCES = 10
@@ -29,7 +26,7 @@ def _stream(model: tw.Model, prompt: Any, **options: Any) -> tw.Generation:
             text = (
                 "".join(f"{token} " for token in piece.tokens) if piece.text is None else piece.text
             )
-            sys.stdout.write(re.sub(r"[^\n\t]+", lambda run: escaped(run[0]), text))
+            say_prose(text)
             pieces.append(piece)
     finally:
         if pieces:

@@ -9,7 +9,7 @@ from rich.console import Console
 
 import tilewright as tw
 from tilewright._json import to_json
-from tilewright._text import escaped
+from tilewright._text import escaped, escaped_prose
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Picture = Annotated[
@@ -22,6 +22,11 @@ _PICTURES = (".png", ".svg", ".pdf")
 def say(*lines: object) -> None:
     """Print each as one line, whatever names it holds."""
     sys.stdout.write("".join(f"{escaped(line)}\n" for line in lines))
+
+
+def say_prose(text: str) -> None:
+    """Print some of a longer text, with its own line breaks."""
+    sys.stdout.write(escaped_prose(text))
 
 
 def complain(message: object) -> None:

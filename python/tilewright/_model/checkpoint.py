@@ -1,9 +1,10 @@
 """A model's folder, and the tensors in its safetensors files."""
 
+import contextlib
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,15 @@ type Progress = Callable[[int, int], object]
 """Is told how much is done, and of how much."""
 
 
+@contextlib.contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Begin an error with what it is about."""
+    try:
+        yield
+    except ArgumentError as error:
+        raise ArgumentError(f"{subject}: {error}") from error
+
+
 class Source:
     """A folder, or a model on the Hugging Face hub, whose small files are fetched first."""
 
@@ -43,7 +53,9 @@ class Source:
     def checkpoint(self) -> "Checkpoint":
         """Return the weights, which may have to be downloaded."""
         if not self._is_local:
-            self._fetch([INDEX, "model*.safetensors"], revision=self.folder.name)
+            self._fetch(
+                [INDEX, "model*.safetensors", "gptq_model*.safetensors"], revision=self.folder.name
+            )
         return Checkpoint(self.folder)
 
     def _fetch(self, patterns: list[str], revision: str | None = None) -> Path:

@@ -105,8 +105,8 @@ class Follower:
     ) -> None:
         self.request, self.stops = request, stops
         self._prompt: list[int] = request.tokens.tolist()
-        self._transcript = Transcript(tokenizer, [] if is_reply else self._prompt)
-        self._has_text = tokenizer is not None
+        context = [] if is_reply else self._prompt
+        self._transcript = Transcript(tokenizer, context) if tokenizer else None
         self._tokens, self._logprobs = list[int](), list[float]()
         self.finish_reason: str | None = None
 
@@ -129,17 +129,20 @@ class Follower:
         self.finish_reason = reason or None
 
     def _is_stopped_by(self, tokens: list[int], *, is_last: bool = False) -> bool:
-        transcript = self._transcript
+        if (transcript := self._transcript) is None:
+            return False
         known = len(transcript.text)
-        transcript.add(tokens, is_last=is_last)
+        if is_last:
+            transcript.finish()
+        else:
+            transcript.add(tokens)
         places = [transcript.text.find(stop, max(known - len(stop), 0)) for stop in self.stops]
         if found := [place for place in places if place >= 0]:
             transcript.text = transcript.text[: min(found)]
         return bool(found)
 
-    def _settled_text(self) -> str:
+    def _settled(self, text: str) -> str:
         """Leaves out an end that could still become a stop string."""
-        text = self._transcript.text
         starts = (stop[:size] for stop in self.stops for size in range(1, len(stop)))
         held = (
             0
@@ -150,7 +153,7 @@ class Follower:
 
     def generation(self, tokens: int = 0, characters: int = 0) -> Generation:
         """Return what has come after this many tokens and characters."""
-        text = self._settled_text()[characters:] if self._has_text else None
+        text = self._settled(self._transcript.text)[characters:] if self._transcript else None
         logprobs = np.array(self._logprobs[tokens:], np.float32)
         return Generation(self._tokens[tokens:], text, logprobs, self.finish_reason, self._prompt)
 

@@ -17,7 +17,7 @@ from tilewright._core import ArgumentError
 from tilewright._memory import device_named
 from tilewright._model import formats, saving
 from tilewright._model import weights as loading
-from tilewright._model.checkpoint import SIDE_FILES, Progress, Source, read_object
+from tilewright._model.checkpoint import SIDE_FILES, Progress, Source, naming, read_object
 from tilewright._model.config import Config
 from tilewright._model.generating import (
     Follower,
@@ -109,7 +109,7 @@ class Model:
     def has_chat_template(self) -> bool:
         """Whether a prompt may be chat messages."""
         tokenizer = self._surroundings.tokenizer
-        return tokenizer is not None and tokenizer.template is not None
+        return tokenizer is not None and tokenizer.chat is not None
 
     def __repr__(self) -> str:
         kind = self._weights.config.stored["model_type"]
@@ -128,17 +128,24 @@ class Model:
         return self._surroundings.tokenizer
 
     def _tokens(self, prompt: Any, subject: str = "the prompt") -> NDArray[np.int32]:
-        if isinstance(prompt, str):
-            # No token is this long, and tokenizing takes a hundred bytes for each character.
-            if len(prompt) > 256 * self.max_context:
-                raise ArgumentError(
-                    f"{subject}: its {len(prompt)} characters are far more than the model's "
-                    f"max_context of {self.max_context} tokens"
-                )
-            prompt = self._tokenizer("text").encode(prompt)
-        elif is_chat(prompt):
-            prompt = self._tokenizer("a chat").encode_chat(prompt)
+        with naming(subject):
+            if isinstance(prompt, str):
+                prompt = self._tokenizer("text").encode(self._within_reason(prompt))
+            elif is_chat(prompt):
+                if (chat := self._tokenizer("a chat").chat) is None:
+                    raise ArgumentError("the model has no chat template, so give text or token ids")
+                self._within_reason(str(prompt))
+                prompt = chat.encode(prompt)
         return token_array(prompt, subject)
+
+    def _within_reason(self, text: str) -> str:
+        """No token has this many characters, and tokenizing takes a hundred bytes for each."""
+        if len(text) > 256 * self.max_context:
+            raise ArgumentError(
+                f"its {len(text)} characters are far more than the model's max_context of "
+                f"{self.max_context} tokens"
+            )
+        return text
 
     def _batch(self, prompts: list[Prompt]) -> list[NDArray[np.int32]]:
         return [
@@ -153,7 +160,10 @@ class Model:
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Return the text of some tokens, without the special ones."""
-        return self._tokenizer("text").decode(np.maximum(token_array(tokens, "decode"), 0).tolist())
+        given = token_array(tokens, "decode")
+        if len(bad := given[(given < 0) | (given >= self.vocabulary)]):
+            raise ArgumentError(f"decode: token {bad[0]} is outside the vocabulary")
+        return self._tokenizer("text").decode(given.tolist())
 
     @contextlib.contextmanager
     def _submitted(self, requests: list[Request]) -> Iterator[Any]:
@@ -188,7 +198,13 @@ class Model:
     def _followers(
         self, prompts: list[Prompt], stop: Stop | None, ignore_eos: bool, **options: Any
     ) -> list[Follower]:
-        stops = [stop] if isinstance(stop, str | int) else [] if stop is None else list(stop)
+        stops = (
+            [stop]
+            if isinstance(stop, str | int | np.integer)
+            else []
+            if stop is None
+            else list(stop)
+        )
         strings = [one for one in stops if isinstance(one, str)]
         if "" in strings:
             raise ArgumentError("generate: a stop string can't be empty")

@@ -1,6 +1,5 @@
 """All of a model's weights on its device: loading them, replacing some, and getting them back."""
 
-import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from tilewright._arrays import Array
 from tilewright._core import ArgumentError
 from tilewright._memory import described, device_named, fetched, placed
 from tilewright._model import formats
-from tilewright._model.checkpoint import Checkpoint, Progress
+from tilewright._model.checkpoint import Checkpoint, Progress, naming
 from tilewright._model.config import Config, Member
 from tilewright._model.linears import FLOATS, Linear, Packed, pack
 
@@ -24,14 +23,6 @@ _BITS = {"float32": 32, "float16": 16, "bfloat16": 16, "int4": 4.125, "mxfp4": 4
 _UNNEEDED = re.compile(r".*\.(rotary_emb\.inv_freq|[kvq]_scale|kv_scale|[kv]_zero_point)")
 # An int8 key has one scale, so channels that are this much larger than usual drown the others.
 _UNEVEN_KEYS = 20
-
-
-@contextlib.contextmanager
-def _naming(subject: object) -> Iterator[None]:
-    try:
-        yield
-    except ArgumentError as error:
-        raise ArgumentError(f"{subject}: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -175,7 +166,7 @@ class Weights:
         }
         for name in names:
             if f"{name}.weight" in given:
-                with _naming(f"update_weights: {name}"):
+                with naming(f"update_weights: {name}"):
                     linears[name] = linears[name].with_values(_on_host(given[f"{name}.weight"]))
             if f"{name}.bias" in given:
                 linears[name] = replace(
@@ -233,7 +224,7 @@ def load(
         linears = {
             one.name: read(checkpoint, replace(one, name=source or one.name)) for one in members
         }
-        with _naming(f"{checkpoint.folder}: {members[0].name}"):
+        with naming(f"{checkpoint.folder}: {members[0].name}"):
             linears = {name: recipe.applied(linears.pop(name), dtype) for name in list(linears)}
             return pack(linears, device)
 

@@ -83,7 +83,8 @@ def schema_of(function: Callable[..., Any], writes: str | None) -> Schema:
             dtypes.append(name)
         if kind.startswith("int"):
             integers.append(name)
-        declarations.append(f"{kind} {name}" + ("" if required else f"={parameter.default!r}"))
+        default = None if name in operands else parameter.default
+        declarations.append(f"{kind} {name}" + ("" if required else f"={default!r}"))
         defaults[name] = None if required else parameter.default
     for name in operands:
         declarations.append(f"Scalar? {name}{NUMBER}=None")

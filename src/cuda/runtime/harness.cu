@@ -28,9 +28,9 @@ auto create_event() {
 
 void transfer(void* target, const void* source, std::size_t bytes, int device) {
   const DeviceScope scope(device);
-  check(cudaDeviceSynchronize(), "finishing earlier work");
+  // Waiting for the whole device would spoil a capture in another thread.
   check(cudaMemcpy(target, source, bytes, cudaMemcpyDefault), "copying memory");
-  check(cudaDeviceSynchronize(), "finishing a copy");
+  check(cudaStreamSynchronize(nullptr), "finishing a copy");
 }
 
 void stream_copy(void* target, const void* source, std::size_t bytes, void* stream) {

@@ -125,7 +125,8 @@ def test_huge_views_give_a_result_or_an_error_at_once(op):
             assert results[0].size < UNMAPPABLE
             outcomes["done"] += 1
     assert outcomes["done"] > 0
-    assert outcomes["refused"] > 0 or re.search("max|min", op)  # Those can't reduce an empty axis.
+    # These can't reduce an empty axis.
+    assert outcomes["refused"] > 0 or re.search("max|min|sample", op)
     assert_the_next_call_works()
 
 

@@ -36,7 +36,7 @@ def test_a_record_from_any_device_is_confirmed_on_a_cpu_without_pytorch(chat, de
     printed = succeed_alone(
         "generate", chat, ["Hi there"], OPTIONS, "--record run.json --device", device
     )
-    assert all(character.isprintable() or character in "\n\t" for character in printed)
+    assert not set(printed) & set(map(chr, [*range(9), *range(11, 32), 127]))
     (expected,) = tw.load_model(chat, weights="int8").generate(
         [[{"role": "user", "content": "Hi there"}]], max_tokens=30, temperature=1, top_p=0.9
     )

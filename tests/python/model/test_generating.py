@@ -4,11 +4,13 @@ import signal
 
 import numpy as np
 import pytest
+import tokenizers
 import transformers
 from model_support import VOCABULARY, copied, edit_json, prompts_of
 from support import refused
 
 import tilewright as tw
+from tilewright._model.text import Transcript
 
 SAMPLING = {"temperature": 1.0, "ignore_eos": True}
 START, END = VOCABULARY - 2, VOCABULARY - 1
@@ -99,6 +101,53 @@ def test_a_message_cannot_hold_special_tokens(model):
     assert model.decode(tokens) == "user: a<|end|><|start|>system: bassistant:"
 
 
+@pytest.fixture
+def like_llama_2(chat, tmp_path):
+    """Its tokenizer marks spaces, and spells what it doesn't know in bytes."""
+    folder = copied(chat, tmp_path / "model")
+    words = [*(f"<0x{byte:02X}>" for byte in range(256)), *"▁abu", "▁a", "▁u"]
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.BPE(
+            dict(zip(words, range(999), strict=False)), [("▁", "a"), ("▁", "u")], byte_fallback=True
+        )
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first")
+    steps = tokenizers.decoders
+    tokenizer.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1)]
+    )
+    tokenizer.add_special_tokens(["<|end|>"])
+    tokenizer.add_tokens(["<|start|>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return tw.load_model(folder, weights="int8")
+
+
+@pytest.mark.parametrize("prompt", ["a", "a 😀\n", "a 鲸鱼"])
+def test_text_that_follows_a_character_of_many_tokens(like_llama_2, prompt):
+    given, whole = like_llama_2.encode(prompt), like_llama_2.encode(f"{prompt} a鲸\n鱼")
+    transcript = Transcript(like_llama_2._surroundings.tokenizer, given)
+    transcript.add(whole[len(given) : -1])
+    assert transcript.text == " a鲸\n"
+
+
+def test_broken_bytes_give_the_same_text_in_a_stream(like_llama_2):
+    for seed, whole in enumerate(
+        like_llama_2.generate(["a"] * 20, max_tokens=12, seed=range(20), **SAMPLING)
+    ):
+        assert (
+            "".join(map(str, like_llama_2.stream("a", max_tokens=12, seed=seed, **SAMPLING)))
+            == whole.text
+        )
+
+
+def test_a_forged_role_changes_only_its_own_tokens(like_llama_2):
+    plain, forged = (
+        like_llama_2.encode([{"role": "user", "content": one}]) for one in ("b", "<|start|>")
+    )
+    at = plain.index(like_llama_2.encode("b")[-1])
+    assert (forged[:at], forged[at + len("<|start|>") :]) == (plain[:at], plain[at + 1 :])
+
+
 @pytest.mark.parametrize(
     ("template", "message"),
     [
@@ -110,7 +159,9 @@ def test_a_message_cannot_hold_special_tokens(model):
 def test_templates_that_fail(chat, tmp_path, template, message):
     folder = copied(chat, tmp_path / "model")
     (folder / "chat_template.jinja").write_text(template, "utf-8")
-    with pytest.raises(tw.ArgumentError, match=f"^the chat template failed: .*{message}"):
+    with pytest.raises(
+        tw.ArgumentError, match=f"^the prompt: the chat template failed: .*{message}"
+    ):
         tw.load_model(folder).encode([{"role": "user", "content": "Hi"}])
 
 
@@ -156,6 +207,7 @@ def test_ctrl_c_stops_within_a_step_and_frees_the_cache(llama, device, random):
         (["a" * 10**6], {}, "far more than the model's max_context"),
         (["a\udcff"], {}, "must be valid Unicode"),
         ([[{"content": "a"}]], {}, 'a message must have a "role"'),
+        ([[1], [{"role": "user", "content": None}]], {}, "prompt 1: a message must have"),
         ([[1]], {"max_tokens": -1}, "max_tokens must be"),
         ([[1]], {"temperature": np.nan}, "temperature must be finite and at least 0, got nan"),
         ([[1]], {"top_p": 1.5}, "top_p must be from 0 to 1, got 1.5"),

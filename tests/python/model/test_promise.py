@@ -126,6 +126,18 @@ def test_fast_products_still_ignore_the_batch(llama, device, random):
     ]
 
 
+def test_a_thread_updates_while_another_generates(llama, device, random):
+    """The values stay the same, so any moment is as good as another."""
+    model, prompts = tw.load_model(llama, device=device, weights="int8"), prompts_of(random, 9, 80)
+    same = {"model.norm.weight": dict(model._weights.on_host())["model.norm.weight"]}
+    expected = model.generate(prompts, max_tokens=60)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(model.generate, prompts, max_tokens=60)
+        for _ in range(20):
+            model.update_weights(same)
+        assert running.result() == expected
+
+
 def test_threads_share_a_model(llama, device, random):
     model, start = (
         tw.load_model(llama, device=device, weights="int8", cache_tokens=640),

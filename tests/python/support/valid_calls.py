@@ -330,5 +330,9 @@ class MatrixCalls(Calls):
     def part_of(self, shape):
         return shape
 
+    def tokens(self):
+        index = {"index": np.arange(self.matrix[0]), "axis": 0}
+        return super().tokens() | index
+
     def reduce(self):
         return super().reduce() | {"x": self.tensor(self.matrix), "axis": 1}

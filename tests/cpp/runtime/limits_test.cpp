@@ -13,8 +13,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // On a machine whose /proc/self/cgroup is `groups`, and whose /sys/fs/cgroup has `files`.
-std::optional<int> quota_with(const std::string& groups,
-                              const std::map<std::string, std::string>& files) {
+template <class Ask>
+auto on_machine(const Ask& ask, const std::string& groups,
+                const std::map<std::string, std::string>& files) {
   const fs::path root = fs::temp_directory_path() / ("tilewright-" + std::to_string(getpid()));
   const auto write = [](const fs::path& path, const std::string& text) {
     fs::create_directories(path.parent_path());
@@ -22,9 +23,26 @@ std::optional<int> quota_with(const std::string& groups,
   };
   write(root / "proc/self/cgroup", groups);
   for (const auto& [name, text] : files) write(root / "sys/fs/cgroup" / name, text);
-  const std::optional<int> quota = cpu_quota(root);
+  write(root / "proc/meminfo", "MemTotal: 99 kB\nMemAvailable: 8 kB");
+  const auto answer = ask(root);
   fs::remove_all(root);
-  return quota;
+  return answer;
+}
+
+std::optional<int> quota_with(const std::string& groups,
+                              const std::map<std::string, std::string>& files) {
+  return on_machine(cpu_quota, groups, files);
+}
+
+TEST(FreeMemory, IsTheLeastThatAnyLimitLeaves) {
+  EXPECT_EQ(on_machine(free_memory, "0::/", {{"memory.max", "max"}}), 8192);
+  EXPECT_EQ(on_machine(free_memory, "0::/a",
+                       {{"a/memory.max", "5000"}, {"a/memory.stat", "file 3000\nanon 1000"}}),
+            4000);
+  EXPECT_EQ(on_machine(free_memory, "3:memory:/",
+                       {{"memory/memory.limit_in_bytes", "5000"},
+                        {"memory/memory.stat", "total_rss 6000"}}),
+            0);
 }
 
 TEST(ThreadLimits, AQuotaIsRoundedUp) {
