@@ -67,7 +67,8 @@ class Transcript:
     def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int]) -> None:
         self._decode, self.text = tokenizer.decode, ""
         # A character has up to four tokens, and the context mustn't cut one.
-        tails = (list(prompt[-count:]) for count in range(_CONTEXT_TOKENS, _CONTEXT_TOKENS + 4))
+        last = [token for token in prompt[-_CONTEXT_TOKENS - 3 :] if token >= 0]
+        tails = (last[-count:] for count in range(_CONTEXT_TOKENS, _CONTEXT_TOKENS + 4))
         self._context = next((one for one in tails if _UNFINISHED not in self._decode(one)), [])
         self._pending: list[int] = []
 

@@ -30,8 +30,8 @@ def _by_name(schema: Schema, values: tuple[Any, ...]) -> dict[str, Any]:
     arguments = schema.defaults | dict(zip(schema.defaults, values, strict=False))
     for name in schema.operands:
         number = arguments.pop(name + NUMBER)
-        if number is not None:
-            arguments[name] = number
+        if number is not None or arguments[name] is None:
+            arguments[name] = schema.defaults[name] if number is None else number
     for name, make in schema.packed.items():
         description = arguments.pop(name + DESCRIPTION)
         if description is not None:
