@@ -78,8 +78,10 @@ def _read_text(path: Path, most_bytes: int = _MOST_BYTES) -> str:
         raise ArgumentError(f"{path}: {error.strerror}") from error
     if len(data) > most_bytes:
         raise ArgumentError(f"{path}: a JSON file may have up to {most_bytes >> 20} MiB")
-    # JSON's own rule tells UTF-8, UTF-16 and UTF-32 apart. Comments may be in any encoding.
-    return data.decode(json.detect_encoding(data), "replace")
+    # JSON's own rule tells UTF-8, UTF-16 and UTF-32 apart. Comments may be in any encoding,
+    # and a stray byte in a string stays one, which a tokenizer refuses.
+    encoding = json.detect_encoding(data)
+    return data.decode(encoding, "surrogateescape" if "utf-8" in encoding else "replace")
 
 
 def parse_json(text: str, source: object) -> Any:

@@ -36,7 +36,8 @@ def _mapped(value: Any, change: Callable[[str], str]) -> Any:
 def checked_text(text: str) -> str:
     """Return a text that a tokenizer can take."""
     if found := re.search(r"[\ud800-\udfff]", text):
-        raise ArgumentError(f"it must be valid Unicode, and character {found.start()} isn't")
+        near = text[max(found.start() - 20, 0) : found.end()]
+        raise ArgumentError(f"it must be valid Unicode, and isn't at {near!r}. Save it as UTF-8")
     return text
 
 

@@ -1,7 +1,7 @@
 """Folders of models that many tests read."""
 
 import pytest
-from model_support import add_tokenizer, saved
+from decoder_support import add_tokenizer, saved
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from model_support import copied, distance, edit_json, prompts_of, saved
+from decoder_support import copied, distance, edit_json, prompts_of, saved
 from support import assert_same_bits
 
 import tilewright as tw

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cli_support import assert_refused, cli, files_in, succeed, succeed_alone
-from model_support import saved
+from decoder_support import saved
 
 import tilewright as tw
 
@@ -58,6 +58,11 @@ def test_json_lines_in_and_out(chat, encoding):
     assert succeed("generate", chat, "-i in.jsonl -o out.jsonl", OPTIONS) == ""
     assert Path("out.jsonl").read_text("utf-8") == printed
     assert json.loads(succeed("recheck run.json --json"))["generations"] == 4
+
+
+def test_a_prompt_in_a_legacy_encoding_is_refused(chat):
+    Path("in.jsonl").write_text('"a"\n"Café"\n', "cp1252")
+    assert_refused(["generate", chat, "-i", "in.jsonl"], "in.jsonl, line 2", "Save it as UTF-8")
 
 
 def test_score_gives_the_log_probabilities_of_generate(chat):

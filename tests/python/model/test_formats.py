@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from model_support import copied, distance, float_model, linears_of, prompts_of, saved
+from decoder_support import copied, distance, float_model, linears_of, prompts_of, saved
 from support import assert_same_bits, refused
 
 import tilewright as tw

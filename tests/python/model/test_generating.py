@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tokenizers
 import transformers
-from model_support import VOCABULARY, copied, edit_json, prompts_of
+from decoder_support import VOCABULARY, copied, edit_json, prompts_of
 from support import refused
 
 import tilewright as tw

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from model_support import copied, edit_json, saved
+from decoder_support import copied, edit_json, saved
 from support import refused
 
 import tilewright as tw

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from model_support import prompts_of, saved
+from decoder_support import prompts_of, saved
 from support import assert_same_bits
 
 import tilewright as tw

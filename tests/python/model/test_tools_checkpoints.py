@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import safetensors.torch
-from model_support import add_tokenizer, distance, linears_of, prompts_of, saved
+from decoder_support import add_tokenizer, distance, linears_of, prompts_of, saved
 from support import ROOT, assert_same_bits
 
 import tilewright as tw

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from model_support import copied, float_model, prompts_of, saved
+from decoder_support import copied, float_model, prompts_of, saved
 from support import assert_same_bits, refused
 
 import tilewright as tw
