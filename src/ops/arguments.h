@@ -14,6 +14,7 @@ namespace tilewright {
 
 inline constexpr std::array kFloatDTypes = {DType::kFloat32, DType::kFloat16, DType::kBFloat16};
 inline constexpr std::array kCodeDTypes = {DType::kInt8, DType::kFloat8E4M3};
+inline constexpr std::array kIndexDTypes = {DType::kInt32, DType::kInt64};
 /// What a matrix product accumulates in.
 inline constexpr std::array kAccumulatorDTypes = {DType::kInt32, DType::kFloat32, DType::kFloat16,
                                                   DType::kBFloat16};

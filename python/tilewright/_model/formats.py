@@ -12,6 +12,7 @@ from tilewright._core import WEIGHT_FORMATS
 from tilewright._model.checkpoint import Checkpoint
 from tilewright._model.config import Fields, Member
 from tilewright._model.linears import FLOATS, Linear
+from tilewright._ops.results import ceil_div
 from tilewright._weight import Block
 
 METHOD = "tilewright"
@@ -21,10 +22,6 @@ FORMAT_VERSION = 1
 _FLOAT8 = "float8_e4m3fn"
 # Where in a word AWQ keeps each of 8 neighbours.
 _AWQ_PLACES = [0, 4, 1, 5, 2, 6, 3, 7]
-
-
-def _ceil(count: int, step: int) -> int:
-    return -(-count // step)
 
 
 def unpacked(words: Array, bits: int, count: int, places: list[int] | None = None) -> Array:
@@ -62,7 +59,7 @@ class _Stored:
     def grid(self, block: Block) -> tuple[int, int]:
         """Return the blocks down and across."""
         rows, columns = block if isinstance(block, tuple) else (1, block or self.columns)
-        return _ceil(self.rows, rows), _ceil(self.columns, columns)
+        return ceil_div(self.rows, rows), ceil_div(self.columns, columns)
 
     def table(self, part: str, dtypes: tuple[str, ...], block: Block) -> Array:
         """Return a value for each block. Without blocks, one may serve all rows."""
@@ -97,8 +94,8 @@ class _Stored:
         return replace(linear, codes=linear.codes[:, order], order=order)
 
 
-def _group_size(settings: Fields, name: str = "group_size") -> int | None:
-    size = settings.integer(name, -1, least=-1)
+def _group_size(settings: Fields) -> int | None:
+    size = settings.integer("group_size", -1, least=-1)
     return size if size > 0 else None
 
 
@@ -123,9 +120,9 @@ def _gptq(settings: Fields, stored: _Stored) -> Linear | None:
     key = "checkpoint_format" if settings.get("checkpoint_format") else "format"
     is_first_format = settings.choice(key, ("gptq", "gptq_v2"), "gptq") == "gptq"
     each, groups = 32 // bits, stored.grid(block)[1]
-    words = stored.read("qweight", ("int32",), (_ceil(stored.columns, each), stored.rows))
+    words = stored.read("qweight", ("int32",), (ceil_div(stored.columns, each), stored.rows))
     zeros = unpacked(
-        stored.read("qzeros", ("int32",), (groups, _ceil(stored.rows, each))), bits, stored.rows
+        stored.read("qzeros", ("int32",), (groups, ceil_div(stored.rows, each))), bits, stored.rows
     )
     linear = Linear(
         _centred(unpacked(words.T, bits, stored.columns), bits),
@@ -143,7 +140,7 @@ def _awq(settings: Fields, stored: _Stored) -> Linear | None:
         return None
     settings.choice("bits", (4,), 4)
     settings.choice("format" if settings.get("format") else "version", ("gemm", "GEMM"), "gemm")
-    block, words = _group_size(settings), _ceil(stored.rows, 8)
+    block, words = _group_size(settings), ceil_div(stored.rows, 8)
     groups = stored.grid(block)[1]
     codes, zero = (
         _centred(
@@ -195,12 +192,14 @@ def _compressed_weight(scheme: Fields, stored: _Stored) -> Linear:
     stored.optional("weight_shape", ("int32", "int64"), (2,))
     if is_float and bits == 4:
         scheme.choice("group_size", (32,))  # Blocks of 16 are NVFP4.
-        pairs = stored.read("weight_packed", ("uint8",), (stored.rows, _ceil(stored.columns, 2)))
+        pairs = stored.read("weight_packed", ("uint8",), (stored.rows, ceil_div(stored.columns, 2)))
         exponents = stored.table("weight_scale", ("uint8",), block)
         return Linear(unpacked(pairs, 4, stored.columns), "mxfp4", exponents, block=block)
     scale, each = stored.scale("weight_scale", block), 32 // bits
     if "weight_packed" in stored:
-        words = stored.read("weight_packed", ("int32",), (stored.rows, _ceil(stored.columns, each)))
+        words = stored.read(
+            "weight_packed", ("int32",), (stored.rows, ceil_div(stored.columns, each))
+        )
         codes = _centred(unpacked(words, bits, stored.columns), bits)
     else:
         codes = stored.read("weight", (_FLOAT8 if is_float else "int8",), stored.shape)
@@ -208,7 +207,7 @@ def _compressed_weight(scheme: Fields, stored: _Stored) -> Linear:
     if not scheme.flag("symmetric", default=True) or "weight_zero_point" in stored:
         if stored.checkpoint.dtype(f"{stored.name}.weight_zero_point") == "int32":
             words = stored.read(
-                "weight_zero_point", ("int32",), (_ceil(stored.rows, each), scale.shape[1])
+                "weight_zero_point", ("int32",), (ceil_div(stored.rows, each), scale.shape[1])
             )
             zero = _centred(unpacked(words.T, bits, stored.rows), bits).T
         else:
@@ -244,15 +243,10 @@ def _saved(settings: Fields, stored: _Stored) -> Linear | None:
         return None
     own = settings.part("linears").part(stored.name)
     format, block = own.choice("format", WEIGHT_FORMATS[3:]), _block(own, "block")
-    if format == "int4":
-        pairs = stored.read("codes", ("uint8",), (stored.rows, _ceil(stored.columns, 2)))
-        codes = _centred(unpacked(pairs, 4, stored.columns), 4)
-    elif format == "mxfp4":
-        codes = unpacked(
-            stored.read("codes", ("uint8",), (stored.rows, _ceil(stored.columns, 2))),
-            4,
-            stored.columns,
-        )
+    if format in ("int4", "mxfp4"):
+        pairs = stored.read("codes", ("uint8",), (stored.rows, ceil_div(stored.columns, 2)))
+        nibbles = unpacked(pairs, 4, stored.columns)
+        codes = _centred(nibbles, 4) if format == "int4" else nibbles
     else:
         codes = stored.read("codes", (format,), stored.shape)
     return Linear(

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright._arrays import Array
 from tilewright._memory import fetched, placed
+from tilewright._ops.results import ceil_div
 from tilewright._weight import Block, Weight, moved, pack_weight, quantize_weight
 
 FLOATS = ("bfloat16", "float16", "float32")
@@ -66,7 +67,7 @@ class Linear:
 
     def rows(self, first: int, end: int) -> "Linear":
         """Return some of its rows, from the start of a block."""
-        blocks = slice(first // self.block_rows, -(-end // self.block_rows))
+        blocks = slice(first // self.block_rows, ceil_div(end, self.block_rows))
         cuts = {
             "codes": slice(first, end),
             "bias": slice(first, end),

@@ -1,4 +1,4 @@
-"""Writes a model's folder, in the format that docs/models.md gives, and hashes its weights."""
+"""Writes a model's folder, in the format of docs/checkpoints.md, and hashes its weights."""
 
 import hashlib
 import json
@@ -63,7 +63,7 @@ def _tensors(
                 "rotated": one.rotated,
                 "keeps_floats": one.keeps_floats,
             }
-        elif name == HEAD and weights.is_tied and _is_embedding(one.codes, weights):
+        elif name == HEAD and weights.config.is_tied and _is_embedding(one.codes, weights):
             continue
         parts = _parts(one).items()
         yield from (

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from tilewright import _core
-from tilewright._arrays import Array
+from tilewright._arrays import Array, dtype_name
 from tilewright._core import ArgumentError
 from tilewright._memory import described, device_named, fetched, placed
 from tilewright._model import formats
@@ -69,7 +69,6 @@ class Weights:
     """The embedding and the norms, by name."""
     projections: dict[str, list[Packed]]
     """By the name of their first member."""
-    is_tied: bool = False
 
     @property
     def dtype(self) -> str:
@@ -140,14 +139,14 @@ class Weights:
         for name, values in given.items():
             if name not in shapes:
                 raise ArgumentError(f"update_weights: the model has no tensor {name!r}")
-            dtype = str(getattr(values, "dtype", type(values).__name__)).removeprefix("torch.")
+            dtype = dtype_name(getattr(values, "dtype", type(values).__name__))
             if dtype not in FLOATS or tuple(values.shape) != shapes[name]:
                 found = f"{dtype} {list(getattr(values, 'shape', []))}"
                 raise ArgumentError(
                     f"update_weights: {name} must be floats of shape {list(shapes[name])}, got "
                     f"{found}"
                 )
-        if self.is_tied and (shared := given.keys() & {EMBEDDING, f"{HEAD}.weight"}):
+        if self.config.is_tied and (shared := given.keys() & {EMBEDDING, f"{HEAD}.weight"}):
             given = {**given, **dict.fromkeys([EMBEDDING, f"{HEAD}.weight"], given[max(shared)])}
 
         tensors = dict(self.tensors)
@@ -180,7 +179,7 @@ def _on_host(values: Array) -> Array:
         return values
     import torch
 
-    dtype = str(values.dtype).removeprefix("torch.")
+    dtype = dtype_name(values.dtype)
     return values.detach().cpu().contiguous().view(torch.uint8).numpy().view(dtype)
 
 
@@ -249,4 +248,4 @@ def load(
     )
     if unread := sorted(name for name in checkpoint.unread if not _UNNEEDED.fullmatch(name)):
         raise checkpoint.fail(unread[0], "has no place in the model that the config describes")
-    return Weights(config, device, tensors, projections, config.is_tied)
+    return Weights(config, device, tensors, projections)

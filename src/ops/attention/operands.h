@@ -13,7 +13,6 @@
 namespace tilewright {
 
 inline constexpr std::array kCacheDTypes = {DType::kInt8, DType::kFloat16, DType::kBFloat16};
-inline constexpr std::array kIndexDTypes = {DType::kInt32, DType::kInt64};
 
 /// The last four axes, of which the first may be absent.
 Heads heads_of(const Tensor& tensor);

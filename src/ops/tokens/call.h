@@ -1,8 +1,6 @@
 // What the token family's operators share: one result, and one step.
 #pragma once
 
-#include <array>
-
 #include "ops/operator_call.h"
 #include "plan/ascend/fields.h"
 #include "plan/tokens/tiling.h"
@@ -15,8 +13,6 @@ class TokenCall : public OperatorCall {
   [[nodiscard]] std::span<const Spec> results() const override { return {&result_, 1}; }
 
  protected:
-  static constexpr std::array kIndexDTypes = {DType::kInt32, DType::kInt64};
-
   using OperatorCall::OperatorCall;
 
   void set_result(const Spec& result) {

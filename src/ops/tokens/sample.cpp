@@ -5,6 +5,7 @@
 #include <limits>
 #include <memory>
 
+#include "core/axes.h"
 #include "ops/tokens/call.h"
 #include "tilewright/tokens.h"
 
@@ -26,7 +27,7 @@ class SampleCall final : public TokenCall<SampleProblem> {
     problem_.dtype = logits.dtype();
     problem_.vocabulary = static_cast<int>(logits.shape()[last]);
     problem_.rows = rows_.product();
-    strides_[SampleProblem::kLogits] = strides_of(logits, rows_.rank() + 1);
+    strides_[SampleProblem::kLogits] = byte_strides(logits);
     problem_.stride = strides_[SampleProblem::kLogits][last];
 
     add_real(SampleProblem::kTemperature, "temperature", options.temperature,
@@ -39,28 +40,16 @@ class SampleCall final : public TokenCall<SampleProblem> {
   }
 
  private:
-  // In bytes, as the tensor broadcasts to `rank` axes.
-  static Dims strides_of(const Tensor& tensor, int rank) {
-    Dims strides = Dims::zeros(rank);
-    for (int axis = 0; axis < tensor.rank() && tensor.size() > 0; ++axis) {
-      if (tensor.shape()[axis] > 1)
-        strides[rank - tensor.rank() + axis] = tensor.strides()[axis] * size_of(tensor.dtype());
-    }
-    return strides;
-  }
-
   void add_tensor(SampleProblem::Option which, std::string_view name, const Tensor& tensor,
                   std::span<const DType> dtypes) {
     arguments().add(name, tensor, dtypes);
-    const int missing = rows_.rank() - tensor.rank();
-    for (int axis = 0; axis < tensor.rank(); ++axis) {
-      if (missing < 0 ||
-          (tensor.shape()[axis] != 1 && tensor.shape()[axis] != rows_[missing + axis]))
-        arguments().fail(name, "broadcast to the rows of logits, " + to_string(rows_),
-                         "shape " + to_string(tensor.shape()));
+    const auto strides = broadcast_strides(tensor.shape(), byte_strides(tensor), rows_);
+    if (!strides) {
+      arguments().fail(name, "broadcast to the rows of logits, " + to_string(rows_),
+                       "shape " + to_string(tensor.shape()));
     }
     problem_.options.at(which) = {.data = tensor.data(), .dtype = tensor.dtype()};
-    strides_.at(which) = strides_of(tensor, rows_.rank());
+    strides_.at(which) = *strides;
   }
 
   void add_real(SampleProblem::Option which, std::string_view name, const NumberOrTensor& given,
@@ -92,10 +81,11 @@ class SampleCall final : public TokenCall<SampleProblem> {
   [[nodiscard]] SampleProblem problem_for(const Tensor& tokens) const override {
     SampleProblem problem = problem_;
     problem.tokens = writable_data(tokens);
+    const Dims token_strides = byte_strides(tokens);
     for (int axis = rows_.rank(); axis-- > 0 && problem.rows > 0;) {
       Walk<SampleProblem::kWalked>::Offsets strides{};
       for (int i = 0; i < SampleProblem::kTokens; ++i) strides.at(i) = strides_.at(i)[axis];
-      strides[SampleProblem::kTokens] = strides_of(tokens, rows_.rank())[axis];
+      strides[SampleProblem::kTokens] = token_strides[axis];
       problem.walk.append(rows_[axis], strides);
     }
     return problem;

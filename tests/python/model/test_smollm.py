@@ -1,25 +1,20 @@
-"""The promise, and the accuracy, on a real model. TILEWRIGHT_MODEL may name a folder with it."""
-
-import os
+"""The promise, and the accuracy, on a real model."""
 
 import pytest
 import torch
 import transformers
+from real_model import MODEL, load_or_skip
 from support import ROOT, assert_same_bits
 
 import tilewright as tw
 
-MODEL = os.environ.get("TILEWRIGHT_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 QUESTIONS = ["Why is the sky blue?", "Write a haiku about rain, and then explain it.", "2 + 2?"]
 CHATS = [[{"role": "user", "content": one}] for one in QUESTIONS]
 
 
 @pytest.fixture(scope="module")
 def theirs():
-    try:
-        return transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
-    except OSError as error:
-        pytest.skip(f"{MODEL} can't be had: {error}")
+    return load_or_skip()
 
 
 @pytest.mark.usefixtures("theirs")

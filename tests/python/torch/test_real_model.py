@@ -1,7 +1,6 @@
-"""SmolLM2, converted. TILEWRIGHT_MODEL names a folder with it, where the hub can't be reached."""
+"""SmolLM2, converted."""
 
 import copy
-import os
 import re
 import subprocess
 import sys
@@ -9,12 +8,12 @@ import sys
 import pytest
 import torch
 import transformers
+from real_model import MODEL, load_or_skip
 from support import ROOT
 
 import tilewright as tw
 from tilewright.torch import quantize_model
 
-MODEL = os.environ.get("TILEWRIGHT_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 EXAMPLE = ROOT / "examples" / "llama"
 # Its inner activations reach 3,000 on a text's first token, and about 10 on the others.
 LAYER = 11
@@ -22,10 +21,7 @@ LAYER = 11
 
 @pytest.fixture(scope="module")
 def model():
-    try:
-        return transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
-    except OSError as error:
-        pytest.skip(f"{MODEL} can't be had: {error}")
+    return load_or_skip()
 
 
 @pytest.fixture(scope="module")
@@ -55,14 +51,13 @@ def test_a_real_block_has_the_same_bits_anywhere_and_in_any_batch(layer, device,
         assert torch.equal(y.view(torch.uint8), expected.view(torch.uint8))
 
 
-@pytest.mark.usefixtures("model")
 def test_attention_barely_moves_the_distribution():
     def attention(_module, *qkv_and_mask, scaling, kv_dtype, **_):
         q, k, v = (one.transpose(1, 2) for one in qkv_and_mask[:3])
         return tw.attention(q, k, v, causal=True, scale=scaling, kv_dtype=kv_dtype), None
 
     transformers.AttentionInterface.register("only_attention", attention)
-    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
+    model = load_or_skip()
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     tokens = tokenizer((EXAMPLE / "evaluation.txt").read_text("utf-8"))["input_ids"][:1024]
 
