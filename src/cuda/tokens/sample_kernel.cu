@@ -206,7 +206,8 @@ class Sampler {
 
 __global__ __launch_bounds__(kThreads) void sample_rows(
     const __grid_constant__ SampleProblem problem) {
-  __shared__ Shared shared;
+  extern __shared__ __align__(16) std::byte sampler_shared[];
+  auto& shared = *reinterpret_cast<Shared*>(sampler_shared);
   pdl_wait_and_launch_dependents();
   for (std::int64_t index = blockIdx.x; index < problem.rows; index += gridDim.x) {
     const scalar::SampledRow row(problem, index);
@@ -219,8 +220,10 @@ __global__ __launch_bounds__(kThreads) void sample_rows(
 
 void run(const SampleProblem& problem, const TokenTiling& tiling, const Queue& queue) {
   const DeviceScope scope(queue.device);
-  launch<sample_rows>({.grid = static_cast<unsigned>(tiling.blocks), .block = kThreads}, queue,
-                      problem);
+  launch<sample_rows>({.grid = static_cast<unsigned>(tiling.blocks),
+                       .block = kThreads,
+                       .shared_bytes = sizeof(Shared)},
+                      queue, problem);
 }
 
 }  // namespace tilewright::cuda
