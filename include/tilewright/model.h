@@ -28,7 +28,10 @@ struct Linear {
   bool keeps_floats = false;
   /// [K]: the column of the input that each of the weight's columns meets.
   std::optional<Tensor> order{};
-  /// [K]: multiplies the input before it is quantized.
+
+  // These two are only for an input that is quantized.
+
+  /// [K]: multiplies the input first.
   std::optional<Tensor> smooth_scale{};
   /// The input's one scale. By default each token finds its own.
   std::optional<float> input_scale{};
@@ -193,6 +196,10 @@ class Model {
   /// Between two steps, takes other weights of the same sizes. Unfinished sequences are then read
   /// again, so that their next tokens owe nothing to the old ones.
   void update_weights(ModelWeights weights) const;
+
+  /// Runs the last step again, back to back, and waits for the device. It changes no result. Its
+  /// time is what those steps take without the scheduler, and without the host between them.
+  void repeat_last_step(int times) const;
 
   /// The cache's pages that sequences hold now.
   [[nodiscard]] std::int64_t pages_in_use() const;

@@ -158,6 +158,10 @@ void bind_model(nb::module_& module) {
              for (const nb::handle request : given) requests.push_back(to_request(request));
              return without_gil([&] { return model.submit(std::move(requests)); });
            })
+      .def("repeat_last_step",
+           [](const Model& model, int times) {
+             without_gil([&] { model.repeat_last_step(times); });
+           })
       .def("pages_in_use", &Model::pages_in_use);
   module.def(
       "free_memory",

@@ -42,7 +42,7 @@ class KVCache:
         shape, description = _core.describe_cache(pages, kv_heads, head_dim, dtype, page_size)
         if storage is None:
             name, _ = device_named("KVCache", device)
-            storage = allocate_bytes(shape, name, by_torch="torch" in sys.modules)
+            storage = allocate_bytes(shape, name, by_torch=bool(sys.modules.get("torch")))
         self._parts: tuple[Array, Description] = storage, description
         _core.check_cache(self)
         if self.pages != pages:

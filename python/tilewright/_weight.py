@@ -85,7 +85,7 @@ class Weight:
         name, gpu = device_named("Weight.to", device)
         if name == self.device:
             return self
-        by_torch = _is_tensor(self._parts[0]) if gpu is None else "torch" in sys.modules
+        by_torch = _is_tensor(self._parts[0]) if gpu is None else bool(sys.modules.get("torch"))
         return Weight(_core.move_weight(self, gpu, _allocator(name, by_torch)))
 
     def unpack(self) -> tuple[Array, Array | None, Array | None]:

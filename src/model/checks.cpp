@@ -30,6 +30,11 @@ void check_projection(std::string_view name, const Projection& projection, std::
   if (!fits || projection.empty() || width_of(projection) != rows)
     throw ArgumentError(fmt::format("Model: the weights of {} must together have shape [{}, {}]",
                                     name, rows, columns));
+  for (const Linear& linear : projection) {
+    if (!codes_for(linear) && (linear.smooth_scale || linear.input_scale))
+      throw ArgumentError(fmt::format(
+          "Model: {} has a smooth_scale or an input_scale, but its input isn't quantized", name));
+  }
 }
 
 }  // namespace

@@ -34,13 +34,6 @@ MutableTensor columns_of(const MutableTensor& matrix, std::int64_t first, std::i
           matrix.device()};
 }
 
-// What a linear's input is quantized to, if anything.
-std::optional<DType> codes_for(const Linear& linear) {
-  const WeightFormat format = linear.weight.format();
-  if (linear.keeps_floats || format <= WeightFormat::kBFloat16) return std::nullopt;
-  return format == WeightFormat::kFloat8E4M3 ? DType::kFloat8E4M3 : DType::kInt8;
-}
-
 std::optional<Activations> activations_for(const Linear& linear) {
   return linear.keeps_floats ? std::nullopt : std::optional(Activations::kAuto);
 }
@@ -246,6 +239,12 @@ MutableTensor Rooms::view(Room room, std::int64_t rows, std::int64_t columns, DT
   const std::int64_t bytes = (is_of_outputs ? largest_.outputs : largest_.tokens) * row_bytes;
   return buffers_.try_emplace({room, row_bytes}, bytes, device_)
       .first->second.view({.shape = {rows, columns}, .dtype = dtype});
+}
+
+std::optional<DType> codes_for(const Linear& linear) {
+  const WeightFormat format = linear.weight.format();
+  if (linear.keeps_floats || format <= WeightFormat::kBFloat16) return std::nullopt;
+  return format == WeightFormat::kFloat8E4M3 ? DType::kFloat8E4M3 : DType::kInt8;
 }
 
 std::int64_t width_of(const Projection& projection) {

@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "model/step.h"
@@ -74,6 +75,9 @@ void forward(Network& network, const StepLayout& step, const Issue& issue);
 
 /// From those logits, which it overwrites, to the step's results.
 void choose_tokens(Network& network, const StepLayout& step, const Issue& issue);
+
+/// What a linear's input is quantized to, if anything.
+std::optional<DType> codes_for(const Linear& linear);
 
 /// The columns of a projection's result.
 std::int64_t width_of(const Projection& projection);

@@ -62,10 +62,10 @@ class Engine {
     if (options.cache_tokens) grow(pages);
   }
 
-  // These two take the lock as it is held, and let go of it while they wait.
+  // These three take the lock as it is held, and let go of it while they wait.
 
   void advance(std::unique_lock<std::mutex>& lock) {
-    if (is_stepping_ || updates_waiting_ > 0) {
+    if (is_stepping_ || others_waiting_ > 0) {
       changed_.wait(lock);
       return;
     }
@@ -86,10 +86,7 @@ class Engine {
 
   // Returns the old weights.
   ModelWeights update_weights(ModelWeights weights, std::unique_lock<std::mutex>& lock) {
-    ++updates_waiting_;
-    changed_.wait(lock, [&] { return !is_stepping_; });
-    --updates_waiting_;
-    changed_.notify_all();
+    wait_between_steps(lock);
     const Network& network = runner_.network();
     check_same_sizes(weights, network.weights.embedding, network.weights.layers.size());
     check_model(weights, network.options);
@@ -97,7 +94,21 @@ class Engine {
     return runner_.swap_weights(std::move(weights));
   }
 
+  // Pages get a new owner only as a step is planned, so this overwrites nothing of another's.
+  void repeat_last_step(int times, std::unique_lock<std::mutex>& lock) {
+    wait_between_steps(lock);
+    runner_.run(times);
+  }
+
  private:
+  // No new step starts meanwhile.
+  void wait_between_steps(std::unique_lock<std::mutex>& lock) {
+    ++others_waiting_;
+    changed_.wait(lock, [&] { return !is_stepping_; });
+    --others_waiting_;
+    changed_.notify_all();
+  }
+
   // The time for which the device works, and the lock is free.
   class Turn {
    public:
@@ -163,7 +174,7 @@ class Engine {
   Runner runner_;
   std::condition_variable changed_;
   bool is_stepping_ = false;
-  int updates_waiting_ = 0;
+  int others_waiting_ = 0;
 
  public:
   /// Guards the scheduler, all sequences, and the runner between steps.
@@ -283,6 +294,11 @@ void Model::update_weights(ModelWeights weights) const {
   std::unique_lock lock(engine_->mutex);
   // The old ones are freed after the lock, as their owner may need one of its own.
   weights = engine_->update_weights(weights, lock);
+}
+
+void Model::repeat_last_step(int times) const {
+  std::unique_lock lock(engine_->mutex);
+  engine_->repeat_last_step(times, lock);
 }
 
 std::int64_t Model::pages_in_use() const {

@@ -37,8 +37,7 @@ Network make_network(ModelWeights weights, const ModelOptions& options, const St
 Runner::Runner(ModelWeights weights, const ModelOptions& options, const StepShape& largest)
     : network_(make_network(std::move(weights), options, largest)),
       stream_(network_.block.device()),
-      staged_(network_.block.size(), Device::cpu()),
-      step_(largest) {
+      staged_(network_.block.size(), Device::cpu()) {
   swap_weights(network_.weights);
 }
 
@@ -192,20 +191,21 @@ void Runner::replay() {
   }
 }
 
-void Runner::run() {
+void Runner::issue_step() {
+  const Issue run = [lent = context()](const auto& call,
+                                       std::initializer_list<MutableTensor> outputs) {
+    call->run(outputs, lent);
+  };
+  forward(network_, step_, run);
+  stream_.copy(logits_.data(), network_.logits(0).data(), logits_.size() * sizeof(float));
+  choose_tokens(network_, step_, run);
+}
+
+void Runner::run(int times) {
+  if (step_.shape.tokens == 0) return;
   const std::size_t results = step_.drawn.offset();
   stream_.copy(network_.block.data(), staged_.data(), results);
-  if (only_decodes_) {
-    replay();
-  } else {
-    const Issue run = [lent = context()](const auto& call,
-                                         std::initializer_list<MutableTensor> outputs) {
-      call->run(outputs, lent);
-    };
-    forward(network_, step_, run);
-    stream_.copy(logits_.data(), network_.logits(0).data(), logits_.size() * sizeof(float));
-    choose_tokens(network_, step_, run);
-  }
+  for (int i = 0; i < times; ++i) only_decodes_ ? replay() : issue_step();
   stream_.copy(staged_.data() + results, network_.block.data() + results, step_.bytes - results);
   stream_.synchronize();
 }

@@ -26,8 +26,8 @@ class Runner {
 
   /// Reads all that the step needs from the sequences.
   void stage(std::span<const Chunk> chunks);
-  /// Runs what was staged, and waits for it.
-  void run();
+  /// Runs what was staged, if anything, and waits for it.
+  void run(int times = 1);
 
   struct Output {
     Token drawn;
@@ -43,12 +43,13 @@ class Runner {
   [[nodiscard]] StepShape shape_for(std::span<const Chunk> chunks);
   [[nodiscard]] Context context();
   void replay();
+  void issue_step();
 
   Network network_;
   DeviceStream stream_;
   /// The host's copy of the network's block.
   DeviceBuffer staged_;
-  StepLayout step_;
+  StepLayout step_{StepShape{}};
   bool only_decodes_ = false;
   std::vector<float> logits_;
 

@@ -33,7 +33,9 @@ MODELS = {
 _SIZES: tuple[str, ...] = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers")
 _SIZES += ("num_attention_heads", "num_key_value_heads")
 _TIMED_STEPS = 32
+_REPEATS = 8
 _PREFILLS = 5
+_REST_SECONDS = 0.5  # A GPU's clock recovers.
 # Making every element would take longer than all the rest. The odd count keeps rows different.
 _MADE = 3_000_017
 
@@ -118,6 +120,13 @@ def _shared_model(name: str, device: str, weights: str, head: str | None, option
     return scrambled_model(name, device, weights, head, **json.loads(options))
 
 
+def _repeated(model: tw.Model, times: int) -> float:
+    """Return the seconds of the last step's kernels."""
+    start = time.perf_counter()
+    model._decoder.repeat_last_step(times)
+    return (time.perf_counter() - start) / times
+
+
 @dataclass(frozen=True)
 class Step:
     """A step of `Model.generate`, by the clock: with the scheduler, sampling, and Python."""
@@ -133,8 +142,8 @@ class Step:
     head: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
-    def measure(self, device: str) -> tuple[float, int, bool]:
-        """Return the seconds, the bytes to read, and whether scoring gives the same bits."""
+    def measure(self, device: str) -> tuple[float, float, int, bool]:
+        """Return the seconds, those of its kernels, the bytes read, and whether scoring agrees."""
         model = _shared_model(
             self.model,
             "cpu" if device == "cpu" else "cuda:0",
@@ -142,7 +151,7 @@ class Step:
             self.head,
             json.dumps(self.options),
         )
-        seconds, generation = (self._decode if self.queries == 1 else self._prefill)(model)
+        seconds, alone, generation = (self._decode if self.queries == 1 else self._prefill)(model)
         (scores,) = model.score([generation.prompt_tokens + generation.tokens])
         config = model._weights.config
         cache = tw.KVCache(1, config.kv_heads, config.head_dim, dtype=model.kv_cache)
@@ -150,6 +159,7 @@ class Step:
         read = model.nbytes - 2 * config.vocabulary * config.hidden + cached
         return (
             seconds,
+            alone,
             read,
             scores[-len(generation.tokens) :].tobytes() == generation.logprobs.tobytes(),
         )
@@ -157,29 +167,46 @@ class Step:
     def _prompts(self, model: tw.Model, length: int) -> Array:
         return np.random.default_rng(0).integers(0, model.vocabulary, (self.batch, length))
 
-    def _prefill(self, model: tw.Model) -> tuple[float, tw.Generation]:
+    def _prefill(self, model: tw.Model) -> tuple[float, float, tw.Generation]:
         prompts, seconds = self._prompts(model, self.keys), []
         for _ in range(_PREFILLS):
-            time.sleep(0.5)  # A GPU's clock recovers.
+            time.sleep(_REST_SECONDS)
             start = time.perf_counter()
             generations = model.generate(prompts, max_tokens=1)
             seconds.append(time.perf_counter() - start)
-        return statistics.median(seconds), generations[0]
+        alone: list[float] = []
 
-    def _decode(self, model: tw.Model) -> tuple[float, tw.Generation]:
+        def repeat(_done: int, _total: int) -> None:
+            time.sleep(_REST_SECONDS)
+            alone.append(_repeated(model, 1))
+
+        model.generate(prompts, max_tokens=1, progress=repeat)
+        return statistics.median(seconds), sum(alone), generations[0]
+
+    def _decode(self, model: tw.Model) -> tuple[float, float, tw.Generation]:
         """The first sequences decode while the last are read, so the contexts vary a little."""
         lead = self.batch * self.keys // (512 if model.device == "cpu" else 4096) * 9 // 8
         length = max(self.keys - (lead * (self.batch > 1) + _TIMED_STEPS) // 2, 2)
-        marks: list[tuple[float, int]] = []
+        steps: list[float] = []
+        alone: list[float] = []
+        start, before = time.perf_counter(), 0
+
+        def time_step(done: int, _total: int) -> None:
+            nonlocal start, before
+            if done - before == self.batch:
+                steps.append(time.perf_counter() - start)
+                if len(steps) % _REPEATS == 1:
+                    alone.append(_repeated(model, _REPEATS))
+            start, before = time.perf_counter(), done
+
         generations = model.generate(
             self._prompts(model, length),
             max_tokens=lead * (self.batch > 1) + _TIMED_STEPS,
-            progress=lambda done, _total: marks.append((time.perf_counter(), done)),
+            progress=time_step,
         )
-        steps = [b[0] - a[0] for a, b in itertools.pairwise(marks) if b[1] - a[1] == self.batch]
         if not steps:
             raise tw.ArgumentError(f"{self.id}: so many sequences don't fit one step")
-        return statistics.median(steps), generations[0]
+        return statistics.median(steps), statistics.median(alone), generations[0]
 
 
 def parse(entry: dict[str, Any]) -> Step:

@@ -42,6 +42,8 @@ class Row:
     speedup: float | None = None
     """Over the best peer."""
     effects: list[techniques.Effect] = field(default_factory=list)
+    kernels_us: float | None = None
+    """Of a decoder's step, without the scheduler and Python."""
 
 
 @dataclass
@@ -128,9 +130,11 @@ def _run_one(
 
 
 def _run_step(step: Step, device: Device, report: Report) -> None:
-    seconds, read, passed = step.measure(device.name)
+    seconds, alone, read, passed = step.measure(device.name)
     copy = read / device.copy_speed
-    report.results.append(Row(step.id, passed, seconds * 1e6, copy * 1e6, copy / seconds))
+    report.results.append(
+        Row(step.id, passed, seconds * 1e6, copy * 1e6, copy / seconds, kernels_us=alone * 1e6)
+    )
     report.notes += [] if passed else [f"{step.id}: scoring gives other bits than generating"]
 
 
@@ -189,6 +193,7 @@ def _cells(row: Row) -> dict[str, str]:
         "Workload": row.id,
         "Check": "ok" if row.passed else "FAILED",
         "Ours": _us(row.tilewright_us),
+        "Kernels": _us(row.kernels_us),
         "Copy": _us(row.copy_us),
         "Of copy": f"{row.share_of_copy:.0%}",
         "T op/s": _us(row.tera_ops_per_s),

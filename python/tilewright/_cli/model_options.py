@@ -127,8 +127,11 @@ def prompt_of(fields: Fields, *, as_chat: bool, system: str | None = None) -> An
         messages = [{"role": "user", "content": text}]
     else:
         return text
-    needs_system = system is not None and messages[0].get("role") != "system"
-    return [{"role": "system", "content": system}] * needs_system + messages
+    if system is None:
+        return messages
+    if messages[0].get("role") == "system":
+        raise fields.fail("messages", "has a system message, so --system can't be added")
+    return [{"role": "system", "content": system}, *messages]
 
 
 @contextlib.contextmanager

@@ -40,9 +40,12 @@ TokenTiling plan_tokens(const SelectProblem& problem, const Platform& platform) 
 }
 
 TokenTiling plan_tokens(const SampleProblem& problem, const Platform& platform) {
-  const bool on_cpu = platform.kind == Device::Kind::kCpu;
-  return spread(problem.rows, on_cpu ? ceil_div(kBytesPerThread, 16LL * problem.vocabulary) : 1,
-                platform);
+  TokenTiling tiling = spread(problem.rows, 1, platform);
+  if (platform.kind == Device::Kind::kCpu) {
+    const std::int64_t thread_rows = ceil_div(kBytesPerThread, 16LL * problem.vocabulary);
+    tiling.cores = spread(problem.rows, thread_rows, platform).cores;
+  }
+  return tiling;
 }
 
 Plan describe(const SelectProblem& problem, const TokenTiling& tiling, const Platform& platform) {

@@ -158,6 +158,11 @@ def test_records_that_cannot_be_used(record, change, message):
         (["a", {"prompt": "a", "tokens": [1]}], "-i in.jsonl", "must have one of"),
         (["a"], "-i in.jsonl -o in.jsonl", "is named for two different files"),
         (["a"], "Hi --record nowhere/run.json", "there is no folder nowhere"),
+        (
+            [{"messages": [{"role": "system", "content": "a"}]}],
+            "-i in.jsonl --system b",
+            "has a system message, so --system can't be added",
+        ),
         (["a"], "Hi --top-p 2", "top_p must be from 0 to 1"),
     ],
 )

@@ -246,3 +246,14 @@ def test_what_the_folder_or_the_cache_lacks(llama):
         model.score(["Hi"])
     with refused("it may reach 101 tokens, and the cache has memory for 64"):
         model.generate([[1]], max_tokens=100)
+
+
+def test_repeating_a_step_changes_no_result(llama, device):
+    model = tw.load_model(llama, weights="int8", device=device, step_tokens=32, cache_tokens=256)
+    model._decoder.repeat_last_step(1)
+    prompts = prompts_of(np.random.default_rng(0), 70, 3, 50, 60)
+    options = {"max_tokens": [20, 5, 30, 9], **SAMPLING}
+    again = model.generate(
+        prompts, progress=lambda *_: model._decoder.repeat_last_step(2), **options
+    )
+    assert again == model.generate(prompts, **options)

@@ -55,6 +55,13 @@ def test_checks_each_kind_of_product(bench, device):
     assert operations == pytest.approx(2 * 3 * 50 * 70 * 90)
 
 
+def test_checks_a_decoders_steps(bench, device):
+    step = {"op": "decoder", "model": "tiny", "batch": 3, "keys": 70}
+    listed = [step | {"id": "decode", "queries": 1}, step | {"id": "prefill", "queries": 70}]
+    rows = bench(listed, f"--device {device}")["results"]
+    assert [(row["passed"], row["kernels_us"] > 0) for row in rows] == [(True, True)] * 2
+
+
 def test_checks_each_kind_of_mapping(bench, device):
     listed = [
         {"op": "transpose", "perm": [1, 0], "dtype": "complex128"},
