@@ -159,12 +159,22 @@ class HeadThread {
       if (writes) write_element(strip + GpuStrip::key_code(key, first_channel(), width), codes);
     } else if (fills_strip(key)) {
       write_transposed(codes, strip, width);
-    } else if (writes) {
-      const std::uint32_t words[] = {codes.x, codes.y, codes.z, codes.w};
+    } else {
+      write_scattered(codes, strip + GpuStrip::value_code(key, 0), has_slot ? width : 0);
+    }
+  }
+
+  // Each code goes to a line of its own. Neighbouring lanes take neighbouring ones, so that their
+  // stores share sectors.
+  __device__ __forceinline__ void write_scattered(uint4 codes, std::byte* first, int width) const {
+    auto* packets = reinterpret_cast<uint4*>(shared_) + threadIdx.y * lanes();
+    packets[threadIdx.x] = codes;
+    __syncwarp();
 #pragma unroll
-      for (int i = 0; i < kThreadChannels; ++i)
-        strip[GpuStrip::value_code(key, first_channel() + i)] =
-            static_cast<std::byte>(words[i / 4] >> i % 4 * 8);
+    for (int i = 0; i < kThreadChannels; ++i) {
+      const int channel = i * lanes() + static_cast<int>(threadIdx.x);
+      if (channel < width)
+        first[GpuStrip::value_code(0, channel)] = reinterpret_cast<std::byte*>(packets)[channel];
     }
   }
 

@@ -79,7 +79,9 @@ class SampledRow {
     const float temperature = real(SampleProblem::kTemperature);
     const std::int64_t count = integer(SampleProblem::kTopK);
     top_k = count > 0 && count < problem.vocabulary ? static_cast<int>(count) : 0;
-    top_p = at_least(at_most(real(SampleProblem::kTopP), 1), 0);
+    // nvcc turns a minimum and a maximum into one saturation, which would make a NaN 0.
+    const float share = real(SampleProblem::kTopP);
+    top_p = share < 1 ? at_least(share, 0) : 1;
     min_p = at_most(at_least(real(SampleProblem::kMinP), 0), 1);
     if (temperature > 0 && top_k != 1) inverse_temperature = 1 / at_most(temperature, 0x1p100F);
     bits_ = random_bits(integer(SampleProblem::kSeed), integer(SampleProblem::kPosition));
