@@ -86,7 +86,6 @@ __global__ void __maxnreg__(thread_registers(Team::kAccess, load_of(kNorm), Team
   constexpr bool kCentres = kNorm == Norm::kBatch || kNorm == Norm::kLayer;
   Team team(problem, launch);
   open_mailboxes(launch.teams);
-  if constexpr (kNorm != Norm::kBatch) team.prefetch_parameter(Role::kWeight);
   pdl_wait_and_launch_dependents();
   typename Team::Values values;
   if constexpr (kNorm == Norm::kAddRms) {

@@ -126,14 +126,6 @@ class RowTeam {
     }
   }
 
-  /// The first row asks the L2 cache for a parameter. In a model, each is long out of it by its
-  /// turn.
-  __device__ __forceinline__ void prefetch_parameter(Role role) const {
-    const std::int64_t position = segment_start() + threadIdx.x * kValues;
-    if (kFlat && fiber() == 0 && problem_.has(role) && position < problem_.reduced.size)
-      prefetch_line(problem_.operands[role].data + position * problem_.reduced.stride(role));
-  }
-
   /// Asks the L2 cache for this thread's share of a later row of x.
   __device__ __forceinline__ void prefetch_ahead() const {
     if (teams_.rows_ahead == 0 || fiber() + teams_.rows_ahead >= problem_.kept.size) return;

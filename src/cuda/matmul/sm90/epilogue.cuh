@@ -35,6 +35,17 @@ class Epilogue {
   __device__ __forceinline__ Epilogue(const MappedLaunch& launch, const Block& block, int consumer)
       : launch_(launch), problem_(launch.problem), block_(block), consumer_(consumer) {}
 
+  /// A model's scales have left L2 by their next turn, and would queue behind the first weights.
+  __device__ __forceinline__ void prefetch_scales(const Job& job) const {
+    const Matrix& scales = problem_[GemmOperand::kColumnScale];
+    if (!kScales || job.rows == 0 || !scales.present) return;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      prefetch_line(job.origins[GemmOperand::kColumnScale] +
+                    min(source_column(job, half), problem_.n - 1) * scales.column_stride);
+    }
+  }
+
   /// Starts the loads that `write` needs, which then have the whole product's time to arrive.
   __device__ __forceinline__ void prepare(const Job& job) {
 #pragma unroll

@@ -31,6 +31,8 @@ __device__ __forceinline__ void consume(const MappedLaunch& launch, const Block&
   Mainloop mainloop(launch, block, index);
   Epilogue<Mainloop::kAccumulation, kAccumulators> epilogue(launch, block, index);
   typename Mainloop::Accumulator accumulators[kAccumulators]{};
+  block.jobs().wait_full();
+  epilogue.prefetch_scales(block.control().jobs[0]);
   pdl_wait();
   // A kernel that starts while the wide form fills most multiprocessors has all its blocks
   // crowded into the few others, so that form admits it only near its end.
