@@ -52,7 +52,7 @@ if(TILEWRIGHT_CUDA)
 endif()
 
 if(TILEWRIGHT_PYTHON)
-  find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module Development.SABIModule)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule)
   find_package(nanobind CONFIG REQUIRED)
   # DLPack tells CMake the same version in every release.
   tilewright_depend_on_headers(dlpack

@@ -70,6 +70,8 @@ struct Plan {
   /// The structure that the vendor's kernels take for this family, such as "TCubeTiling".
   std::string tiling_data_name{};
   std::vector<std::pair<std::string, double>> tiling_data{};
+  /// Whether it is for Tilewright's Triton kernels.
+  bool for_triton = false;
 };
 
 /// The plan, explained to a person.

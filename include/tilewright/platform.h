@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tilewright/tensor.h"
@@ -52,6 +53,12 @@ struct AscendChip {
   std::int64_t l0_bytes = 0;
   std::int64_t l0c_bytes = 0;
   std::int64_t bias_table_bytes = 0;
+
+  /// Plan for Tilewright's Triton kernels, whose buffers the compiler lays out, and not for a
+  /// kernel in Ascend C.
+  bool for_triton = false;
+  /// Tile sizes that the planner must take, by their names in a plan.
+  std::vector<std::pair<std::string, std::int64_t>> pins{};
 };
 
 /// What a planner knows about a machine.
@@ -97,7 +104,8 @@ struct Platform {
 /// The platform of a device in this process. Throws DeviceError if there is no such device.
 Platform platform_of(Device device);
 
-/// "cpu" and "cuda" describe this machine; "h100" and those of docs/ascend.md need no device.
+/// "cpu" and "cuda" describe this machine; "h100" and those of docs/ascend.md need no device. An
+/// Ascend chip's name may end in its cube and vector cores, as in "ascend910b:20/40".
 Platform platform_named(std::string_view name);
 
 /// The number of usable GPUs: 0 without a driver, or in a build without CUDA.

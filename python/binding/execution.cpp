@@ -1,6 +1,7 @@
 #include "execution.h"
 
 #include <fmt/format.h>
+#include <nanobind/stl/vector.h>
 
 #include <vector>
 
@@ -82,8 +83,13 @@ nb::object plan(Invocation& in, const Call& call, const PlanRequest& request) {
                                        : in.output(object));
   }
   const bool own = !request.target || (*request.target == "cuda" && in.device() != Device::cpu());
-  const Platform platform = own ? platform_of(in.device()) : platform_named(*request.target);
-  return nb::cast(call.plan(with_flip(platform), outputs));
+  Platform platform = own ? platform_of(in.device()) : platform_named(*request.target);
+  if (!platform.is_ascend() && (request.for_triton || !request.pins.empty()))
+    in.fail(fmt::format("pin and route are for Ascend chips, but the target is {}", platform.name));
+  platform.ascend.for_triton = request.for_triton;
+  platform.ascend.pins = request.pins;
+  return nb::make_tuple(call.plan(with_flip(platform), outputs),
+                        std::vector(results.begin(), results.end()));
 }
 
 nb::object replay(Invocation& in, const Call& call, ReplayRequest& request) {

@@ -12,11 +12,15 @@
 
 namespace tilewright::python {
 
-/// Passed as `out`, it makes an operator return its plan in place of running.
+/// Passed as `out`, it makes an operator return its plan and its results' Specs in place of
+/// running.
 struct PlanRequest {
   /// By default, the device of the first argument.
   std::optional<std::string> target;
   nb::object out;
+  /// For an Ascend chip.
+  bool for_triton = false;
+  Plan::Fields pins{};
 };
 
 /// Passed as `out`, it makes an operator replay an Ascend plan, and takes the report.

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -92,16 +93,30 @@ void bind_plan(nb::module_& module) {
         return tiles;
       });
   module.def("schedule_of", [](const Plan& plan) { return plan.schedule; });
-  module.def("capacity_of", [](const Plan& plan, std::string_view memory) {
-    const Platform platform = platform_named(plan.target);
+  module.def("capacity_of", [](std::string_view target, std::string_view memory) {
+    const Platform platform = platform_named(target);
     if (platform.is_ascend()) return ascend::capacity_of(memory, platform);
     return memory == "l1" || memory == "registers" ? platform.near_bytes : platform.on_chip_bytes;
   });
 
   nb::class_<PlanRequest>(module, "PlanRequest")
-      .def(nb::init<std::optional<std::string>, nb::object>(), "target"_a.none(), "out"_a.none())
-      .def_ro("target", &PlanRequest::target)
-      .def_ro("out", &PlanRequest::out);
+      .def(nb::init<std::optional<std::string>, nb::object, bool, Plan::Fields>(),
+           "target"_a.none(), "out"_a.none(), "for_triton"_a = false, "pins"_a = Plan::Fields())
+      .def_ro("out", &PlanRequest::out)
+      .def(
+          "with_out",
+          [](PlanRequest request, nb::object out) {
+            request.out = std::move(out);
+            return request;
+          },
+          "out"_a.none());
+  module.def("ascend_chip", [](std::string_view name) {
+    const std::optional<Platform> platform = ascend::find_platform(name);
+    if (!platform)
+      throw ArgumentError(
+          fmt::format("target must be one of {}, got \"{}\"", ascend::platform_names(), name));
+    return std::pair(ascend::soc_name(*platform), platform->ascend.architecture);
+  });
 }
 
 Comparison compare(nb::handle actual, nb::handle expected, nb::handle tier, nb::handle atol,

@@ -74,8 +74,8 @@ def declarations() -> Iterator[Declaration]:
 
 
 def choices() -> Iterator[tuple[str, list[str]]]:
-    """Yield each ``type Name = Literal[...]``, which stands for the C++ enum of that name."""
+    """Yield each ``Name: TypeAlias = Literal[...]``, which stands for the C++ enum of that name."""
     for _, statement in _statements():
         match statement:
-            case ast.TypeAlias(value=ast.Subscript(value=ast.Name("Literal"), slice=values)):
-                yield statement.name.id, list(ast.literal_eval(values))
+            case ast.AnnAssign(ast.Name(name), value=ast.Subscript(ast.Name("Literal"), values)):
+                yield name, list(ast.literal_eval(values))

@@ -110,6 +110,7 @@ Plan plan_from_json(std::string_view json) {
   const auto at = [&](const char* key) -> const Json& { return member(root, "the plan", key); };
   Plan plan;
   plan.target = text(at("target"), "target");
+  plan.for_triton = text(root.value("route", Json("")), "route") == "triton";
   static_cast<void>(ascend::platform_for(plan));
   const std::int64_t version = integer(root.value("format_version", Json(1)), "format_version");
   if (version != ascend::kFormatVersion) {

@@ -5,14 +5,19 @@
 
 #include "plan/ascend/copies.h"
 #include "plan/ascend/cube.h"
+#include "plan/ascend/elements.h"
 #include "plan/ascend/fibers.h"
 #include "plan/ascend/rows.h"
 #include "tilewright/error.h"
 
 namespace tilewright::ascend {
 
-/// Throws ArgumentError unless the plan's target is an Ascend chip.
+/// Throws ArgumentError unless the plan's target is an Ascend chip, and its kernel in Ascend C.
 inline Platform platform_for(const Plan& plan) {
+  if (plan.for_triton) {
+    throw ArgumentError(
+        "the plan is for a Triton kernel, so emit that, and check it with `tilewright compile`");
+  }
   if (const auto platform = find_platform(plan.target)) return *platform;
   throw ArgumentError(
       fmt::format("target must be one of {}, got \"{}\"", platform_names(), plan.target));
@@ -41,8 +46,10 @@ void with_tiling(const Plan& plan, const Visit& visit) {
   if (find_field(plan, "spans_per_row")) return visit(read_tiling<RowTiles>(plan));
   if (find_field(plan, "fibers")) return visit(read_tiling<FiberTiles>(plan));
   if (find_field(plan, "rank")) return visit(read_tiling<CopyTiles>(plan));
+  if (find_field(plan, "lines_per_tile")) return visit(read_tiling<ElementTiles>(plan));
   throw ArgumentError(
-      "the tiling has none of nTotalCnt, spans_per_row, fibers and rank, so it is of no family");
+      "the tiling has none of nTotalCnt, spans_per_row, fibers, rank and lines_per_tile, so it is "
+      "of no family");
 }
 
 /// The tiling that a kernel follows, with its derived fields worked out afresh.

@@ -3,6 +3,9 @@
 #include <array>
 #include <vector>
 
+#include "plan/ascend/fields.h"
+#include "tilewright/ascend.h"
+
 namespace tilewright {
 
 std::span<const std::string_view> OperatorCall::output_names() const {
@@ -23,6 +26,10 @@ Plan OperatorCall::do_plan(const Platform& platform, Outputs outputs) const {
   arguments_.check_results(output_names(), results(), planned);
   Plan plan = make_plan(planned, platform);
   plan.op = arguments_.op();
+  if (!platform.ascend.pins.empty() && !plan.for_triton) {
+    for (const Violation& violation : check_plan(plan))
+      ascend::refuse(plan.op, platform, "with these pins, " + violation.message);
+  }
   return plan;
 }
 

@@ -53,7 +53,9 @@ std::string flowed(const Fields& fields) {
 }  // namespace
 
 std::string to_string(const Plan& plan) {
-  std::string text = fmt::format("{} on {}, as {}", plan.op, plan.target, to_string(plan.shape));
+  std::string text =
+      fmt::format("{} on {}, as {}", plan.op, plan.target + (plan.for_triton ? " with Triton" : ""),
+                  to_string(plan.shape));
   const auto line = [&](std::string_view name, const std::string& value) {
     text += fmt::format("\n  {:<10} {}", name, value);
   };
@@ -111,6 +113,7 @@ std::string to_json(const Plan& plan) {
     json["tiling_data"][plan.tiling_data_name][name] =
         is_whole(value) ? Json(static_cast<std::int64_t>(value)) : Json(value);
   }
+  if (plan.for_triton) json["route"] = "triton";
   json["format_version"] = ascend::kFormatVersion;
   json["note"] = kUntried;
   return json.dump();

@@ -40,6 +40,7 @@ struct Verdict {
 void check_rules(const RowTiles& tiles, Verdict& verdict);
 void check_rules(const FiberTiles& tiles, Verdict& verdict);
 void check_rules(const CopyTiles& tiles, Verdict& verdict);
+void check_rules(const ElementTiles& tiles, Verdict& verdict);
 void check_rules(const CubeTiles& tiles, Verdict& verdict);
 
 }  // namespace tilewright::ascend

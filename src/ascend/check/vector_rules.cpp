@@ -83,6 +83,11 @@ void check_rules(const RowTiles& tiles, Verdict& verdict) {
              times({tiles.segment, tiles.spread(), tiles.input_bytes}), verdict);
 }
 
+void check_rules(const ElementTiles& tiles, Verdict& verdict) {
+  check_copy("lines_per_tile", tiles.tile.lines, tiles.pitch(tiles.operands[0]), verdict);
+  check_repeats("lines_per_tile", tiles.tile.lines, verdict);
+}
+
 void check_rules(const FiberTiles& tiles, Verdict& verdict) {
   verdict.require_at_most("statistic", "statistic", tiles.statistic,
                           static_cast<int>(Statistic::kExponentials));

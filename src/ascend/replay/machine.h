@@ -6,6 +6,7 @@
 #include <span>
 
 #include "ascend/replay/core.h"
+#include "core/problems/elementwise.h"
 #include "core/problems/layout.h"
 #include "core/problems/matmul.h"
 #include "core/problems/quant.h"
@@ -67,5 +68,8 @@ void run(const QuantProblem& problem, const Plan& plan, Machine& machine);
 void run(const ReduceProblem& problem, const Plan& plan, Machine& machine);
 void run(const CopyProblem& problem, const Plan& plan, Machine& machine);
 void run(const MatmulProblem& problem, const Plan& plan, Machine& machine);
+/// `compute` carries out a problem whose operands are a tile's buffers.
+void run(const ElementwiseProblem& problem, const Plan& plan, Machine& machine,
+         void (*compute)(const ElementwiseProblem&));
 
 }  // namespace tilewright::ascend

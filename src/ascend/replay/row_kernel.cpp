@@ -197,7 +197,7 @@ class RowKernel {
     constexpr std::int64_t kLanes = kVectorBytes / 4;
     const Buffer& values = core_["values"];
     Buffer& amaxes = core_["peaks"].next();
-    Buffer& scratch = core_["reduce_scratch"];
+    Buffer& scratch = core_[tiles_.reduces_in_sigmoid_rows() ? "sigmoid_rows" : "reduce_scratch"];
     for (std::int64_t row = 0; row < rows_; ++row) {
       scratch.next();
       for (std::int64_t column = 0; column < columns_; ++column) {

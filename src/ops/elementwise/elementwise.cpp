@@ -7,13 +7,16 @@
 
 #include <optional>
 
+#include "ascend/replay/machine.h"
 #include "core/axes.h"
 #include "core/bytes.h"
+#include "cpu/backend.h"
 #include "ops/elementwise/numbers.h"
 #include "ops/operator_call.h"
 #include "ops/transposed_inputs.h"
-#include "plan/ascend/fields.h"
+#include "plan/ascend/elements.h"
 #include "plan/elementwise/tiling.h"
+#include "tilewright/device.h"
 
 namespace tilewright {
 namespace {
@@ -102,10 +105,9 @@ class ElementwiseCall final : public OperatorCall {
   }
 
   [[nodiscard]] Plan make_plan(Outputs outputs, const Platform& platform) const override {
-    if (platform.is_ascend())
-      ascend::refuse(arguments().op(), platform, "elementwise functions have none yet");
     TransposedInputs transposed(platform);
     const ElementwiseProblem problem = problem_for(outputs[0], transposed);
+    if (platform.is_ascend()) return ascend::plan_for(arguments().op(), problem, platform);
     Plan plan = describe(problem, plan_elementwise(problem, platform), platform);
     transposed.add_to(plan);
     return plan;
@@ -116,6 +118,18 @@ class ElementwiseCall final : public OperatorCall {
         dispatcher,
         [&](TransposedInputs& transposed) { return problem_for(outputs[0], transposed); },
         plan_elementwise);
+  }
+
+  void replay(Outputs outputs, ascend::Machine& machine) const override {
+    TransposedInputs none(machine.platform());
+    ascend::run(problem_for(outputs[0], none), machine.plan(), machine,
+                [](const ElementwiseProblem& tile) {
+                  Platform one_core = cpu::recent_platform();
+                  one_core.cores = 1;
+                  const ElementwiseTiling tiling = plan_elementwise(tile, one_core);
+                  const DeviceBuffer workspace(tiling.workspace, Device::cpu());
+                  cpu::run(tile, tiling, workspace.data());
+                });
   }
 
   ElementwiseProblem problem_;

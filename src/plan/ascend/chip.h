@@ -45,6 +45,8 @@ inline constexpr std::array<std::string_view, 6> kMemories = {"UB",  "L1",  "L0A
 std::int64_t capacity_of(std::string_view memory, const Platform& platform);
 
 std::optional<Platform> find_platform(std::string_view name);
+/// What Huawei's tools call it, such as "Ascend910B2".
+std::string soc_name(const Platform& platform);
 /// For messages.
 std::string platform_names();
 

@@ -1,5 +1,8 @@
 #include "plan/ascend/copies.h"
 
+#include <fmt/format.h>
+
+#include <cstdlib>
 #include <limits>
 #include <span>
 #include <utility>
@@ -36,6 +39,58 @@ TileLayout pack(const CopyTiles& tiles, const Extents& extents, const Dims& line
 
 std::int64_t block_line_bytes(const CopyTiles& tiles) {
   return std::max(kBlockBytes, kFractalRows * tiles.element_bytes);
+}
+
+// The vendor's lists count from the outermost axis, and in elements.
+void describe_axes(const CopyTiles& tiles, Plan::Fields& fields) {
+  const auto add = [&](const char* list, std::int64_t index, std::int64_t value) {
+    fields.emplace_back(fmt::format("{}[{}]", list, index), value);
+  };
+  Dims loaded;
+  const Dims source = tiles.source_order();
+  for (int at = source.rank() - 1; at >= 0; --at) {
+    if (tiles.tile.at(source[at]) > 1) loaded = loaded.append(source[at]);
+  }
+  std::int64_t inside = 0;
+  std::int64_t outside = 0;
+  for (int axis = tiles.axes() - 1; axis >= 0; --axis) {
+    const std::int64_t extent = tiles.tile.at(axis);
+    if (extent > 1) {
+      add("inUbAxes", inside, tiles.tile.at(loaded[static_cast<int>(inside)]));
+      add("outUbAxes", inside, extent);
+      add("ubPerm", inside++, std::ranges::find(loaded, axis) - loaded.begin());
+    }
+    if (extent >= tiles.sizes.at(axis)) continue;
+    const auto offset = [&](std::int64_t stride) {
+      return times({extent, std::abs(stride) / tiles.element_bytes}) * (stride < 0 ? -1 : 1);
+    };
+    add("blkAxes", outside, ceil_div(tiles.sizes.at(axis), extent));
+    add("blkAxesInAOffset", outside, offset(tiles.source_strides.at(axis)));
+    add("blkAxesOutAOffset", outside++, offset(tiles.target_strides.at(axis)));
+  }
+  fields.insert(fields.end(), {{"ubAxesCnt", inside}, {"blkAxesCnt", outside}});
+}
+
+// A full tile's DataCopyPad, with its LoopModeParams. Strides are bytes from start to start.
+void describe_copy(const CopyTiles& tiles, bool loads, Plan::Fields& fields) {
+  const Dims burst = loads ? first_of(tiles.source_order(), tiles.read_axes)
+                           : first_of(tiles.target_order(), tiles.write_axes);
+  const Extents local = (loads ? tiles.loaded(tiles.tile) : tiles.stored(tiles.tile)).steps;
+  const auto add = [&](std::string_view stem, std::string_view name, std::int64_t value) {
+    fields.emplace_back(fmt::format("{}.{}{}", loads ? "copyIn" : "copyOut", stem, name), value);
+  };
+  std::int64_t bytes = tiles.element_bytes;
+  for (const std::int64_t axis : burst) bytes = times({bytes, tiles.tile.at(axis)});
+  add("block", "Len", bytes);
+  int axis = 0;
+  for (const std::string_view level : {"block", "loop1", "loop2"}) {
+    while (axis < tiles.axes() && (tiles.tile.at(axis) == 1 || has_axis(burst, axis))) ++axis;
+    if (axis == tiles.axes()) break;
+    add(level, level == "block" ? "Count" : "Size", tiles.tile.at(axis));
+    add(level, "SrcStride", (loads ? tiles.source_strides : local).at(axis));
+    add(level, "DstStride", (loads ? local : tiles.target_strides).at(axis));
+    ++axis;
+  }
 }
 
 }  // namespace
@@ -105,7 +160,12 @@ TilingData CopyTiles::tiling_data(const Platform& platform) const {
                              {"realCoreNum", split.cores},
                              {"blkFactor", split.tiles_per_core},
                              {"blkTailFactor", split.tail_core_tiles}}};
-  if (is_new(platform)) data.fields.emplace(data.fields.begin(), "tilingKey", key);
+  data = with_full_cores(std::move(data), split);
+  describe_axes(*this, data.fields);
+  if (!is_new(platform)) return data;
+  data.fields.emplace(data.fields.begin(), "tilingKey", key);
+  if (!is(CopyMethod::kNddma)) describe_copy(*this, /*loads=*/true, data.fields);
+  describe_copy(*this, /*loads=*/false, data.fields);
   return data;
 }
 

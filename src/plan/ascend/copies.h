@@ -60,6 +60,9 @@ struct CopyTiles {
   std::int64_t read_axes = 1;
   std::int64_t write_axes = 1;
 
+  /// The extents that the planner was told to take, or 0. They aren't fields of the plan.
+  Extents pinned{};
+
   Extents tails{};
   std::int64_t cut_axes = 0;
   /// A gather has a table of indices for each kind of tile: full, or the tail of one cut or both.

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "plan/ascend/copies.h"
+#include "plan/ascend/triton/planner.h"
 #include "plan/layout/heuristics.h"
 
 namespace tilewright::ascend {
@@ -37,6 +38,16 @@ CopyTiles describe_problem(std::string_view op, const CopyProblem& problem,
   for (const CopyAxis& axis : axes) add(axis);
   tiles.tile.fill(1);
   return tiles;
+}
+
+void pin(std::string_view op, const Platform& platform, CopyTiles& tiles) {
+  std::vector<std::string> names(tiles.axes());
+  for (int axis = 0; axis < tiles.axes(); ++axis) names[axis] = "tile_" + std::to_string(axis);
+  const auto pins = pins_for(op, platform, names);
+  for (int axis = 0; axis < tiles.axes(); ++axis) {
+    tiles.pinned.at(axis) = std::min(pins[axis].value_or(0), tiles.sizes.at(axis));
+    tiles.tile.at(axis) = std::max<std::int64_t>(tiles.pinned.at(axis), 1);
+  }
 }
 
 // Grows a tile along chains of axes, for as long as it fits in UB.
@@ -74,7 +85,8 @@ class Box {
     for (const std::int64_t axis : order) {
       const std::int64_t size = tiles_.sizes.at(axis);
       const std::int64_t most = std::min(size, platform_.on_chip_bytes);
-      if (most <= tiles_.tile.at(axis) || resize(axis, most)) continue;
+      if (most <= tiles_.tile.at(axis) || tiles_.pinned.at(axis) > 0 || resize(axis, most))
+        continue;
       const std::int64_t least = tiles_.tile.at(axis);
       largest_fitting(most, 1,
                       [&](std::int64_t extent) { return extent <= least || resize(axis, extent); });
@@ -158,6 +170,7 @@ class Box {
 
   // Changes nothing, and returns false, if the tile would break a limit.
   bool resize(std::int64_t axis, std::int64_t extent) {
+    if (tiles_.pinned.at(axis) > 0) return false;
     const std::int64_t before = std::exchange(tiles_.tile.at(axis), extent);
     update();
     const auto spanned = std::ranges::count_if(tiles_.tile, [](auto each) { return each > 1; });
@@ -291,8 +304,10 @@ Plan plan_for(std::string_view op, const CopyProblem& problem, const Platform& p
                             .shape = {0},
                             .source_strides = {unit},
                             .target_strides = {unit}};
-  const CopyTiles described =
+  CopyTiles described =
       describe_problem(op, problem.shape.product() == 0 ? nothing : problem, platform);
+  if (platform.ascend.for_triton) return triton::plan_for(op, described, platform);
+  pin(op, platform, described);
   Choice choice = (is_new(platform) ? choose_for_3510 : choose_for_2201)(described, platform);
   CopyTiles& tiles = choice.tiles;
   tiles.split = Split::even(tiles.split.tiles, platform.cores);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "plan/ascend/cube.h"
+#include "plan/ascend/triton/planner.h"
 #include "plan/matmul/heuristics.h"
 
 namespace tilewright::ascend {
@@ -94,6 +95,8 @@ std::int64_t granule_of(const Matrix& matrix, std::int64_t k) {
 }
 
 using Sizes = std::vector<std::int64_t>;
+// baseM, baseN and baseK.
+using Pins = std::vector<std::optional<std::int64_t>>;
 
 // The sizes that cut M or N evenly into parts of at most 256, 256 - step, and so on.
 Sizes even_sizes(const MatmulProblem& problem, GemmOperand operand, std::int64_t step) {
@@ -126,8 +129,20 @@ double estimated_clocks(const MatmulProblem& problem, const MatmulTiling& tiling
   return (rounds * tile + joining) * (is_busy ? 1 : penalty);
 }
 
+bool fits(const MatmulProblem& problem, const Platform& cubes, TileSize base,
+          std::optional<std::int64_t> pinned_depth) {
+  if (cubes.ascend.for_triton) {
+    return triton::product_needs(problem, base, pinned_depth.value_or(triton::kShortestStep), cubes)
+        .fit(cubes);
+  }
+  const std::int64_t bytes = size_of(problem.dtype());
+  const std::int64_t depth = pinned_depth.value_or(std::max(kFractalRows, kBlockBytes / bytes));
+  return 4 * base.lines * base.width <= cubes.ascend.l0c_bytes &&
+         2 * std::max(base.lines, base.width) * depth * bytes <= cubes.ascend.l0_bytes;
+}
+
 // Tries tiles along both axes, each also with K shared among the cores that it leaves idle.
-MatmulTiling choose_tile(const MatmulProblem& problem, const Platform& cubes) {
+MatmulTiling choose_tile(const MatmulProblem& problem, const Platform& cubes, const Pins& pins) {
   // If the tiles don't divide the cores, several rounds of shorter slices even them out.
   Platform in_rounds = cubes;
   in_rounds.cores *= kSharedRounds;
@@ -140,9 +155,9 @@ MatmulTiling choose_tile(const MatmulProblem& problem, const Platform& cubes) {
     }
   };
   const auto try_all = [&](const Sizes& heights, const Sizes& widths) {
-    for (const std::int64_t rows : heights) {
-      for (const std::int64_t columns : widths) {
-        if (4 * rows * columns > cubes.ascend.l0c_bytes) continue;
+    for (const std::int64_t rows : pins[0] ? Sizes{*pins[0]} : heights) {
+      for (const std::int64_t columns : pins[1] ? Sizes{*pins[1]} : widths) {
+        if (!fits(problem, cubes, {.lines = rows, .width = columns}, pins[2])) continue;
         MatmulTiling candidate{.tile_rows = rows, .tile_columns = columns};
         keep_k_together(problem, candidate);
         rank(candidate);
@@ -156,6 +171,10 @@ MatmulTiling choose_tile(const MatmulProblem& problem, const Platform& cubes) {
   // A coarse search, and then a fine one along each axis.
   try_all(even_sizes(problem, GemmOperand::kA, kCoarseStep),
           even_sizes(problem, GemmOperand::kB, kCoarseStep));
+  if (best.tiles == 0)
+    try_all({granule_of(problem[GemmOperand::kA], problem.k)},
+            {granule_of(problem[GemmOperand::kB], problem.k)});
+  if (best.tiles == 0) return best;
   try_all({best.tile_rows}, even_sizes(problem, GemmOperand::kB, kFractalRows));
   try_all(even_sizes(problem, GemmOperand::kA, kFractalRows), {best.tile_columns});
   best.cores = static_cast<int>(std::min<std::int64_t>(best.tiles, cubes.cores));
@@ -163,13 +182,14 @@ MatmulTiling choose_tile(const MatmulProblem& problem, const Platform& cubes) {
   return best;
 }
 
-void fit_memories(const AscendChip& chip, CubeTiles& tiles) {
+void fit_memories(const AscendChip& chip, std::optional<std::int64_t> pinned_depth,
+                  CubeTiles& tiles) {
   CubeSide& a = tiles.a;
   CubeSide& b = tiles.b;
   const std::int64_t granule = std::max(kFractalRows, kBlockBytes / tiles.element_bytes);
   const std::int64_t longest = chip.l0_bytes / (2 * std::max(a.base, b.base) * tiles.element_bytes);
   const std::int64_t parts = ceil_div(tiles.slice_length, longest / granule * granule);
-  tiles.base_k = round_up(ceil_div(tiles.slice_length, parts), granule);
+  tiles.base_k = pinned_depth.value_or(round_up(ceil_div(tiles.slice_length, parts), granule));
   tiles.l0c_copies = 2 * tiles.accumulators_bytes() <= chip.l0c_bytes ? 2 : 1;
   tiles.epilogue_rows = std::min(a.base, kMaxEpilogueRows);
 
@@ -192,11 +212,19 @@ void fit_memories(const AscendChip& chip, CubeTiles& tiles) {
   }
 }
 
-std::pair<std::string, std::string> name_strategy(const CubeTiles& tiles) {
+// Two switches of the vendor's Matmul API. The unit flag lets results leave L0C while the Mmad goes
+// on. Rows that aren't whole fractals may be better converted to NZ by a vector core.
+void advise(const CubeTiles& tiles, Plan& plan) {
+  const bool is_ragged = tiles.row_length(tiles.a) % kFractalRows != 0 ||
+                         tiles.row_length(tiles.b) % kFractalRows != 0;
+  plan.tiling.insert(plan.tiling.end(), {{"enUnitFlag", 1}, {"VEC_ND2NZ", is_ragged ? 1 : 0}});
+}
+
+std::pair<std::string, std::string> name_strategy(const CubeTiles& tiles, bool for_triton) {
   const std::string reason = "of the base blocks that fit, this one has the lowest estimated time";
   if (tiles.resident_b != 0)
     return {"cube+resident_b", reason + "; all tiles have the same b, which stays in L1"};
-  if (tiles.slices == 1) return {"cube", reason};
+  if (tiles.slices == 1 || (for_triton && !tiles.shares_slices())) return {"cube", reason};
   if (!tiles.shares_slices()) {
     return {"cube+split_k_in_order",
             reason + "; K dwarfs N, so the strict order has slices, which each core adds in turn"};
@@ -211,12 +239,16 @@ Plan plan_for(std::string_view op, const MatmulProblem& problem, const Platform&
   check_supported(op, problem, platform);
   Platform cubes = platform;
   cubes.cores = platform.ascend.cube_cores;
+  if (platform.ascend.for_triton) cubes.techniques.atomics = false;
+  const Pins pins = pins_for(op, platform, {"baseM", "baseN", "baseK"});
   const bool is_empty =
       problem.m == 0 || problem.n == 0 || (problem.batches == 0 && !problem.groups.present);
   const MatmulTiling shared = is_empty ? MatmulTiling{.tile_rows = kBlockBytes,
                                                       .tile_columns = kBlockBytes,
                                                       .slice_length = problem.k}
-                                       : choose_tile(problem, cubes);
+                                       : choose_tile(problem, cubes, pins);
+  if (!is_empty && shared.tiles == 0)
+    refuse(op, platform, "no base block with the pinned sizes fits the cube's memories");
 
   CubeTiles tiles = describe_problem(problem);
   if (tiles.rows_overlap(tiles.a) || tiles.rows_overlap(tiles.b))
@@ -234,10 +266,12 @@ Plan plan_for(std::string_view op, const MatmulProblem& problem, const Platform&
   tiles.atomic_mode = shared.split == SplitK::kAtomic ? kAtomicAdd : 0;
   tiles.derive(platform);
   tiles.split = Split::even(tiles.split.tiles, cubes.cores);
-  fit_memories(platform.ascend, tiles);
+  if (!platform.ascend.for_triton) fit_memories(platform.ascend, pins[2], tiles);
 
-  Plan plan = to_plan(tiles, platform);
-  std::tie(plan.strategy, plan.reason) = name_strategy(tiles);
+  Plan plan = platform.ascend.for_triton ? triton::plan_for(op, problem, tiles, pins[2], platform)
+                                         : to_plan(tiles, platform);
+  if (!plan.for_triton) advise(tiles, plan);
+  std::tie(plan.strategy, plan.reason) = name_strategy(tiles, plan.for_triton);
   plan.tier = problem.is_integer() ? 1 : 2;
   plan.shape = {problem.batches, problem.m, problem.n, problem.k};
   if (!is_empty) plan.schedule = schedule_of(problem, shared, Schedule::Dealing::kInTurn);

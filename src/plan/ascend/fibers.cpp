@@ -132,19 +132,20 @@ TilingData FiberTiles::tiling_data(const Platform& platform) const {
   }
   if (is(Statistic::kExtreme)) {
     const int mode = 1 + (segments > 1 ? 1 : 0) + (groups > 1 ? 1 : 0);
-    return {.name = "ArgMaxTilingData",
-            .fields = {{"aSize", outer},
-                       {"rSize", length},
-                       {"nextASize", inner},
-                       {"cutASize", columns != 0 ? 1 : fibers_per_tile},
-                       {"cutRSize", segment},
-                       {"cutNextASize", columns != 0 ? fibers_per_tile : 1},
-                       {"realCoreNum", split.cores},
-                       {"blkFactor", split.tiles_per_core},
-                       {"blkTailFactor", split.tail_core_tiles},
-                       {"tilingKey", (columns != 0 ? 20 : 10) + mode},
-                       {"aRaMode", columns != 0 ? mode : 0},
-                       {"workSpaceSize", workspace()}}};
+    return with_full_cores({.name = "ArgMaxTilingData",
+                            .fields = {{"aSize", outer},
+                                       {"rSize", length},
+                                       {"nextASize", inner},
+                                       {"cutASize", columns != 0 ? 1 : fibers_per_tile},
+                                       {"cutRSize", segment},
+                                       {"cutNextASize", columns != 0 ? fibers_per_tile : 1},
+                                       {"realCoreNum", split.cores},
+                                       {"blkFactor", split.tiles_per_core},
+                                       {"blkTailFactor", split.tail_core_tiles},
+                                       {"tilingKey", (columns != 0 ? 20 : 10) + mode},
+                                       {"aRaMode", columns != 0 ? mode : 0},
+                                       {"workSpaceSize", workspace()}}},
+                           split);
   }
   const Needs buffers = needs(platform);
   const auto bytes_of = [&](std::string_view name) {

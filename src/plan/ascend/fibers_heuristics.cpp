@@ -2,6 +2,7 @@
 
 #include "core/bytes.h"
 #include "plan/ascend/fibers.h"
+#include "plan/ascend/triton/planner.h"
 #include "plan/reduce/heuristics.h"
 
 namespace tilewright::ascend {
@@ -51,7 +52,10 @@ FiberTiles describe_problem(const ReduceProblem& problem, FiberLayout layout) {
 
 class Fitter {
  public:
-  Fitter(FiberTiles& tiles, const Platform& platform) : tiles_(tiles), platform_(platform) {}
+  Fitter(std::string_view op, FiberTiles& tiles, const Platform& platform)
+      : tiles_(tiles),
+        platform_(platform),
+        pins_(pins_for(op, platform, {"fibers_per_tile", "segment", "segments_per_group"})) {}
 
   // Sets the tile, and what follows from it. Returns whether it fits in UB.
   bool set(std::int64_t fibers, std::int64_t segment) {
@@ -67,14 +71,17 @@ class Fitter {
   void shape() {
     const std::int64_t whole = std::max<std::int64_t>(tiles_.length, 1);
     // A full load of columns must leave room for a vector of them.
-    const std::int64_t fewest = tiles_.columns != 0 ? std::min(tiles_.band, kVectorColumns) : 1;
+    const std::int64_t fewest =
+        pins_[0].value_or(tiles_.columns != 0 ? std::min(tiles_.band, kVectorColumns) : 1);
     const bool is_whole =
         whole <= kChunkLength || (whole <= platform_.on_chip_bytes && set(fewest, whole));
-    std::int64_t segment = is_whole ? whole : kChunkLength;
-    std::int64_t fibers = is_whole || tiles_.columns != 0 ? balance_fibers(segment) : 1;
-    while (!is_whole && 2 * segment < whole && set(fibers, 2 * segment)) segment *= 2;
+    const bool is_settled = is_whole || pins_[1];
+    std::int64_t segment = pins_[1].value_or(is_whole ? whole : kChunkLength);
+    std::int64_t fibers =
+        pins_[0].value_or(is_settled || tiles_.columns != 0 ? balance_fibers(segment) : 1);
+    while (!is_settled && 2 * segment < whole && set(fibers, 2 * segment)) segment *= 2;
     // Runs of a few elements may leave room for no more.
-    while (fibers > 1 && !set(fibers, segment)) fibers /= 2;
+    while (!pins_[0] && fibers > 1 && !set(fibers, segment)) fibers /= 2;
     set(fibers, segment);
   }
 
@@ -87,7 +94,7 @@ class Fitter {
            busy_share(cut, count * tiles_.segment, platform_.cores) < kBusyEnough) {
       count /= 2;
     }
-    count = std::min(count, tiles_.segments);
+    count = pins_[2].value_or(std::min(count, tiles_.segments));
     tiles_.derive(platform_);
   }
 
@@ -112,6 +119,7 @@ class Fitter {
 
   FiberTiles& tiles_;
   const Platform& platform_;
+  std::vector<std::optional<std::int64_t>> pins_;
 };
 
 }  // namespace
@@ -120,10 +128,12 @@ Plan plan_for(std::string_view op, const ReduceProblem& problem, const Platform&
   ReduceTiling shared;
   shared.layout = choose_layout(problem);
   check_supported(op, problem, shared.layout, platform);
+  if (platform.ascend.for_triton)
+    return triton::plan_for(op, problem, shared.layout == FiberLayout::kColumns, platform);
   FiberTiles tiles = describe_problem(problem, shared.layout);
   if (!tiles.can_select(platform))
     refuse(op, platform, "its Select takes only floats, which can't hold integers of over 16 bits");
-  Fitter fitter(tiles, platform);
+  Fitter fitter(op, tiles, platform);
   fitter.shape();
   fitter.group();
   tiles.split = Split::even(tiles.split.tiles, platform.cores);

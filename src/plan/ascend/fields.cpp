@@ -1,10 +1,12 @@
 #include "plan/ascend/fields.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "plan/schedule.h"
 #include "tilewright/error.h"
 
 namespace tilewright::ascend {
@@ -23,9 +25,19 @@ void Needs::add(Need need) {
 }
 
 bool Needs::fit(const Platform& platform) const {
-  std::int64_t total = 0;
-  for (const Need& need : list_) total += need.bytes * need.copies;
-  return total <= platform.on_chip_bytes;
+  return std::ranges::all_of(kMemories, [&](std::string_view memory) {
+    std::int64_t total = 0;
+    for (const Need& need : list_) total += need.memory == memory ? need.bytes * need.copies : 0;
+    return total <= capacity_of(memory, platform);
+  });
+}
+
+TilingData with_full_cores(TilingData data, const Split& split) {
+  const std::int64_t each = std::max<std::int64_t>(split.tiles_per_core, 1);
+  data.fields.insert(data.fields.end(), {{"fullCoreNum", split.full_cores},
+                                         {"packedCoreNum", ceil_div(split.tiles, each)},
+                                         {"packedTailFactor", tail_of(split.tiles, each)}});
+  return data;
 }
 
 std::optional<std::int64_t> find_field(const Plan& plan, std::string_view name) {
@@ -59,6 +71,7 @@ Plan assemble(const Platform& platform, const Fields& fields, const Needs& needs
               const TilingData& data) {
   Plan plan;
   plan.target = platform.name;
+  plan.for_triton = platform.ascend.for_triton;
   plan.tiling_data_name = data.name;
   plan.tiling_data.reserve(data.fields.size());
   for (const auto& [name, value] : data.fields)
@@ -83,6 +96,33 @@ Plan assemble(const Platform& platform, const Fields& fields, const Needs& needs
     if (total > 0) plan.buffers.emplace_back(memory, total);
   }
   return plan;
+}
+
+void set_grid(Schedule& schedule, std::int64_t line_tiles, std::int64_t segments) {
+  schedule.rows_are = "tiles of rows";
+  schedule.columns_are = "segments of a row";
+  schedule.rows = line_tiles;
+  schedule.columns = segments;
+  schedule.place = down_the_columns(schedule);
+}
+
+std::vector<std::optional<std::int64_t>> pins_for(std::string_view op, const Platform& platform,
+                                                  const std::vector<std::string>& names) {
+  constexpr std::int64_t kLargestPin = 1 << 20;
+  std::vector<std::optional<std::int64_t>> pins(names.size());
+  for (const auto& [name, value] : platform.ascend.pins) {
+    const auto found = std::ranges::find(names, name);
+    if (found == names.end()) {
+      throw ArgumentError(
+          fmt::format("{}: only {} can be pinned, got {}", op, fmt::join(names, ", "), name));
+    }
+    if (value < 1 || value > kLargestPin) {
+      throw ArgumentError(
+          fmt::format("{}: {} must be from 1 to {}, got {}", op, name, kLargestPin, value));
+    }
+    pins[found - names.begin()] = value;
+  }
+  return pins;
 }
 
 void refuse(std::string_view op, const Platform& platform, std::string_view why) {

@@ -77,7 +77,7 @@ class Needs {
     add({.name = name, .bytes = bytes, .copies = copies});
   }
 
-  /// For buffers that are all in UB.
+  /// Whether each memory holds its buffers.
   [[nodiscard]] bool fit(const Platform& platform) const;
   [[nodiscard]] const std::vector<Need>& list() const { return list_; }
 
@@ -89,8 +89,12 @@ class Needs {
 
 struct TilingData {
   std::string_view name;
-  std::vector<std::pair<std::string_view, std::int64_t>> fields;
+  Plan::Fields fields;
 };
+
+/// Adds what a kernel needs beside `blkFactor` and `blkTailFactor`: how many cores take the first,
+/// and the counts for a kernel in which only the last core takes fewer.
+TilingData with_full_cores(TilingData data, const Split& split);
 
 /// A number in the plan's tiling, or else in its tiling data.
 std::optional<std::int64_t> find_field(const Plan& plan, std::string_view name);
@@ -121,14 +125,26 @@ Plan assemble(const Platform& platform, const Fields& fields, const Needs& needs
 
 /// Everything of a Plan but the operator, the strategy, the shape and the schedule's grid.
 template <class Tiling>
-Plan to_plan(Tiling tiling, const Platform& platform) {
-  Plan plan =
-      assemble(platform, tiling.fields(), tiling.needs(platform), tiling.tiling_data(platform));
+Plan to_plan(Tiling tiling, const Needs& needs, const Platform& platform) {
+  Plan plan = assemble(platform, tiling.fields(), needs, tiling.tiling_data(platform));
   plan.cores = static_cast<int>(tiling.split.cores);
   plan.workspace = tiling.workspace();
   plan.schedule = {.workers = plan.cores, .dealing = Schedule::Dealing::kInRuns};
   return plan;
 }
+
+template <class Tiling>
+Plan to_plan(const Tiling& tiling, const Platform& platform) {
+  return to_plan(tiling, tiling.needs(platform), platform);
+}
+
+/// For tiles that go down the lines of one segment after another.
+void set_grid(Schedule& schedule, std::int64_t line_tiles, std::int64_t segments);
+
+/// The platform's pins for these fields, in their order. Throws ArgumentError if it has any other,
+/// or one that is out of range.
+std::vector<std::optional<std::int64_t>> pins_for(std::string_view op, const Platform& platform,
+                                                  const std::vector<std::string>& names);
 
 /// Refuses a problem that has no plan on this chip.
 [[noreturn]] void refuse(std::string_view op, const Platform& platform, std::string_view why);

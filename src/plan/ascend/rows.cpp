@@ -1,16 +1,11 @@
 #include "plan/ascend/rows.h"
 
+#include "plan/ascend/triton/planner.h"
 #include "plan/quant/heuristics.h"
 #include "plan/quant/work.h"
-#include "plan/schedule.h"
 
 namespace tilewright::ascend {
 namespace {
-
-// A sigmoid made of exact instructions takes its input, its result and two more rows.
-constexpr std::int64_t kSigmoidRows = 4;
-// Segments start on a block, even in the narrowest tensor.
-constexpr std::int64_t kSegmentGranule = kBlockBytes;
 
 RowTiles describe_problem(const QuantProblem& problem) {
   const auto& operands = problem.operands;
@@ -58,17 +53,17 @@ void RowTiles::derive(const Platform& /*platform*/) {
 Needs RowTiles::needs(const Platform& /*platform*/) const {
   const std::int64_t input_parameter = times({sides(), pitch(4 * spread())});
   Needs needs;
-  needs.add("x", times({rows_per_tile, sides(), pitch(times({input_bytes, spread()}))}), 2);
-  needs.add("y", times({rows_per_tile, pitch(output_bytes)}), 2);
+  needs.add("x", times({rows_per_tile, sides(), pitch(times({input_bytes, spread()}))}), copies);
+  needs.add("y", times({rows_per_tile, pitch(output_bytes)}), copies);
   needs.add("values", times({rows_per_tile, pitch(4)}));
   if (weight_scale != 0) needs.add("weight_scale", input_parameter);
   if (bias != 0) needs.add("bias", input_parameter);
   if (smooth_scale != 0) needs.add("smooth_scale", pitch(4));
   if (static_scale != 0) needs.add("static_scale", pitch(4));
   if (static_offset != 0) needs.add("static_offset", pitch(4));
-  if (!is(Pairing::kNone)) needs.add("sigmoid_rows", times({kSigmoidRows, pitch(4)}));
+  if (!is(Pairing::kNone)) needs.add("sigmoid_rows", sigmoid_bytes());
   if (reduces != 0) {
-    needs.add("reduce_scratch", reduce_scratch_bytes(segment));
+    if (!reduces_in_sigmoid_rows()) needs.add("reduce_scratch", reduce_scratch_bytes(segment));
     needs.add("peaks", 4 * rows_per_tile);
     needs.add("scales", 4 * rows_per_tile, 2);
   }
@@ -80,6 +75,7 @@ std::int64_t RowTiles::workspace() const {
 }
 
 Plan plan_for(std::string_view op, const QuantProblem& problem, const Platform& platform) {
+  if (platform.ascend.for_triton) return triton::plan_for(op, problem, platform);
   for (const QuantOperand index : {kX, kY}) {
     const RowOperand& operand = problem.operands.at(index);
     const bool is_gated_input = index == kX && problem.pairing == Pairing::kInterleaved;
@@ -89,35 +85,32 @@ Plan plan_for(std::string_view op, const QuantProblem& problem, const Platform& 
     }
   }
   RowTiles tiles = describe_problem(problem);
-  const auto fits_with = [&](std::int64_t& field) {
-    return [&](std::int64_t value) {
-      field = value;
-      return tiles.needs(platform).fit(platform);
-    };
+  const Fits fits = [&](TileSize tile) {
+    tiles.rows_per_tile = tile.lines;
+    tiles.segment = tile.width;
+    return tiles.needs(platform).fit(platform);
   };
-  const std::int64_t longest =
-      largest_fitting(platform.on_chip_bytes / 4, kSegmentGranule, fits_with(tiles.segment));
+  const auto pins = pins_for(op, platform, {"rows_per_tile", "segment"});
   const RowWork work = quant_work(problem);
+  // A second pass would compute each sigmoid again, which costs more than double buffering gains.
+  const TileSize whole{.lines = pins[0].value_or(1), .width = problem.span};
+  if (work.reduces && !tiles.is(Pairing::kNone) && !pins[1] && !fits(whole)) {
+    tiles.copies = 1;
+    if (!fits(whole)) tiles.copies = 2;
+  }
+  const TileSize tile = fit_tile({.lines = problem.rows,
+                                  .width = problem.span,
+                                  .repeats = problem.spans,
+                                  .element_bytes = work.input_bytes,
+                                  .most_lines = kMaxRepeats,  // One repeat takes one row.
+                                  .spreads = !work.reduces,
+                                  .pinned_lines = pins[0],
+                                  .pinned_width = pins[1]},
+                                 platform.cores, fits);
+  const std::int64_t longest = pins[1].value_or(widest_fitting(whole.lines, fits));
   const RowTiling choice = choose_strategy(
       work, platform, {.short_span = longest / 4, .core_span = longest, .max_splits = 1});
-
-  // A row that needs no reduction is also cut if that puts more cores to work.
-  const bool cuts = problem.span > longest || (!work.reduces && problem.rows < platform.cores);
-  tiles.segment = !cuts ? std::max<std::int64_t>(problem.span, 1)
-                        : balanced_tile({.size = problem.span,
-                                         .repeats = problem.rows * problem.spans,
-                                         .most = longest,
-                                         .least = kMinTileBytes / work.input_bytes,
-                                         .granule = kSegmentGranule},
-                                        platform.cores);
-  tiles.derive(platform);
-  // One repeat of an instruction takes one row.
-  const std::int64_t most_rows = largest_fitting(kMaxRepeats, 1, fits_with(tiles.rows_per_tile));
-  tiles.rows_per_tile = balanced_tile({.size = problem.rows,
-                                       .repeats = tiles.segments * problem.spans,
-                                       .most = most_rows,
-                                       .least = kMinTileBytes / (tiles.segment * work.input_bytes)},
-                                      platform.cores);
+  fits(tile);
   tiles.derive(platform);
   tiles.split = Split::even(tiles.split.tiles, platform.cores);
 
@@ -125,12 +118,7 @@ Plan plan_for(std::string_view op, const QuantProblem& problem, const Platform& 
   plan.strategy = name_of(choice.strategy);
   plan.reason = choice.reason;
   plan.shape = {problem.rows, problem.columns};
-  Schedule& schedule = plan.schedule;
-  schedule.rows_are = "tiles of rows";
-  schedule.columns_are = "segments of a row";
-  schedule.rows = tiles.row_tiles;
-  schedule.columns = tiles.segments * tiles.spans;
-  schedule.place = down_the_columns(schedule);
+  set_grid(plan.schedule, tiles.row_tiles, tiles.segments * tiles.spans);
   return plan;
 }
 

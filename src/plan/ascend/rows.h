@@ -27,6 +27,8 @@ struct RowTiles {
 
   std::int64_t rows_per_tile = 1;
   std::int64_t segment = 1;
+  /// Of x and y. A plan has it only in its allocations.
+  std::int64_t copies = 2;
 
   std::int64_t row_tiles = 0;
   std::int64_t tail_rows = 0;
@@ -50,6 +52,14 @@ struct RowTiles {
   /// Bytes from line to line in UB.
   [[nodiscard]] std::int64_t pitch(std::int64_t bytes_per_column) const {
     return in_blocks(times({segment, bytes_per_column}));
+  }
+  /// A sigmoid of exact instructions takes three rows beside the gates and the linear terms. One is
+  /// the row of values, and x's own row serves for one or two once it has been widened.
+  [[nodiscard]] std::int64_t sigmoid_bytes() const {
+    return times({input_bytes < 4 ? 3 : 2, pitch(4)});
+  }
+  [[nodiscard]] bool reduces_in_sigmoid_rows() const {
+    return !is(Pairing::kNone) && sigmoid_bytes() >= reduce_scratch_bytes(segment);
   }
   /// Where the largest magnitudes of a tile's rows are in the workspace.
   [[nodiscard]] std::int64_t slot_bytes() const { return round_up(4 * rows_per_tile, kSlotBytes); }

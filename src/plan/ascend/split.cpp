@@ -44,4 +44,36 @@ std::int64_t balanced_tile(const Cut& cut, std::int64_t cores) {
   return best;
 }
 
+std::int64_t widest_fitting(std::int64_t lines, const Fits& fits) {
+  constexpr std::int64_t kWidest = 1 << 16;  // No UB holds more.
+  return largest_fitting(kWidest, kBlockBytes, [&](std::int64_t width) {
+    return fits({.lines = lines, .width = width});
+  });
+}
+
+TileSize fit_tile(const Sheet& sheet, std::int64_t cores, const Fits& fits) {
+  TileSize tile{.lines = sheet.pinned_lines.value_or(1),
+                .width = sheet.pinned_width.value_or(std::max<std::int64_t>(sheet.width, 1))};
+  const std::int64_t repeats = ceil_div(sheet.lines, tile.lines) * sheet.repeats;
+  if (!sheet.pinned_width && (!fits(tile) || (sheet.spreads && repeats < cores))) {
+    tile.width = balanced_tile({.size = sheet.width,
+                                .repeats = repeats,
+                                .most = widest_fitting(tile.lines, fits),
+                                .least = kMinTileBytes / sheet.element_bytes,
+                                .granule = kBlockBytes},
+                               cores);
+  }
+  if (sheet.pinned_lines) return tile;
+  const std::int64_t most = largest_fitting(sheet.most_lines, 1, [&](std::int64_t lines) {
+    return fits({.lines = lines, .width = tile.width});
+  });
+  tile.lines = balanced_tile(
+      {.size = sheet.lines,
+       .repeats = std::max<std::int64_t>(ceil_div(sheet.width, tile.width), 1) * sheet.repeats,
+       .most = most,
+       .least = kMinTileBytes / (tile.width * sheet.element_bytes)},
+      cores);
+  return tile;
+}
+
 }  // namespace tilewright::ascend

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 
 namespace tilewright::ascend {
 
@@ -45,8 +47,8 @@ double busy_share(const Cut& cut, std::int64_t tile, std::int64_t cores);
 std::int64_t balanced_tile(const Cut& cut, std::int64_t cores);
 
 /// The largest multiple of `granule`, up to `most`, that fits. It is at least `granule`.
-template <class Fits>
-std::int64_t largest_fitting(std::int64_t most, std::int64_t granule, const Fits& fits) {
+template <class Predicate>
+std::int64_t largest_fitting(std::int64_t most, std::int64_t granule, const Predicate& fits) {
   std::int64_t low = 1;
   for (std::int64_t high = most / granule; low < high;) {
     const std::int64_t middle = low + (high - low + 1) / 2;
@@ -58,5 +60,31 @@ std::int64_t largest_fitting(std::int64_t most, std::int64_t granule, const Fits
   }
   return low * granule;
 }
+
+struct TileSize {
+  std::int64_t lines = 1;
+  std::int64_t width = 1;
+};
+
+/// Lines of contiguous elements, to be cut into tiles. Other axes make `repeats` of them.
+struct Sheet {
+  std::int64_t lines = 0;
+  std::int64_t width = 0;
+  std::int64_t repeats = 1;
+  std::int64_t element_bytes = 1;
+  std::int64_t most_lines = 1;
+  /// Whether a line that fits may still be cut, to put more cores to work.
+  bool spreads = true;
+  std::optional<std::int64_t> pinned_lines{};
+  std::optional<std::int64_t> pinned_width{};
+};
+
+using Fits = std::function<bool(TileSize)>;
+
+/// The widest tile of that many lines that fits, in whole blocks of the narrowest dtype.
+std::int64_t widest_fitting(std::int64_t lines, const Fits& fits);
+
+/// Lines are as long as they can be, and then as many as keep the cores busy.
+TileSize fit_tile(const Sheet& sheet, std::int64_t cores, const Fits& fits);
 
 }  // namespace tilewright::ascend
