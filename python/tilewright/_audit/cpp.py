@@ -4,9 +4,10 @@ import re
 
 from tilewright._audit import cpp_syntax
 from tilewright._audit.approximations import ASCEND, CUDA, intrinsic
+from tilewright._audit.ascend_traps import find_traps
 from tilewright._audit.cpp_calls import Use, find_pastes, find_uses
 from tilewright._audit.cpp_strings import find_strings
-from tilewright._audit.cpp_tokens import Source, scan
+from tilewright._audit.cpp_tokens import Run, Source, scan
 from tilewright._audit.cpp_tree import Tree
 from tilewright._audit.findings import Finding, Report, tier_of
 
@@ -32,7 +33,7 @@ _CUDA_SIGNS = {"__global__", "__device__", "threadIdx", "cuda_runtime", "cuda_fp
 
 
 def audit_cpp(text: str, language: str) -> Report:
-    """Find the calls that put C++ source in tier 2.
+    """Find the calls that put C++ source in tier 2, and the traps in Ascend C.
 
     Args:
         text: The source.
@@ -55,6 +56,8 @@ def audit_cpp(text: str, language: str) -> Report:
             findings.add(intrinsic(use.token.line, name))
         elif _is_in_doubt(use, language):
             not_judged.add(name)
+    if language == "Ascend C":
+        findings.update(find_traps(Run(source.joined())))
     gaps = set(find_pastes(source.macros, [*CUDA, *(ASCEND if language != "CUDA" else ())]))
     for string, is_assembly in find_strings(source):
         found, skipped = (list(string.instructions()), []) if is_assembly else string.judge_string()

@@ -5,6 +5,7 @@ tree-sitter's errors alone are no guide, as it finds them in most vendor code.
 
 import bisect
 import re
+from typing import TypeAlias
 
 from tilewright._audit.cpp_tokens import OPENER_OF, Macro, Source, Token, is_qualifier, may_be_macro
 from tilewright._audit.cpp_tree import Tree
@@ -22,7 +23,7 @@ _MOST_UNPAIRED = 32
 # The depth that the C++ standard asks compilers to allow.
 _DEEPEST = 256
 
-type _Stacks = list[tuple[Token, ...]]
+_Stacks: TypeAlias = list[tuple[Token, ...]]
 """The open brackets, for each way that the conditionals so far may have gone."""
 
 

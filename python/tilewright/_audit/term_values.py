@@ -1,14 +1,14 @@
 """Evaluates a Triton expression at sample points, in float64."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewright._audit.terms import Term
 
-type Values = NDArray[np.float64]
+Values: TypeAlias = NDArray[np.float64]
 
 # A cast to a narrow or unknown type isn't among these, as its rounding may be meant.
 SAME = {"view", "to_float"}

@@ -7,8 +7,9 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
-type Polynomial = dict[frozenset[tuple[Term, int]], float]
+Polynomial: TypeAlias = dict[frozenset[tuple["Term", int]], float]
 """The coefficient of each product of powers."""
 
 _SERIALS = itertools.count()

@@ -5,11 +5,12 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from tilewright._audit.findings import Gap
 from tilewright._audit.triton_names import KERNEL_CALLS, Names, dotted
 
-type Function = ast.FunctionDef | ast.AsyncFunctionDef
+Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 
 # The parts of `triton.language` that host code calls too.
 _FOR_HOSTS = {"constexpr", "dtype", "pointer_type", "block_type", "str_to_ty"}

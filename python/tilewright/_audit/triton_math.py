@@ -4,6 +4,7 @@ import ast
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tilewright._audit.term_values import SAME, constant, evaluate, is_known
 from tilewright._audit.terms import Term
 from tilewright._audit.trace import Trace
 
-type _Users = dict[Term, list[Term]]
+_Users: TypeAlias = dict[Term, list[Term]]
 
 # Both ends, as exp(x) is small at one of them and exp(-x) at the other.
 _PROBES = np.array([-1e3, -30, -1e-9, 1e-9, 30, 1e3])

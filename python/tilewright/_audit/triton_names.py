@@ -1,10 +1,11 @@
 """Works out which names in a Python file mean Triton's functions."""
 
 import ast
+from typing import TypeAlias
 
 from tilewright._audit.approximations import TRITON
 
-type Dotted = tuple[str, ...]
+Dotted: TypeAlias = tuple[str, ...]
 
 # Projects often import these through a module of their own.
 _USUAL: dict[str, Dotted] = {

@@ -41,6 +41,13 @@ CPP = {
     "scopes": ("int y = ", "Exp::", "a;"),
     "else if": ("void f() {", "if (a$) Exp(y, x, n); else ", "; }"),
     "conditionals": ("", "#if A\n#else\n#ifdef B$\nint a$;\n#endif\n#endif\n", ""),
+    "views": ("void f() {", "auto a$ = b.ReinterpretCast<T>(); Cast(a$, b, m, n);", "}"),
+    "calls in loops": (
+        "GlobalTensor<T> g;",
+        "void f$() { for (;;) { f(); g.SetValue(0, $); } }",
+        "",
+    ),
+    "nested loops": ("void f() {", "for (int i$ = GetBlockIdx();;) { g(); } ", "}"),
     "assembly": ("void f() {", 'asm("ex2.approx.f32 %$;");', "}"),
 }
 
