@@ -13,7 +13,7 @@ export CCACHE_DEPEND := 1
 PIP_BUILD = . --quiet --no-build-isolation --no-deps -Cbuild-dir=$(BUILD) -Ccmake.define.TILEWRIGHT_TESTS=ON
 CXX_FILES = $(shell find include src python tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test bench conformance lint analyze format generate wheel sanitize test-arm install clean
+.PHONY: demo test bench conformance lint analyze format generate wheel sanitize test-arm test-triton install install-triton clean
 
 demo: install
 	@tilewright demo
@@ -90,6 +90,20 @@ test-arm: $(ENV)/.created $(ARM)/.created
 		-m pytest --noconftest --verbose tests/python/contracts/test_digests.py
 	$(CTEST) --test-dir $(ARM)/build
 
+# The Ascend kernels. One process can't both interpret and lower them. SAMPLE=N runs one in N of
+# the seeded calls, and CASES names the fused operator's public list.
+TRITON := $(CURDIR)/build/triton
+SAMPLE ?= 1
+TRITON_TESTS = TILEWRIGHT_SAMPLE=$(SAMPLE) TILEWRIGHT_CASES=$(CASES) $(TRITON)/env/bin/pytest \
+	--numprocesses $$(nproc) --maxprocesses 8 --dist worksteal
+test-triton: install-triton
+	TRITON_INTERPRET=1 $(TRITON_TESTS) tests/triton/interpreted
+	TRITON_INTERPRET=0 $(TRITON_TESTS) tests/triton/lowered
+
+install-triton: $(ENV)/.created $(TRITON)/.created
+	@CMAKE_PREFIX_PATH=$(ENV) $(TRITON)/env/bin/python -m pip install . --quiet --no-build-isolation --no-deps \
+		-Cbuild-dir=$(TRITON)/build -Ccmake.define.TILEWRIGHT_CUDA=OFF --force-reinstall
+
 # Builds what has changed, and installs the Python package. The C++ tests share its objects.
 install: $(ENV)/.created
 	@echo "Building. The first time takes about 10 minutes on two cores."
@@ -115,6 +129,11 @@ $(ARM)/.created: tests/arm/tools.yml tests/arm/libraries.yml | $(ENV)/.created
 	$(call create,$(ARM)/libraries,tests/arm/libraries.yml,CONDA_SUBDIR=linux-aarch64)
 	python -m pip install ml_dtypes --quiet --no-deps --only-binary=:all: --target $(ARM)/site \
 		--platform manylinux_2_28_aarch64 --python-version 3.13
+	@touch $@
+
+$(TRITON)/.created: tests/triton/environment.yml
+	@rm -rf $(TRITON)
+	$(call create,$(TRITON)/env,$<)
 	@touch $@
 
 clean:

@@ -23,6 +23,7 @@ from tilewright._core import __version__ as __version__
 from tilewright._core import cuda_device_count as cuda_device_count
 from tilewright._core import get_num_threads as get_num_threads
 from tilewright._core import set_num_threads as set_num_threads
+from tilewright._dealing import core_tiles as core_tiles
 from tilewright._model.generating import Generation as Generation
 from tilewright._model.model import Model as Model
 from tilewright._model.model import load_model as load_model
@@ -30,6 +31,8 @@ from tilewright._ops import CACHE_OPERATORS as _CACHE_OPERATORS
 from tilewright._ops import OPERATORS as _OPERATORS
 from tilewright._plan import plan as plan
 from tilewright._rope_table import rope_table as rope_table
+from tilewright._structures import tiling_bytes as tiling_bytes
+from tilewright._structures import tiling_header as tiling_header
 from tilewright._weight import Weight as Weight
 from tilewright._weight import pack_weight as pack_weight
 from tilewright._weight import quantize_weight as quantize_weight

@@ -1,29 +1,30 @@
 """The frameworks' side of tensor exchange. The binding calls these."""
 
 import sys
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
 from tilewright._core import ArgumentError
 
-type Array = Any
+# The notes tell two kinds of Any apart, for torch/_schema.py.
+Array: TypeAlias = Annotated[Any, "array"]
 """A NumPy array or a PyTorch tensor."""
 
-type Operand = Array | float
+Operand: TypeAlias = Array | float
 """A tensor that broadcasts, or a number."""
 
-type Double = float
+Double: TypeAlias = float
 """A number that isn't rounded to float32, as other floats are."""
 
-type Number = float
+Number: TypeAlias = float
 """A number that stays exact if it is an integer."""
 
-type DTypeLike = Any
+DTypeLike: TypeAlias = Annotated[Any, "dtype"]
 """A name such as "int8", or a NumPy or PyTorch dtype."""
 
-type Precision = Literal["strict", "fast"]
+Precision: TypeAlias = Literal["strict", "fast"]
 
 _SCALARS = [*"?bhiqBHIQefdFD", ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn]
 # Reading `dtype.name` takes longer than a small operator.

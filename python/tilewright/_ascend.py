@@ -3,14 +3,14 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilewright import _core
 from tilewright._core import ArgumentError, Plan
 from tilewright._json import TOO_DEEP, parse_json
 from tilewright._plan import find_operator
 
-type AnyPlan = Plan | Mapping[str, Any] | str
+AnyPlan: TypeAlias = Plan | Mapping[str, Any] | str
 """A plan, what its `to_dict` gives, or that as JSON."""
 
 

@@ -2,13 +2,13 @@
 
 import math
 import sys
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilewright import _core
 from tilewright._arrays import Array, DTypeLike
 from tilewright._memory import allocate_bytes, described, device_named, device_of
 
-type Description = tuple[int, ...]
+Description: TypeAlias = tuple[int, ...]
 """What python/binding/attention.cpp needs to know beside the storage."""
 
 

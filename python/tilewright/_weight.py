@@ -3,7 +3,7 @@
 import numbers
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from tilewright import _core
 from tilewright._arrays import Array, DTypeLike, numpy_dtype, torch_dtype
 from tilewright._memory import allocate_bytes, described, device_named, device_of
 
-type Block = int | tuple[int, int] | None
+Block: TypeAlias = int | tuple[int, int] | None
 """The codes that share a scale: a row, that many columns of one, or (rows, columns)."""
 
-type Description = tuple[int, ...]
+Description: TypeAlias = tuple[int, ...]
 """What python/binding/weights.cpp needs to know beside the storage."""
 
 _PICKLE_VERSION = 1

@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tilewright import _core
 from tilewright._arrays import Array
 from tilewright._memory import allocate_bytes, fetched, placed
 
-type Calls = Sequence[Callable[[], object]]
+Calls: TypeAlias = Sequence[Callable[[], object]]
 """The same call on each set of inputs."""
 
 COPY_BYTES = 512 << 20

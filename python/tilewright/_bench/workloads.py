@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -102,7 +102,7 @@ OPS = [op for op in OPERATORS if op not in ("quant_mlp", "index_select", "sample
 OPS += ["w8a8_mlp", "paged_attention", decoder.OP]
 """What a workload's "op" may be."""
 
-type AnyWorkload = Workload | products.Product | mappings.Mapping | attention.Attention
+AnyWorkload: TypeAlias = Workload | products.Product | mappings.Mapping | attention.Attention
 
 
 def load(path: Path | None, device: str) -> tuple[list[AnyWorkload | decoder.Step], list[str]]:
@@ -163,5 +163,6 @@ def _parse(entry: dict[str, Any]) -> Workload:
         case other:
             raise tw.ArgumentError(f'"axes" must be a list of integers, got {other!r}')
     workload = Workload(entry["id"], entry["op"], shape, entry["dtype"], options, groups)
-    tw.plan(workload.op, target="cpu", **workload.specs(), **options)  # Validates.
+    arguments: dict[str, Any] = {**workload.specs(), **options}
+    tw.plan(workload.op, target="cpu", **arguments)  # Validates.
     return workload

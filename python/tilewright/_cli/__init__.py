@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import tilewright as tw
-from tilewright._cli import audit, bench, demo, golden, models, plan, verify
+from tilewright._cli import audit, bench, demo, golden, kernels, models, plan, verify
 from tilewright._cli.endings import Commands, guarding_streams
 from tilewright._cli.output import say
 
@@ -28,6 +28,10 @@ for command in (
     bench.bench,
     plan.plan,
     plan.check,
+    plan.replay,
+    kernels.emit,
+    kernels.compile,
+    kernels.try_kernels,
     golden.golden,
     verify.verify,
     audit.audit,

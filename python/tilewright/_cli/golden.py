@@ -4,18 +4,16 @@ import enum
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 import tilewright as tw
-from tilewright._cli.call_words import parse_arguments
+from tilewright._cli.call_words import Seed, parse_call
 from tilewright._cli.output import say
 from tilewright._golden import inputs, manifest
-from tilewright._golden.calls import Call
 from tilewright._golden.cases import read_cases
 from tilewright._golden.staging import staged
 from tilewright._golden.writer import Job, Settings, check_disk
-from tilewright._plan import find_operator
+from tilewright._plan import Transposed
 
 
 class Format(enum.StrEnum):
@@ -41,6 +39,15 @@ class Arithmetic(enum.StrEnum):
     ASCEND = "ascend"
 
 
+ArithmeticOption = Annotated[
+    Arithmetic,
+    typer.Option(
+        help="ascend computes dequant_swiglu_quant in separate float32 multiplies and adds, "
+        "with int8 through float16. It models a kernel, and is not checked against a device."
+    ),
+]
+
+
 def golden(
     op: Annotated[
         str | None,
@@ -63,7 +70,7 @@ def golden(
     case: Annotated[
         list[int] | None, typer.Option(metavar="N", help="Only this case, from 1. May be repeated.")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Of the inputs.")] = 0,
+    seed: Seed = 0,
     file_format: Annotated[Format, typer.Option("--format", help="Of the files.")] = Format.NPY,
     layout: Annotated[
         Layout, typer.Option(case_sensitive=False, help="Of matrices, but not scales or biases.")
@@ -71,13 +78,7 @@ def golden(
     nz: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="This tensor in NZ. May be repeated.")
     ] = None,
-    arithmetic: Annotated[
-        Arithmetic,
-        typer.Option(
-            help="ascend computes dequant_swiglu_quant in separate float32 multiplies and adds, "
-            "with int8 through float16. It models a kernel, and is not checked against a device."
-        ),
-    ] = Arithmetic.FLOAT64,
+    arithmetic: ArithmeticOption = Arithmetic.FLOAT64,
     force: Annotated[bool, typer.Option("--force", help="Replace a golden folder.")] = False,
 ) -> None:
     """Write seeded inputs, expected outputs and error bounds for a call or a list of cases."""
@@ -93,7 +94,9 @@ def golden(
     elif op is None or case:
         raise tw.ArgumentError("give a call, as OP DTYPE:SHAPE..., or a list, as --cases FILE")
     else:
-        call = _read_call(op, arguments or [])
+        call = parse_call(op, arguments or [])
+        if any(isinstance(one, Transposed) for one in call.tensors.values()):
+            raise tw.ArgumentError("golden data is stored in C order, so it takes no .T")
         settings.check(call)
         if settings.all_nz and all(len(one.shape) < 2 for one in call.tensors.values()):
             raise tw.ArgumentError("--layout nz needs a tensor with two axes or more")
@@ -102,16 +105,6 @@ def golden(
             check_disk([job], folder, out)
             summary = job.write(folder)
         say(*summary, f"Wrote {op} to {out}")
-
-
-def _read_call(op: str, words: list[str]) -> Call:
-    """Read a call as `plan` does, except that `group_sizes` may list the counts."""
-    arguments = parse_arguments(find_operator(op), words)
-    if isinstance(counts := arguments.get("group_sizes"), int | tuple):
-        arguments["group_sizes"] = np.array(counts, ndmin=1)
-    call = Call(op, arguments)
-    call.validate()
-    return call
 
 
 def _write_list(

@@ -1,6 +1,5 @@
 """Draws a plan: which core takes which tile, in what order, and how on-chip memory is filled."""
 
-import heapq
 import io
 import math
 import textwrap
@@ -12,12 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
 
 from tilewright import _core
 from tilewright._core import Plan, Schedule
-
-type Integers = NDArray[np.int64]
+from tilewright._dealing import Integers, deal
 
 _MOST_TILES = 200_000
 """More are sampled."""
@@ -42,36 +39,6 @@ class _Grid:
     is_whole: bool
 
 
-def _cpu_runs(count: int, threads: int) -> tuple[Integers, Integers, Integers]:
-    """Deal as the thread pool does, at equal speeds. Return each run's start, thread and turn."""
-    runs, first = [], 0
-    free = [(0, thread) for thread in range(threads)]
-    while first < count:
-        length = max((count - first) // (4 * threads), 1)
-        turn, thread = free[0]
-        heapq.heapreplace(free, (turn + length, thread))
-        runs.append((first, thread, turn))
-        first += length
-    starts, owners, turns = np.array(runs).T
-    return starts, owners, turns
-
-
-def _deal(plan: Plan, schedule: Schedule, tiles: Integers) -> tuple[Integers, Integers]:
-    """Return each tile's core, and how many tiles that core takes before it."""
-    count, workers = schedule.rows * schedule.columns, schedule.workers
-    if schedule.dealing == "in_runs":
-        cores = np.arange(workers)
-        starts = cores * (count // workers) + np.minimum(cores, count % workers)
-        runs = starts, cores, np.zeros_like(cores)
-    elif plan.target == "cpu":
-        runs = _cpu_runs(count, workers)
-    else:
-        return tiles % workers, tiles // workers
-    starts, owners, turns = runs
-    run = np.searchsorted(starts, tiles, "right") - 1
-    return owners[run], turns[run] + tiles - starts[run]
-
-
 def _lay_out(plan: Plan, schedule: Schedule) -> _Grid:
     count = schedule.rows * schedule.columns
     tiles = np.arange(min(count, _MOST_TILES))
@@ -84,7 +51,7 @@ def _lay_out(plan: Plan, schedule: Schedule) -> _Grid:
         width = min(2 ** math.ceil(math.log2(count) / 2), count)
         labels = f"{labels[schedule.rows == 1]}, {width:,} to a line", ""
     rows, columns = np.divmod(places, width)
-    cores, turns = _deal(plan, schedule, tiles)
+    cores, turns = deal(plan, schedule, tiles)
     return _Grid(
         (-(-count // width), width), labels, rows, columns, cores, turns, len(tiles) == count
     )
@@ -155,7 +122,7 @@ def _draw_memories(axes: Axes, plan: Plan) -> None:
     ]
     ticks = []
     for row, (memory, used) in enumerate(plan.buffers.items()):
-        capacity = _core.capacity_of(plan, memory)
+        capacity = _core.capacity_of(plan.target, memory)
         ticks.append(f"{memory}: {used / 1024:,.1f} of {capacity / 1024:,.0f} KiB")
         axes.barh(row, 100, color="0.93")
         start = 0.0

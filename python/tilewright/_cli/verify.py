@@ -4,7 +4,7 @@ import enum
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
@@ -14,6 +14,8 @@ from tilewright._golden import files, plot, report, rounding
 from tilewright._golden.pairing import Hints, find_pairs
 from tilewright._golden.verdict import Rule, Verdict, judge
 from tilewright._writing import write_files
+
+T = TypeVar("T")
 
 # With more tensors than this, only those that fail list their worst elements.
 _FEW_TENSORS = 4
@@ -45,7 +47,7 @@ def _shape(text: str) -> files.Shape:
     return tuple(map(int, re.findall(r"\d+", text)))
 
 
-def _by_name[T](words: list[str] | None, parse: Callable[[str], T]) -> dict[str, T]:
+def _by_name(words: list[str] | None, parse: Callable[[str], T]) -> dict[str, T]:
     return {name: parse(text) for name, _, text in (word.rpartition("=") for word in words or [])}
 
 

@@ -3,14 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import tilewright as tw
 from tilewright._arrays import Array
 
-type Draw = Callable[[str, tw.Spec], Array]
+Draw: TypeAlias = Callable[[str, tw.Spec], Array]
 """Returns a named tensor's next elements, about as many as a flat Spec has. Any number may come."""
 
 RUN = 1 << 20
@@ -79,6 +79,12 @@ class Call:
         for name, tensor in self.tensors.items():
             if np.dtype(tensor.dtype).kind == "c":
                 raise tw.ArgumentError(f"{name} must be real to be judged, got {tensor.dtype}")
+
+    def without_data(self) -> "Call":
+        """Return the call with a Spec in place of each array."""
+        arrays = (item for item in self.arguments.items() if isinstance(item[1], np.ndarray))
+        specs = {name: tw.Spec(one.shape, one.dtype) for name, one in arrays}
+        return Call(self.op, self.arguments | specs)
 
     def filled(self, draw: Draw, names: Collection[str] | None = None) -> "Call":
         """Return the call with an array in place of each Spec, or of those that are named."""

@@ -1,6 +1,7 @@
 """NPUKernelBench's case lists: a JSON object for each case, with its inputs' dtypes and shapes."""
 
 import dataclasses
+import inspect
 import json
 import math
 import re
@@ -13,7 +14,9 @@ import numpy as np
 import tilewright as tw
 from tilewright._arrays import Array
 from tilewright._golden.calls import Call, Draw
+from tilewright._golden.inputs import drawing
 from tilewright._json import is_shape, read_list, whole
+from tilewright._ops import OPERATORS
 
 _FUSED = "dequant_swiglu_quant"
 
@@ -32,13 +35,17 @@ class Case:
     call: Call
     unknown: tuple[str, ...]
     """The inputs that the operator has no counterpart of, such as a choice of int4 output."""
+    has_own_names: bool = False
+    """Whether it names the operator's own parameters, and not the benchmark's."""
 
     def fill(self, seed: int = 0) -> Call:
         """Return the call with its inputs."""
         return self.call.filled(self.drawing(seed))
 
     def drawing(self, seed: int) -> Draw:
-        """Draw the inputs as the benchmark does: from one stream, in the call's order."""
+        """Draw the inputs. The benchmark takes them from one stream, in the call's order."""
+        if self.has_own_names:
+            return drawing(self.call, seed << 32 | self.number)
         random = np.random.default_rng([self.number, seed])
 
         def draw(name: str, spec: tw.Spec) -> Array:
@@ -138,32 +145,54 @@ _READERS: dict[str, Callable[[_Inputs], dict[str, Any]]] = {
     "matmul": _matmul,
     "sum": _sum,
 }
-_LIST_NAMES = {op.replace("_", ""): op for op in _READERS} | {"batchmatmul": "matmul"}
+_LIST_NAMES = {op.replace("_", ""): op for op in OPERATORS} | {"batchmatmul": "matmul"}
+# The benchmark's lists use these names too.
+_SHARED_NAMES = {"x", "weight_scale", "activation_scale", "bias"}
+_PYTORCH_NAMES = {"input": "x", "dim": "axis", "keepdim": "keepdims", "dims": "perm"}
+
+
+def _own_arguments(op: str, inputs: _Inputs) -> dict[str, Any] | None:
+    """Read a case in the operator's own names, or return None if it is in the benchmark's."""
+    parameters = inspect.signature(OPERATORS[op]).parameters.keys() - {"out"}
+    if op in _READERS and not inputs.left.keys() & (parameters - _SHARED_NAMES):
+        return None
+    arguments: dict[str, Any] = {}
+    for name, entry in list(inputs.left.items()):
+        own = _PYTORCH_NAMES.get(name, name)
+        if own in arguments:
+            raise tw.ArgumentError(f"{own} is given twice")
+        if own in parameters:
+            value = inputs.optional(name) if "shape" in entry else inputs.value(name, None)
+            is_count = own in ("axis", "perm", "block", "shape")
+            value = whole(value) if is_count else value
+            arguments[own] = tuple(value) if isinstance(value, list) else value
+    return arguments
 
 
 def _operator(path: Path, inputs: _Inputs) -> str:
     """Only the fused operator has inputs that are its alone: `x` and `dim` could be a mean's."""
     if "swiglu_mode" in inputs.left or {"weight_scale", "activate_left"} <= inputs.left.keys():
         return _FUSED
-    op = _LIST_NAMES.get(re.sub("[^a-z]", "", path.stem.lower()))
+    op = _LIST_NAMES.get(re.sub(r"^[^a-z]+|[^a-z\d]", "", path.stem.lower()))
+    op = op or _LIST_NAMES.get(re.sub("[^a-z]", "", path.stem.lower()))
     if op is None:
         raise UnknownOperatorError(
-            f"{path}: its name tells no operator whose cases can be read. If it is for one of "
-            f"{', '.join(_READERS)}, say `golden OP --cases FILE`"
+            f"{path}: its name tells no operator. Say which, as `golden OP --cases FILE`"
         )
     return op
 
 
 def read_cases(path: Path, op: str | None = None) -> list[Case]:
     """Read and validate a whole list. By default its name tells the operator, as in 7_Sum.json."""
-    if op is not None and op not in _READERS:
-        raise UnknownOperatorError(f"a list's op must be one of {', '.join(_READERS)}, got {op!r}")
+    if op is not None and op not in OPERATORS:
+        raise UnknownOperatorError(f"a list's op must be one of {', '.join(OPERATORS)}, got {op!r}")
     cases: list[Case] = []
     for place, case in read_list(path, "case"):
         try:
             inputs = _Inputs(case)
             op = op or _operator(path, inputs)
-            given = _READERS[op](inputs)
+            own = _own_arguments(op, inputs)
+            given = _READERS[op](inputs) if own is None else own
             call = Call(op, {name: value for name, value in given.items() if value is not None})
             unknown = [name for name, one in inputs.left.items() if one.get("shape", 0) is not None]
             if not unknown:
@@ -172,7 +201,7 @@ def read_cases(path: Path, op: str | None = None) -> list[Case]:
             raise
         except ValueError as error:
             raise tw.ArgumentError(f"{place}: {error}") from error
-        cases.append(Case(len(cases) + 1, place, call, tuple(unknown)))
+        cases.append(Case(len(cases) + 1, place, call, tuple(unknown), own is not None))
     if not cases:
         raise tw.ArgumentError(f"{path}: there are no cases in it")
     return cases

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -16,7 +16,7 @@ from tilewright._golden.region import box_shape
 from tilewright._ops import family_of
 from tilewright._reference import norm
 
-type Shapes = dict[str, tuple[int, ...]]
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 # The reference keeps int8 weights as they are, with a copy or two, and widens a few rows at a time.
 _WEIGHT_BYTES = 3

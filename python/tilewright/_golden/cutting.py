@@ -9,14 +9,14 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilewright._golden.region import Box, box_shape, last_cut_axis
 
-type Label = int | str | None
+Label: TypeAlias = int | str | None
 """None marks an axis that is never cut."""
 
-type Piece = dict[Label, range]
+Piece: TypeAlias = dict[Label, range]
 
 PIECE_BYTES = 1 << 27
 # A reference holds about two float64 copies of each of its inputs and results.

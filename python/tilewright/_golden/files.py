@@ -17,7 +17,7 @@ import zipfile
 import zlib
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -29,8 +29,8 @@ from tilewright._arrays import Array
 from tilewright._golden import foreign
 from tilewright._golden.reorder import in_c_order
 
-type DType = np.dtype[Any]
-type Shape = tuple[int, ...]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
 
 CONTAINERS = (".npz", ".safetensors")
 SUFFIXES = (".npy", ".bin", *CONTAINERS)

@@ -3,12 +3,15 @@
 import dataclasses
 import math
 from pathlib import Path
+from typing import TypeVar
 
 import tilewright as tw
 from tilewright._golden import files
 from tilewright._golden.files import DType, Location, Shape, Stored
 from tilewright._golden.manifest import Output
 from tilewright._golden.sources import Source, index, location_of
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +56,7 @@ def _is_meant(word: str, name: str) -> bool:
     return f"/{word}/" in f"/{name}/"
 
 
-def _hint[T](hints: dict[str, T], name: str) -> T | None:
+def _hint(hints: dict[str, T], name: str) -> T | None:
     return hints.get(max((word for word in hints if _is_meant(word, name)), key=len, default=""))
 
 

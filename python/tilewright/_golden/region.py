@@ -6,13 +6,13 @@ A memory map would keep the pages that it touched resident, and would crash on a
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
 from tilewright._arrays import Array
 
-type Box = tuple[slice, ...]
+Box: TypeAlias = tuple[slice, ...]
 """A start and a stop for each axis."""
 
 # Reading through a gap of this many bytes is quicker than seeking over it.

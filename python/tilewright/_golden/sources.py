@@ -3,13 +3,14 @@
 import os
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
+from typing import TypeAlias
 
 import tilewright as tw
 from tilewright._golden import files, foreign, manifest
 from tilewright._golden.files import Location
 from tilewright._golden.manifest import Output
 
-type Source = Location | Output
+Source: TypeAlias = Location | Output
 """A plain tensor, or one that a manifest describes."""
 
 

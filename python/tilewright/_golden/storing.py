@@ -10,6 +10,7 @@ import shutil
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 from numpy.lib import format as npy
 
@@ -17,7 +18,7 @@ from tilewright import _safetensors
 from tilewright._golden.files import CONTAINERS, DType, Shape
 from tilewright._golden.region import Region
 
-type Specs = dict[str, tuple[Shape, DType]]
+Specs: TypeAlias = dict[str, tuple[Shape, DType]]
 
 
 def size_of(shape: Shape, dtype: DType) -> int:

@@ -11,7 +11,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from tilewright._golden import nz, rounding
 from tilewright._golden.files import DType, Stored
 from tilewright._golden.pairing import Pair
 from tilewright._reference.floats import wide
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 # A chunk with its temporaries takes about 2 MB. Each thread has two, and each worst element one.
 CHUNK = 1 << 15
@@ -262,7 +265,7 @@ def _chunks(pair: Pair, actual: Stored, atol: float | None) -> Iterator[Chunk]:
                 yield chunk
 
 
-def _in_parallel[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def _in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """As `Executor.map`, which would read all the items first."""
     threads = min(tw.get_num_threads(), _MOST_THREADS)
     pending: deque[Future[R]] = deque()

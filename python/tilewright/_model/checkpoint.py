@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -25,7 +25,7 @@ SIDE_FILES = (
 )
 """Those beside the config and the weights that a model may have, and that saving copies."""
 
-type Progress = Callable[[int, int], object]
+Progress: TypeAlias = Callable[[int, int], object]
 """Is told how much is done, and of how much."""
 
 

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from tilewright._arrays import Array
 from tilewright._core import ArgumentError
 from tilewright._model.text import Tokenizer, Transcript
 
-type Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int] | Array
+Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | Sequence[int] | Array
 """Text, chat messages, or token ids."""
 
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,10 +33,11 @@ from tilewright._model.text import Tokenizer, stop_tokens
 CACHES = ("auto", "int8", "bfloat16", "float16")
 PRECISIONS = ("strict", "fast")
 
-type Each[Value] = Value | Sequence[Value]
+_Value = TypeVar("_Value")
+Each: TypeAlias = _Value | Sequence[_Value]
 """One for all prompts, or one for each."""
 
-type Stop = str | int | Iterable[str | int]
+Stop: TypeAlias = str | int | Iterable[str | int]
 
 
 @dataclass(frozen=True)

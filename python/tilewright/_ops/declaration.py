@@ -9,9 +9,11 @@ function of the same name in `_core`. All else that Python needs of it is derive
 """
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from tilewright._ops.results import Rule, broadcast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
 """Those whose arguments are tensors and numbers, which the tools can make up for themselves."""
@@ -22,7 +24,7 @@ WRITES: dict[str, str | None] = {}
 _MODULES: dict[str, str] = {}
 
 
-def operator[Function: Callable[..., Any]](
+def operator(
     results: Rule,
     *,
     inputs: str | None = None,  # noqa: ARG001
@@ -47,7 +49,7 @@ def operator[Function: Callable[..., Any]](
     return declare
 
 
-def elementwise[Function: Callable[..., Any]](
+def elementwise(
     lanes: Literal["floats", "float_bits", "library"] = "floats",  # noqa: ARG001
     *,
     integers: bool = False,  # noqa: ARG001

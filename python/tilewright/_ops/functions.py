@@ -7,13 +7,13 @@ Their order here is that of `Function` in C++, so a new one goes at the end.
 """
 
 import math
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from tilewright import _core
 from tilewright._arrays import Array, Operand, Precision
 from tilewright._ops.declaration import elementwise
 
-type Approximation = Literal["none", "tanh"]
+Approximation: TypeAlias = Literal["none", "tanh"]
 
 
 @elementwise(integers=True)

@@ -1,14 +1,14 @@
 """Transposes and changes of layout. They take any dtype of 1, 2, 4, 8 or 16 bytes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilewright import _core
 from tilewright._arrays import Array, as_words
 from tilewright._ops.declaration import operator
 from tilewright._ops.results import Result, ceil_div, like
 
-type BlockShape = Sequence[int]
+BlockShape: TypeAlias = Sequence[int]
 """A height and a width."""
 
 
@@ -48,7 +48,7 @@ def _move(operator: Callable[..., Any], x: Array, *arguments: Any, out: Any) -> 
         return as_words(given)
 
     if isinstance(out, _core.PlanRequest):
-        return operator(words, *arguments, _core.PlanRequest(out.target, out_as_words(out.out)))
+        return operator(words, *arguments, out.with_out(out_as_words(out.out)))
     if isinstance(out, _core.ReplayRequest):
         return operator(words, *arguments, out).view(x.dtype)
     result = operator(words, *arguments, out_as_words(out))

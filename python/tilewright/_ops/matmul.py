@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from tilewright import _core
 from tilewright._arrays import Array, DTypeLike
@@ -9,8 +9,8 @@ from tilewright._ops.quant import Activation, Gate
 from tilewright._ops.results import Result, broadcast_shapes, like
 from tilewright._weight import Weight
 
-type ProductPrecision = Literal["strict", "fast", "hopper"]
-type Activations = Literal["auto", "int8", "float8_e4m3fn"]
+ProductPrecision: TypeAlias = Literal["strict", "fast", "hopper"]
+Activations: TypeAlias = Literal["auto", "int8", "float8_e4m3fn"]
 
 
 def _product(a: Array, b: Array, out_dtype: str | None, **_: Any) -> Result:

@@ -1,14 +1,14 @@
 """The quantization family."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from tilewright import _core
 from tilewright._arrays import Array, DTypeLike, Precision
 from tilewright._ops.declaration import operator
 from tilewright._ops.results import Result, ceil_div, for_each_row, like, like_x
 
-type Gate = Literal["first", "second", "even"]
-type Activation = Literal["silu", "gelu", "gelu_tanh"]
+Gate: TypeAlias = Literal["first", "second", "even"]
+Activation: TypeAlias = Literal["silu", "gelu", "gelu_tanh"]
 
 
 NO_SCALE = Result((0,), "float32")
@@ -126,7 +126,7 @@ def dequant_swiglu_quant(
 def _without_static_scale(out: Any, scale: Array) -> Any:
     """Let a static call's ``(y, scale)`` be passed back as `out`, as a dynamic call's can."""
     if isinstance(out, _core.PlanRequest):
-        return _core.PlanRequest(out.target, _without_static_scale(out.out, scale))
+        return out.with_out(_without_static_scale(out.out, scale))
     match out:
         case (y, second) if second is None or second is scale:
             return y

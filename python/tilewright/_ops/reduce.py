@@ -1,13 +1,13 @@
 """Reductions and index tracking."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilewright import _core
 from tilewright._arrays import Array, Double
 from tilewright._ops.declaration import operator
 from tilewright._ops.results import Result, is_float, like
 
-type Axes = int | tuple[int, ...] | None
+Axes: TypeAlias = int | tuple[int, ...] | None
 
 
 def _reduced(x: Array, dtype: str | None = None, *, axis: Axes, keepdims: bool, **_: Any) -> Result:

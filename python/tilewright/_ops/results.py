@@ -6,7 +6,7 @@ The core computes the same for numbers while it checks a call, and the tests hol
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tilewright._arrays import Array, DTypeLike, dtype_name
 
@@ -18,7 +18,7 @@ class Result(NamedTuple):
     dtype: str
 
 
-type Rule = Callable[..., Result | list[Result]]
+Rule: TypeAlias = Callable[..., Result | list[Result]]
 
 
 def like(x: Array, shape: Sequence[int] | None = None, dtype: DTypeLike | None = None) -> Result:

@@ -1,11 +1,13 @@
 """What the references share."""
 
+from typing import TypeAlias
+
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewright._arrays import Array
 
-type Float64 = NDArray[np.float64]
+Float64: TypeAlias = NDArray[np.float64]
 
 ROUNDING = 2.0**-24
 """The relative error of one float32 operation."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -12,7 +12,7 @@ from tilewright._ops.reduce import Axes
 from tilewright._reference import bounds, reduce
 from tilewright._reference.floats import wide
 
-type Block = tuple[tuple[int, ...], Array]
+Block: TypeAlias = tuple[tuple[int, ...], Array]
 """The index of its first element, and its elements."""
 
 

@@ -1,4 +1,4 @@
-"""torch_npu's function names, argument order and defaults, for CPU and CUDA tensors.
+"""torch_npu's function names, argument order and defaults, for CPU, CUDA and NPU tensors.
 
 ``import tilewright.npu as torch_npu`` lets Ascend model code run elsewhere. An option that isn't
 implemented raises `tilewright.ArgumentError`, which names it.

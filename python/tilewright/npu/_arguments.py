@@ -1,13 +1,14 @@
 """Checks and translates the kinds of argument that several adapters take."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
 from tilewright import ArgumentError
 
-type DType = torch.dtype | int
+DType: TypeAlias = torch.dtype | int
 """A PyTorch dtype, or torch_npu's number for one."""
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 import tilewright as tw
+from tilewright.npu import _operators as ops
 from tilewright.npu._arguments import check_shape
 from tilewright.npu._matmul import scaled_grouped_product, scaled_product
 
-type Tensors = Sequence[Tensor]
+Tensors: TypeAlias = Sequence[Tensor]
 
 FUNCTION = "npu_grouped_matmul"
 
@@ -50,7 +51,7 @@ def multiply_together(operands: Operands, sizes: Tensor, dtype: torch.dtype) -> 
     check_shape(FUNCTION, "per_token_scale", row_scale, x.shape[:1], [x.shape[0], 1], [1])
     y: Tensor
     if x.dtype != torch.int8:
-        y = tw.grouped_matmul(x, weight, sizes, bias=bias, out_dtype=dtype)
+        y = ops.grouped_matmul(x, weight, sizes, bias=bias, out_dtype=dtype)
         return y
     if scale is not None:
         scale = (scale.unsqueeze(1) if scale.ndim == 1 else scale).expand(groups, columns)
@@ -95,7 +96,7 @@ def multiply_apart(
         if a.dtype == torch.int8:
             results.append(scaled_product(a, b, b_scale, a_scale, addend, dtype))
         else:
-            results.append(tw.matmul(a, b, bias=addend, out_dtype=dtype))
+            results.append(ops.matmul(a, b, bias=addend, out_dtype=dtype))
     return results
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import tilewright as tw
+from tilewright.npu import _operators as ops
 from tilewright.npu._arguments import (
     FLOATS,
     DType,
@@ -152,13 +153,13 @@ def npu_grouped_matmul_swiglu_quant(
     weight_scale = read_scale(weight_scale)
     check_dtype(function, "weight_scale", weight_scale, *FLOATS)
     if weight.ndim == 5:
-        weight = tw.from_nz(weight, (x.shape[-1], weight_scale.shape[-1]))
+        weight = ops.from_nz(weight, (x.shape[-1], weight_scale.shape[-1]))
     check_groups(function, x, weight, group_list)
     check_shape(function, "weight_scale", weight_scale, [weight.shape[0], weight.shape[2]])
     check_shape(function, "x_scale", x_scale, x.shape[:1], [x.shape[0], 1])
     sizes = sizes_from_ends(function, "group_list", group_list)
-    y, scale = tw.dequant_swiglu_quant(
-        tw.grouped_matmul(x, weight, sizes, out_dtype=torch.int32),
+    y, scale = ops.dequant_swiglu_quant(
+        ops.grouped_matmul(x, weight, sizes, out_dtype=torch.int32),
         weight_scale=weight_scale,
         activation_scale=x_scale,
         group_sizes=sizes,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-import tilewright as tw
+from tilewright.npu import _operators as ops
 
 
 def npu_transpose(
@@ -22,5 +22,5 @@ def npu_transpose(
         require_contiguous: Says how an NPU should read its input. The result is the same.
         out: Where to write the result.
     """
-    y: Tensor = tw.transpose(self, perm, out=out)
+    y: Tensor = ops.transpose(self, perm, out=out)
     return y

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import tilewright as tw
+from tilewright.npu import _operators as ops
 from tilewright.npu._arguments import (
     FLOATS,
     DType,
@@ -108,7 +109,7 @@ def scaled_product(
     if offset is not None and not is_codes:
         wide = scaled_product(a, b, scale, row_scale, bias, torch.float32)
         return _add_offset(wide, offset, dtype)
-    y: Tensor = tw.quant_matmul(
+    y: Tensor = ops.quant_matmul(
         a,
         b,
         row_scale,
@@ -133,7 +134,7 @@ def scaled_grouped_product(
 ) -> Tensor:
     """Do as `scaled_product` for each group. `scale` is [G, N], or one vector for all groups."""
     is_codes = dtype == torch.int8
-    y: Tensor = tw.grouped_matmul(
+    y: Tensor = ops.grouped_matmul(
         a,
         b,
         sizes,
@@ -146,7 +147,7 @@ def scaled_grouped_product(
         offset = read_code_offset(offset, scale)
         if offset is not None and offset.ndim == 1:
             offset = offset.unsqueeze(0)  # For all groups.
-        y = tw.quantize(y, 1.0, offset, group_sizes=sizes)
+        y = ops.quantize(y, 1.0, offset, group_sizes=sizes)
     elif offset is not None:
         y = _add_offset(y, offset, dtype)
     return y
@@ -154,7 +155,7 @@ def scaled_grouped_product(
 
 def _add_offset(y: Tensor, offset: Tensor, dtype: torch.dtype) -> Tensor:
     """Add an offset to a float32 product, and only then round it to a float `dtype`."""
-    result: Tensor = tw.cast(tw.add(y, offset.float()), dtype)
+    result: Tensor = ops.cast(ops.add(y, offset.float()), dtype)
     return result
 
 

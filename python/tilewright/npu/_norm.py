@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import tilewright as tw
+from tilewright.npu import _operators as ops
 from tilewright.npu._arguments import CODES, DType, check_dtype, check_shape, read_dtype
 
 
@@ -21,7 +22,7 @@ def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Te
         ``(y, rstd)``. ``rstd`` is float32, with a length of 1 on the normalized axes.
     """
     first = _first_normalized_axis("npu_rms_norm", self, gamma)
-    y, rstd = tw.rms_norm_with_rstd(self.flatten(first), gamma.flatten(), eps=epsilon)
+    y, rstd = ops.rms_norm_with_rstd(self.flatten(first), gamma.flatten(), eps=epsilon)
     return y.view(self.shape), rstd.view([*self.shape[:first]] + [1] * gamma.ndim)
 
 
@@ -36,7 +37,7 @@ def npu_add_rms_norm(
     function = "npu_add_rms_norm"
     _check_addends(function, x1, x2)
     first = _first_normalized_axis(function, x1, gamma)
-    y, total, rstd = tw.add_rms_norm_with_rstd(
+    y, total, rstd = ops.add_rms_norm_with_rstd(
         x1.flatten(first), x2.flatten(first), gamma.flatten(), eps=epsilon
     )
     return y.view(x1.shape), rstd.view([*x1.shape[:first]] + [1] * gamma.ndim), total.view(x1.shape)
@@ -88,7 +89,7 @@ def npu_add_rms_norm_dynamic_quant(
     codes, scales = [], []
     for is_wanted, smooth_scale in zip(mask, smooth_scales.values(), strict=True):
         if is_wanted:
-            y, scale, total = tw.add_rms_norm_quant(
+            y, scale, total = ops.add_rms_norm_quant(
                 x1, x2, gamma, eps=epsilon, bias=beta, smooth_scale=smooth_scale, dtype=dtype
             )
         else:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 import tilewright as tw
+from tilewright.npu import _operators as ops
 from tilewright.npu._arguments import (
     CODES,
     DType,
@@ -52,7 +53,7 @@ def npu_dynamic_quant(
     else:
         sizes = sizes_from_ends(function, "group_index", group_index)
         check_shape(function, "smooth_scales", smooth_scales, [*sizes.shape, *input.shape[-1:]])
-    y, scale = tw.dynamic_quant(input, smooth_scale=smooth_scales, group_sizes=sizes, dtype=dtype)
+    y, scale = ops.dynamic_quant(input, smooth_scale=smooth_scales, group_sizes=sizes, dtype=dtype)
     return y, scale.squeeze(-1)
 
 
@@ -78,7 +79,7 @@ def npu_group_quant(
     check_shape(function, "offset", offset, [1], [])
     sizes = sizes_from_ends(function, "group_index", group_index)
     check_shape(function, "scale", scale, [*sizes.shape, *x.shape[-1:]])
-    y: Tensor = tw.quantize(x, 1.0, offset, smooth_scale=scale, group_sizes=sizes, dtype=dtype)
+    y: Tensor = ops.quantize(x, 1.0, offset, smooth_scale=scale, group_sizes=sizes, dtype=dtype)
     return y
 
 
@@ -116,15 +117,15 @@ def npu_quantize(
 
     y: Tensor
     if dtype in wide_codes:  # `quantize` has no such codes, but `cast` saturates too.
-        y = tw.divide(self, scales.float())
-        y = tw.cast(tw.round(y if zero_points is None else tw.add(y, zero_points)), dtype)
+        y = ops.divide(self, scales.float())
+        y = ops.cast(ops.round(y if zero_points is None else ops.add(y, zero_points)), dtype)
     elif div_mode:
-        y = tw.quantize(self, scales, zero_points, dtype=dtype)
+        y = ops.quantize(self, scales, zero_points, dtype=dtype)
     elif scales.ndim == 1:
         columns = scales.expand(self.shape[-1:])
-        y = tw.quantize(self, 1.0, zero_points, smooth_scale=columns, dtype=dtype)
+        y = ops.quantize(self, 1.0, zero_points, smooth_scale=columns, dtype=dtype)
     else:  # `smooth_scale` can't vary by row.
-        y = tw.quantize(tw.multiply(self, scales.float()), 1.0, zero_points, dtype=dtype)
+        y = ops.quantize(ops.multiply(self, scales.float()), 1.0, zero_points, dtype=dtype)
     return y
 
 
@@ -157,7 +158,7 @@ def npu_anti_quant(
         if scale.shape[0] != x.shape[-1]:
             scale = scale.unsqueeze(1)
     negated = None if offset is None else -offset.view(scale.shape)
-    y: Tensor = tw.dequantize(x, scale, negated, dtype=dtype)
+    y: Tensor = ops.dequantize(x, scale, negated, dtype=dtype)
     return y
 
 

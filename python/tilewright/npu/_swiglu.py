@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 import tilewright as tw
+from tilewright.npu import _operators as ops
 from tilewright.npu._arguments import (
     CODES,
     DType,
@@ -37,7 +38,7 @@ def npu_swiglu(
         raise tw.ArgumentError(f"npu_swiglu: input must have an even length on dim={dim}: {shape}")
     shape[axis] //= 2
     # An axis and those after it make one row, whose halves are that axis's halves.
-    y: Tensor = tw.swiglu(x.flatten(axis))
+    y: Tensor = ops.swiglu(x.flatten(axis))
     return y.view(shape)
 
 
@@ -100,7 +101,7 @@ def npu_dequant_swiglu_quant(
         raise tw.ArgumentError(f"{function}: clamp_limit must be positive, got {clamp_limit}")
 
     divisor = 1.0 if quant_scale is None else quant_scale
-    y, scale = tw.dequant_swiglu_quant(
+    y, scale = ops.dequant_swiglu_quant(
         x,
         weight_scale=weight_scale,
         activation_scale=activation_scale,

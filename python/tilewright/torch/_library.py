@@ -1,7 +1,7 @@
 """Registers each operator as `torch.ops.tilewright.<name>`, which graphs call for `tw.*`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from tilewright._plan import plan
 from tilewright._weight import Weight
 from tilewright.torch._schema import DESCRIPTION, NUMBER, Schema, schema_of
 
-type Results = Tensor | tuple[Tensor, ...]
+Results: TypeAlias = Tensor | tuple[Tensor, ...]
 
 _LIBRARY = torch.library.Library("tilewright", "DEF")  # type: ignore[no-untyped-call]
 

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ from tilewright._ops.quant import Activation
 from tilewright.torch._linear import QuantLinear
 from tilewright.torch._modules import QuantMLP, RMSNorm
 
-type Smoothing = Callable[[nn.Linear, Tensor], Tensor | None]
+Smoothing: TypeAlias = Callable[[nn.Linear, Tensor], Tensor | None]
 """Gives the `smooth_scale` for a layer's input, and the weight that multiplies that input."""
 
 _PROJECTIONS = frozenset({"q_proj", "k_proj", "v_proj", "qkv_proj", "o_proj"})

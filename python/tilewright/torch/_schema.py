@@ -5,7 +5,7 @@ import typing
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeAliasType
+from typing import Any, Literal
 
 from tilewright._arrays import Array, DTypeLike
 from tilewright._cache import KVCache
@@ -30,15 +30,13 @@ _TYPES: dict[frozenset[object], str] = {
 
 
 def _alternatives(annotation: object) -> Iterator[object]:
-    """Yield the members of a union, through its aliases and without their arguments."""
+    """Yield the members of a union, without their arguments."""
     origin = typing.get_origin(annotation)
     if origin in (typing.Union, UnionType):
         for member in typing.get_args(annotation):
             yield from _alternatives(member)
-    elif isinstance(annotation, TypeAliasType) and annotation not in (Array, DTypeLike):
-        yield from _alternatives(annotation.__value__)
     else:
-        yield origin or annotation
+        yield annotation if origin in (None, typing.Annotated) else origin
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ def schema_of(function: Callable[..., Any], writes: str | None) -> Schema:
         declarations.append(f"int[]? {name}{DESCRIPTION}=None")
         defaults[name + DESCRIPTION] = None
     returned = signature.return_annotation
-    results = [] if returned is None else ["Tensor"] * max(len(typing.get_args(returned)), 1)
+    results = ["Tensor"] * (1 if returned is Array else len(typing.get_args(returned)))
     return Schema(
         text=f"({', '.join(declarations)}) -> ({', '.join(results)})",
         defaults=defaults,

@@ -8,7 +8,7 @@ That way a few tokens with huge activations don't decide the scales for the rest
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -17,8 +17,8 @@ from torch.nn import functional
 
 from tilewright._core import ArgumentError
 
-type Sample = str | Tensor | Mapping[str, Any]
-type Tokenizer = Callable[..., Mapping[str, Any]]
+Sample: TypeAlias = str | Tensor | Mapping[str, Any]
+Tokenizer: TypeAlias = Callable[..., Mapping[str, Any]]
 
 _WINDOW = 512
 """Texts are run in pieces of this many tokens."""

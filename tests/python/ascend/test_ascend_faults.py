@@ -121,7 +121,7 @@ def tile(m, n, **others):
             Call("swiglu", [ones(64, 2048)], {}),
             {"sigmoid_rows": {"bytes": 4096}},
             "buffer_size",
-            "needs 16384",
+            "needs 8192",
         ),
         # The design checklist.
         (SQUARE, {"Kb": 65}, "k", "Ka is 64, but Kb is 65"),

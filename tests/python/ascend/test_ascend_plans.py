@@ -43,7 +43,7 @@ def test_random_plans_pass_the_checker(target, family):
         assert all(size <= 1024 * room[memory] for memory, size in plan.buffers.items())
 
 
-@pytest.mark.parametrize("family", FAMILIES[:-1])
+@pytest.mark.parametrize("family", [one for one in FAMILIES if one != "product"])
 @pytest.mark.parametrize("target", ["ascend910b4", *ARCHITECTURES])
 def test_large_problems_keep_the_vector_cores_busy(target, family):
     for seed in range(200):
@@ -154,7 +154,7 @@ def test_batches_and_l2_tiles():
 @pytest.mark.parametrize(
     ("op", "args", "message"),
     [
-        ("exp", [Spec((8,), "float32")], "exp: there is no plan for ascend910b: elementwise"),
+        ("take", [Spec((99999,), "float32"), Spec((8,), "int32")], "the table must fit in UB"),
         ("argmax", [Spec((8,), "int32")], "its Select takes only floats"),
         ("matmul", [Spec((2**31, 4), "float16"), Spec((4, 4), "float16")], "under 2^31"),
         (

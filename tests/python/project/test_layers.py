@@ -18,12 +18,13 @@ MAX_FILES = 25
 MAY_IMPORT = {
     "core": set(),
     "torch": {"core"},
-    "npu": {"core", "torch"},
+    "npu": {"core", "torch", "_triton"},
     "_reference": {"core"},
     "_audit": {"core"},
     "_bench": {"core", "_reference"},
     "_golden": {"core", "_reference"},
-    "_cli": {"core", "_reference", "_audit", "_bench", "_golden"},
+    "_triton": {"core", "_golden"},
+    "_cli": {"core", "_reference", "_audit", "_bench", "_golden", "_triton"},
     "__main__": {"_cli"},
 }
 

@@ -190,8 +190,20 @@ class Caller:
             args += [self.maybe(self.scale(m)), self.pick(1e-3, self.scale(n))]
         return Call("quant_matmul", args, options)
 
+    def function(self):
+        shape = self.shape(self.pick(1, 2, 3, 4))
+        x = self.tensor(shape)
+        other = self.tensor([self.pick(1, size) for size in shape], str(x.dtype))
+        return self.pick(
+            Call(self.pick("gelu", "exp", "isnan"), [x], {}),
+            Call(self.pick("add", "multiply", "maximum"), [x, self.pick(x, other, 2.0)], {}),
+            Call("clip", [x, -1.0, other], {}),
+            Call("cast", [x, self.pick("int8", *FLOATS)], {}),
+            Call("take", [self.tensor([self.between(1, 8000)]), self.tensor(shape, "int32")], {}),
+        )
 
-FAMILIES = ["quantizer", "reduction", "norm", "transpose", "product"]
+
+FAMILIES = ["quantizer", "reduction", "norm", "transpose", "product", "function"]
 
 
 def random_call(family, seed, least, most, with_data=False):

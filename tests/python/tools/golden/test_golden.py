@@ -261,7 +261,7 @@ def test_bad_case_is_named_by_its_line(here, text, message):
         ("", "give a call"),
         ("conv float32:4", "op must be one of"),
         ("absent.json", "absent.json: No such file"),
-        ("softmax --cases absent.json", "a list's op must be one of"),
+        ("softmix --cases absent.json", "a list's op must be one of"),
         ("quantize float32:4", "'scale'"),
         ("swiglu float32:4x3", "even last axis"),
         ("transpose complex64:4x3", "must be real"),
@@ -322,3 +322,26 @@ def test_termination_leaves_nothing(here):
 def test_the_commands_need_no_pytorch():
     succeed_alone(f"golden {FUSED} smooth_scale=bfloat16:100 --format safetensors")
     assert succeed_alone("verify golden golden").endswith("2 passed, 0 failed\n")
+
+
+def test_a_list_for_any_operator_in_its_own_names(tmp_path):
+    def write(name, **given):
+        entries = [
+            {"name": key, "dtype": "float16", "shape": value}
+            if key in ("input", "x", "weight", "a", "b", "add")
+            else {"name": key, "value": value}
+            for key, value in given.items()
+        ]
+        (tmp_path / name).write_text(json.dumps([{"inputs": entries}] * 2))
+        return tmp_path / name
+
+    def manifest_of(*words):
+        succeed("golden", *words, "--force -o", tmp_path / "g")
+        return json.loads((tmp_path / "g/case_002/manifest.json").read_text())
+
+    assert manifest_of(write("3_LogSoftmax.json", input=[4, 8], dim=0.0))["op"] == "log_softmax"
+    assert manifest_of(write("Log1p.json", x=[4, 8]))["op"] == "log1p"
+    norm = manifest_of("rms_norm --cases", write("own.json", x=[4, 8], weight=[8], eps=0.5))
+    assert (norm["options"], [*norm["inputs"]]) == ({"eps": 0.5}, ["x", "weight"])
+    assert "add" in manifest_of(write("matmul.json", a=[4, 8], b=[8, 2], add=[4, 2]))["inputs"]
+    assert_refused(f"golden {write('exp.json', x=[4], p=2)}", "has no input 'p'")

@@ -1,0 +1,1 @@
+"""The files that `tilewright emit` copies beside a kernel. They need nothing of Tilewright."""

@@ -1,0 +1,52 @@
+"""The operators that the adapters call. On an NPU's tensors, they run the Triton-Ascend kernels."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+import tilewright as tw
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def chip_of(tensor: Tensor) -> str | None:
+    """Return the name of the NPU that a tensor is on, if it is on one."""
+    if tensor.device.type != "npu":
+        return None
+    from tilewright._triton.toolchain import npu_name
+
+    return npu_name(tensor.device.index)
+
+
+def _routed(function: Function) -> Function:
+    op = function.__name__
+
+    def call(*args: Any, **options: Any) -> Any:
+        if (chip := chip_of(args[0])) is None:
+            return function(*args, **options)
+        from tilewright._triton.running import run_on_npu
+
+        return run_on_npu(op, chip, *args, **options)
+
+    return call  # type: ignore[return-value]
+
+
+add = _routed(tw.add)
+add_rms_norm_quant = _routed(tw.add_rms_norm_quant)
+add_rms_norm_with_rstd = _routed(tw.add_rms_norm_with_rstd)
+cast = _routed(tw.cast)
+dequant_swiglu_quant = _routed(tw.dequant_swiglu_quant)
+dequantize = _routed(tw.dequantize)
+divide = _routed(tw.divide)
+dynamic_quant = _routed(tw.dynamic_quant)
+from_nz = _routed(tw.from_nz)
+grouped_matmul = _routed(tw.grouped_matmul)
+matmul = _routed(tw.matmul)
+multiply = _routed(tw.multiply)
+quant_matmul = _routed(tw.quant_matmul)
+quantize = _routed(tw.quantize)
+rms_norm_with_rstd = _routed(tw.rms_norm_with_rstd)
+round = _routed(tw.round)  # noqa: A001
+swiglu = _routed(tw.swiglu)
+transpose = _routed(tw.transpose)
