@@ -29,6 +29,7 @@ _ALIASES: dict[DType, torch.dtype] = {
     13: torch.uint8,
     14: torch.int32,
     15: torch.bfloat16,
+    16: torch.quint4x2,
     24: torch.float8_e4m3fn,
     292: torch.float8_e4m3fn,  # torch_npu.float8_e4m3fn
 }
@@ -60,7 +61,7 @@ def check_shape(function: str, name: str, tensor: Tensor | None, *shapes: Sequen
 
 
 def check_dtype(function: str, name: str, tensor: Tensor, *dtypes: torch.dtype) -> None:
-    """Refuse a tensor of another dtype, such as the int32 that torch_npu packs int4 into."""
+    """Refuse a tensor of another dtype."""
     if tensor.dtype not in dtypes:
         choices = ", ".join(map(str, dtypes))
         raise ArgumentError(
@@ -94,25 +95,6 @@ def read_axis(function: str, name: str, axis: int, tensor: Tensor) -> int:
     if not -tensor.ndim <= axis < tensor.ndim:
         raise ArgumentError(f"{function}: {name}={axis} is out of range for {tensor.ndim} axes")
     return axis % tensor.ndim
-
-
-def read_scale(scale: Tensor) -> Tensor:
-    """Return a product's scale as floats. An int64 one holds a float32 in each low half."""
-    if scale.dtype not in (torch.int64, torch.uint64):
-        return scale
-    return scale.unsqueeze(-1).view(torch.float32)[..., 0]
-
-
-def read_code_offset(offset: Tensor | None, scale: Tensor | None) -> Tensor | None:
-    """Return what a product adds to an int8 result, which is a signed integer of nine bits.
-
-    `npu_trans_quant_param` rounds `offset` to that, and packs it into bits 37 to 45 of `scale`.
-    """
-    if offset is not None:
-        return offset.float().round().clamp(-256, 255)
-    if scale is None or scale.dtype not in (torch.int64, torch.uint64):
-        return None
-    return ((scale.view(torch.int64) << 18) >> 55).float()
 
 
 def sizes_from_ends(function: str, name: str, ends: Tensor) -> Tensor:

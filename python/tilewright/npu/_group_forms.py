@@ -2,29 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 import tilewright as tw
 from tilewright.npu import _operators as ops
-from tilewright.npu._arguments import check_shape
+from tilewright.npu._arguments import CODES, FLOATS, check_shape, read_dtype, refuse_given
+from tilewright.npu._group_operands import FUNCTION, Operands, Tensors, count_blocks
 from tilewright.npu._matmul import scaled_grouped_product, scaled_product
-
-Tensors: TypeAlias = Sequence[Tensor]
-
-FUNCTION = "npu_grouped_matmul"
-
-
-class Operands(NamedTuple):
-    """The lists of a call. One that wasn't given is empty."""
-
-    x: Tensors
-    weight: Tensors
-    scale: Tensors
-    per_token_scale: Tensors
-    bias: Tensors
 
 
 def check_groups(function: str, x: Tensor, weight: Tensor, group_list: Tensor) -> None:
@@ -46,13 +32,18 @@ def multiply_together(operands: Operands, sizes: Tensor, dtype: torch.dtype) -> 
     row_scale = operands.per_token_scale[0] if operands.per_token_scale else None
     check_groups(FUNCTION, x, weight, sizes)
     groups, _, columns = weight.shape
-    check_shape(FUNCTION, "scale", scale, [groups, columns], [groups, 1], [groups])
     check_shape(FUNCTION, "bias", bias, [groups, columns])
     check_shape(FUNCTION, "per_token_scale", row_scale, x.shape[:1], [x.shape[0], 1], [1])
     y: Tensor
-    if x.dtype != torch.int8:
+    if x.dtype not in CODES:
         y = ops.grouped_matmul(x, weight, sizes, bias=bias, out_dtype=dtype)
         return y
+    if scale is not None and scale.ndim == 3:
+        if count_blocks("scale", scale, weight) > 1:
+            refuse_given(FUNCTION, "with a scale for each block", bias=bias)
+            return _add_up_blocks(x, weight, sizes, scale, row_scale, dtype)
+        scale = scale.squeeze(1)
+    check_shape(FUNCTION, "scale", scale, [groups, columns], [groups, 1], [groups])
     if scale is not None:
         scale = (scale.unsqueeze(1) if scale.ndim == 1 else scale).expand(groups, columns)
     return scaled_grouped_product(x, weight, sizes, scale, row_scale, bias, dtype)
@@ -93,11 +84,34 @@ def multiply_apart(
     results = []
     for group, (a, b) in enumerate(zip(x, weight, strict=True)):
         b_scale, a_scale, addend = (one[group] if one else None for one in (scale, row_scale, bias))
-        if a.dtype == torch.int8:
+        if a.dtype in CODES:
+            columns = b.size(-1)
+            check_shape(FUNCTION, "scale", b_scale, [columns], [1, columns], [columns, 1], [1], [])
+            b_scale = None if b_scale is None else b_scale.flatten()
             results.append(scaled_product(a, b, b_scale, a_scale, addend, dtype))
         else:
             results.append(ops.matmul(a, b, bias=addend, out_dtype=dtype))
     return results
+
+
+def _add_up_blocks(
+    x: Tensor,
+    weight: Tensor,
+    sizes: Tensor,
+    scale: Tensor,
+    row_scale: Tensor | None,
+    dtype: torch.dtype,
+) -> Tensor:
+    """Add up a float32 product for each block of K that a [G, B, N] `scale` has a row for."""
+    read_dtype(FUNCTION, "output_dtype", dtype, *FLOATS)
+    blocks, total = scale.shape[1], None
+    for a, b, factor in zip(
+        x.chunk(blocks, 1), weight.chunk(blocks, 1), scale.unbind(1), strict=True
+    ):
+        term = scaled_grouped_product(a, b, sizes, factor, row_scale, None, torch.float32)
+        total = term if total is None else ops.add(total, term)
+    y: Tensor = ops.cast(total, dtype)
+    return y
 
 
 def _is_stacked(operands: Operands) -> bool:

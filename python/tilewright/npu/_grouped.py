@@ -15,19 +15,13 @@ from tilewright.npu._arguments import (
     check_own_dtype,
     check_shape,
     read_dtype,
-    read_scale,
     refuse_given,
     sizes_from_ends,
 )
-from tilewright.npu._group_forms import (
-    FUNCTION,
-    Operands,
-    Tensors,
-    check_groups,
-    multiply_apart,
-    multiply_together,
-)
+from tilewright.npu._group_forms import check_groups, multiply_apart, multiply_together
+from tilewright.npu._group_operands import FUNCTION, Operands, Tensors, check_lists, listed, widen
 from tilewright.npu._matmul import RESULTS
+from tilewright.npu._scales import read_scale
 
 
 def npu_grouped_matmul(
@@ -61,40 +55,47 @@ def npu_grouped_matmul(
     The arguments that aren't described here are supported only at their defaults.
 
     Args:
-        x: One [M, K] tensor, or one for each group. Of a float dtype, or int8.
-        weight: One [G, K, N] tensor, or a [K, N] one for each group, of the dtype of `x`.
-        bias: One for each weight, [G, N] or [N]. As for `npu_quant_matmul`, like `scale`.
-        scale: For int8: likewise, or with a single value for each group.
-        per_token_scale: For int8: an [M] tensor for each `x`.
+        x: One [M, K] tensor, or one for each group. Of a float dtype, int8, float8_e4m3fn, or int4
+            packed into int32.
+        weight: One [G, K, N] tensor, or a [K, N] one for each group, of the dtype of `x`. It may
+            be int4 for an int8 `x`, and any of the codes with `antiquant_scale`.
+        bias: One for each weight, [G, N] or [N]. As for `npu_quant_matmul`, like `scale`. For int8
+            times int4 it is an NPU's correction term, which isn't needed or added.
+        scale: For codes: likewise, or with a single value for each group. With a tensor
+            `group_list` it may be [G, B, N], for B equal blocks of K.
+        antiquant_scale: For a float `x`: one for each weight, [G, N] or [N], or [G, B, N] or
+            [B, N]. The weight is then ``(weight + antiquant_offset) * antiquant_scale``.
+        antiquant_offset: Has the shape of `antiquant_scale`.
+        per_token_scale: For codes: an [M] tensor for each `x`.
         group_list: [G], which divides the rows of a single `x`.
         split_item: 0 and 1 give a result for each group, and 2 and 3 one for all.
         group_type: 0 groups rows, and -1 is no grouping. By default, `group_list` decides.
         group_list_type: 0 for cumulative ends, and 1 for counts.
-        output_dtype: By default that of `x`. A float dtype or, for int8, also int32.
+        output_dtype: By default that of `x`. A float dtype or, for int8 factors, int8 or int32.
         tuning_config: A hint for an NPU's tiling, which changes no result.
         x_dtype: Only the dtype that `x` has, and likewise for the next three.
     """
     refuse_given(
         FUNCTION,
-        offset=_listed("offset", offset) or None,
-        antiquant_scale=_listed("antiquant_scale", antiquant_scale) or None,
-        antiquant_offset=_listed("antiquant_offset", antiquant_offset) or None,
-        activation_input=_listed("activation_input", activation_input) or None,
-        activation_quant_scale=_listed("activation_quant_scale", activation_quant_scale) or None,
-        activation_quant_offset=_listed("activation_quant_offset", activation_quant_offset) or None,
+        offset=listed("offset", offset) or None,
+        activation_input=listed("activation_input", activation_input) or None,
+        activation_quant_scale=listed("activation_quant_scale", activation_quant_scale) or None,
+        activation_quant_offset=listed("activation_quant_offset", activation_quant_offset) or None,
     )
     check_choice(FUNCTION, "split_item", split_item, (None, 0, 1, 2, 3))
     check_choice(FUNCTION, "group_type", group_type, (None, -1, 0))
     check_choice(FUNCTION, "group_list_type", group_list_type, (None, 0, 1))
     check_choice(FUNCTION, "act_type", act_type, (None, 0))
     operands = Operands(
-        _listed("x", x),
-        _listed("weight", weight),
-        _listed("scale", scale),
-        _listed("per_token_scale", per_token_scale),
-        _listed("bias", bias),
+        listed("x", x),
+        listed("weight", weight),
+        listed("scale", scale),
+        listed("per_token_scale", per_token_scale),
+        listed("bias", bias),
     )
-    _check_lists(operands)
+    antiquant_scale = listed("antiquant_scale", antiquant_scale)
+    antiquant_offset = listed("antiquant_offset", antiquant_offset)
+    check_lists(operands, antiquant_scale, antiquant_offset)
     for name, value, tensors in (
         ("x_dtype", x_dtype, operands.x),
         ("weight_dtype", weight_dtype, operands.weight),
@@ -103,6 +104,7 @@ def npu_grouped_matmul(
     ):
         check_own_dtype(FUNCTION, name, value, tensors)
     dtype = _result_dtype(operands, output_dtype)
+    operands = widen(operands, antiquant_scale, antiquant_offset)
     is_joined, is_counts = split_item in (2, 3), group_list_type == 1
 
     if isinstance(group_list, Tensor) and len(x) == 1:
@@ -167,39 +169,13 @@ def npu_grouped_matmul_swiglu_quant(
     return y, scale.squeeze(-1), scale.new_empty(())
 
 
-def _listed(name: str, tensors: Tensors | None) -> Tensors:
-    """Return an optional list of tensors, which is empty if it wasn't given."""
-    if isinstance(tensors, Tensor):
-        raise TypeError(f"{FUNCTION}: {name} must be a list of tensors")
-    return tensors or ()
-
-
-def _check_lists(operands: Operands) -> None:
-    x, weight, scale, row_scale, bias = operands
-    if not x or not weight:
-        raise tw.ArgumentError(f"{FUNCTION}: neither x nor weight may be an empty list")
-    for name, tensors, owners in (
-        ("scale", scale, weight),
-        ("bias", bias, weight),
-        ("per_token_scale", row_scale, x),
-    ):
-        if tensors and len(tensors) != len(owners):
-            raise tw.ArgumentError(
-                f"{FUNCTION}: {name} must be a list of {len(owners)}, got {len(tensors)}"
-            )
-    check_dtype(FUNCTION, "x", x[0], torch.int8, *FLOATS)
-    for name, tensors in (("x", x), ("weight", weight)):
-        for tensor in tensors:
-            check_dtype(FUNCTION, name, tensor, x[0].dtype)
-
-
 def _result_dtype(operands: Operands, output_dtype: DType | None) -> torch.dtype:
     """Return the result's dtype, having refused the scales that it can't take."""
     x, scale, row_scale = operands.x[0], operands.scale or None, operands.per_token_scale or None
-    if x.dtype != torch.int8:
-        refuse_given(FUNCTION, "unless x is int8", scale=scale, per_token_scale=row_scale)
+    if x.dtype in FLOATS:
+        refuse_given(FUNCTION, "if x has a float dtype", scale=scale, per_token_scale=row_scale)
     wanted = x.dtype if output_dtype is None else output_dtype
-    dtypes = RESULTS if x.dtype == torch.int8 else FLOATS
+    dtypes = RESULTS if x.dtype == operands.weight[0].dtype == torch.int8 else FLOATS
     dtype = read_dtype(FUNCTION, "output_dtype", wanted, *dtypes)
     if dtype == torch.int32:
         refuse_given(FUNCTION, "for an int32 result", per_token_scale=row_scale)

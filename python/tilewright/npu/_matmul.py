@@ -1,4 +1,4 @@
-"""torch_npu's int8 matrix product, and the two ways that any int8 product is run."""
+"""torch_npu's quantized matrix product, and the two ways that any product of codes is run."""
 
 from collections.abc import Sequence
 
@@ -8,16 +8,17 @@ from torch import Tensor
 import tilewright as tw
 from tilewright.npu import _operators as ops
 from tilewright.npu._arguments import (
+    CODES,
     FLOATS,
     DType,
     check_dtype,
     check_own_dtype,
     check_shape,
-    read_code_offset,
     read_dtype,
-    read_scale,
     refuse_given,
 )
+from tilewright.npu._int4 import PACKED, unpack, unpack_weight
+from tilewright.npu._scales import read_code_offset, read_scale
 
 RESULTS = (torch.int8, torch.int32, *FLOATS)
 
@@ -41,14 +42,15 @@ def npu_quant_matmul(
     """Compute ``(x1 @ x2 + bias) * scale * pertoken_scale + offset``, by `tilewright.quant_matmul`.
 
     Args:
-        x1: int8 [..., M, K].
-        x2: int8 [..., K, N]. ``weight.T`` of an [N, K] weight is the fastest.
+        x1: [..., M, K] of int8 or float8_e4m3fn, or int4 packed into int32 as [..., M, K / 8].
+        x2: [..., K, N] of the same dtype, which for int4 is [..., K, N / 8] or [..., K / 8, N].
+            ``weight.T`` of an [N, K] weight is the fastest.
         scale: [N] or [1], of a float dtype or packed into int64. An int32 result isn't scaled.
         offset: [N] or [1]. For an int8 result it is rounded to an integer from -256 to 255, and
             takes the place of one packed into `scale`. Not for an int32 result.
         pertoken_scale: [M].
         bias: [N], or [B, 1, N] for a result of [B, M, N]. A float one is added after the scales.
-        output_dtype: int8, the default, int32 or a float dtype.
+        output_dtype: int8, the default, int32 or a float dtype. float8 factors need the last.
         x1_dtype: Only the dtype that `x1` has, and likewise for the next three.
         group_sizes: Only zeros, for no blocks.
         y_scale: Not supported.
@@ -60,13 +62,18 @@ def npu_quant_matmul(
     check_own_dtype(function, "x2_dtype", x2_dtype, [x2])
     check_own_dtype(function, "pertoken_scale_dtype", pertoken_scale_dtype, [pertoken_scale])
     check_own_dtype(function, "scale_dtype", scale_dtype, [scale])
-    dtype = read_dtype(function, "output_dtype", output_dtype, *RESULTS)
+    check_dtype(function, "x1", x1, *CODES, PACKED)
+    check_dtype(function, "x2", x2, x1.dtype)
+    wanted = torch.int8 if output_dtype is None else output_dtype
+    dtypes = FLOATS if x1.is_floating_point() else RESULTS
+    dtype = read_dtype(function, "output_dtype", wanted, *dtypes)
     for name, operand in (("x1", x1), ("x2", x2)):
-        check_dtype(function, name, operand, torch.int8)
         if operand.ndim < 2:
             raise tw.ArgumentError(f"{function}: {name} must have two axes or more")
     if dtype == torch.int32:
         refuse_given(function, "for an int32 result", offset=offset, pertoken_scale=pertoken_scale)
+    x1 = unpack(x1)
+    x2 = unpack_weight(x2, x1.shape[-1])
     rows, columns = x1.shape[-2], x2.shape[-1]
     check_shape(function, "scale", scale, [columns], [1, columns], [1])
     check_shape(function, "offset", offset, [columns], [1, columns], [1])
@@ -104,7 +111,7 @@ def scaled_product(
     dtype: torch.dtype,
     offset: Tensor | None = None,
 ) -> Tensor:
-    """Multiply int8 matrices, with torch_npu's meaning of `scale` for each dtype of result."""
+    """Multiply matrices of codes, with torch_npu's meaning of `scale` for each dtype of result."""
     is_codes = dtype == torch.int8
     if offset is not None and not is_codes:
         wide = scaled_product(a, b, scale, row_scale, bias, torch.float32)

@@ -7,7 +7,16 @@ from torch import Tensor
 
 import tilewright as tw
 from tilewright.npu import _operators as ops
-from tilewright.npu._arguments import CODES, DType, check_dtype, check_shape, read_dtype
+from tilewright.npu._arguments import (
+    CODES,
+    DType,
+    check_choice,
+    check_dtype,
+    check_shape,
+    read_dtype,
+    refuse_given,
+)
+from tilewright.npu._quant import npu_quantize
 
 
 def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
@@ -41,6 +50,71 @@ def npu_add_rms_norm(
         x1.flatten(first), x2.flatten(first), gamma.flatten(), eps=epsilon
     )
     return y.view(x1.shape), rstd.view([*x1.shape[:first]] + [1] * gamma.ndim), total.view(x1.shape)
+
+
+def npu_add_rms_norm_quant(
+    x1: Tensor,
+    x2: Tensor,
+    gamma: Tensor,
+    scales1: Tensor,
+    zero_points1: Tensor | None = None,
+    beta: Tensor | None = None,
+    scales2: Tensor | None = None,
+    zero_points2: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-6,
+    div_mode: bool = True,
+    dst_type: DType | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalize ``x1 + x2`` to float32, and quantize it once or twice as `npu_quantize` does.
+
+    Args:
+        x1: Of a float dtype.
+        x2: Has the shape and dtype of `x1`.
+        gamma: Has the shape of the last axes of `x1`, and so says how many are normalized.
+        scales1: Has the shape of `gamma`, or is [1].
+        zero_points1: Likewise, of a float or an integer dtype.
+        beta: Likewise. It is added after `gamma` is applied.
+        scales2: For a second quantization, like `zero_points2`.
+        axis: Only the last.
+        epsilon: Added to the mean of the squares.
+        div_mode: False multiplies by the scales.
+        dst_type: int8, the default, or float8_e4m3fn.
+
+    Returns:
+        ``(y1, y2, x1 + x2)``, of the shape of `x1`. Without `scales2`, ``y2`` is uninitialized.
+    """
+    function = "npu_add_rms_norm_quant"
+    check_choice(function, "axis", axis, (-1, x1.ndim - 1))
+    dtype = read_dtype(function, "dst_type", dst_type, *CODES)
+    _check_addends(function, x1, x2)
+    first = _first_normalized_axis(function, x1, gamma)
+    for name, vector in (
+        ("scales1", scales1),
+        ("zero_points1", zero_points1),
+        ("beta", beta),
+        ("scales2", scales2),
+        ("zero_points2", zero_points2),
+    ):
+        check_shape(function, name, vector, gamma.shape, [1])
+    if scales2 is None:
+        refuse_given(function, "without scales2", zero_points2=zero_points2)
+
+    # `add_rms_norm` would round to the dtype of `x1`, which in bfloat16 moves many codes by one.
+    total = ops.add(x1, x2)
+    values = ops.rms_norm(total.flatten(first).float(), gamma.flatten(), eps=epsilon)
+    if beta is not None:
+        values = ops.add(values, beta.flatten())
+
+    def quantized(scales: Tensor, zero_points: Tensor | None) -> Tensor:
+        offsets = None if zero_points is None else zero_points.flatten()
+        return npu_quantize(values, scales.flatten(), offsets, dtype, -1, div_mode).view(x1.shape)
+
+    y2 = (
+        x1.new_empty(x1.shape, dtype=dtype) if scales2 is None else quantized(scales2, zero_points2)
+    )
+    return quantized(scales1, zero_points1), y2, total
 
 
 def npu_add_rms_norm_dynamic_quant(

@@ -32,6 +32,7 @@ def _routed(function: Function) -> Function:
     return call  # type: ignore[return-value]
 
 
+abs = _routed(tw.abs)  # noqa: A001
 add = _routed(tw.add)
 add_rms_norm_quant = _routed(tw.add_rms_norm_quant)
 add_rms_norm_with_rstd = _routed(tw.add_rms_norm_with_rstd)
@@ -42,11 +43,20 @@ divide = _routed(tw.divide)
 dynamic_quant = _routed(tw.dynamic_quant)
 from_nz = _routed(tw.from_nz)
 grouped_matmul = _routed(tw.grouped_matmul)
+index_select = _routed(tw.index_select)
 matmul = _routed(tw.matmul)
+max = _routed(tw.max)  # noqa: A001
+moe_combine = _routed(tw.moe_combine)
+moe_permute = _routed(tw.moe_permute)
+moe_route = _routed(tw.moe_route)
 multiply = _routed(tw.multiply)
 quant_matmul = _routed(tw.quant_matmul)
 quantize = _routed(tw.quantize)
+reciprocal = _routed(tw.reciprocal)
+rms_norm = _routed(tw.rms_norm)
 rms_norm_with_rstd = _routed(tw.rms_norm_with_rstd)
 round = _routed(tw.round)  # noqa: A001
+sigmoid = _routed(tw.sigmoid)
+softmax = _routed(tw.softmax)
 swiglu = _routed(tw.swiglu)
 transpose = _routed(tw.transpose)

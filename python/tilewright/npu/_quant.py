@@ -10,13 +10,13 @@ from tilewright.npu._arguments import (
     DType,
     check_choice,
     check_dtype,
-    check_own_dtype,
     check_shape,
     read_axis,
     read_dtype,
     refuse_given,
     sizes_from_ends,
 )
+from tilewright.npu._int4 import INT4, PACKED, pack, unpack
 
 
 def npu_dynamic_quant(
@@ -34,7 +34,8 @@ def npu_dynamic_quant(
         input: [..., H], of a float dtype.
         smooth_scales: [H], or [G, H] with groups. It multiplies `input` first.
         group_index: [G] cumulative ends of the groups of rows.
-        dst_type: int8, the default, or float8_e4m3fn.
+        dst_type: int8, the default, float8_e4m3fn, or quint4x2 for int4 packed into int32 as
+            [..., H / 8]. The last takes no groups.
         quant_mode: Only "pertoken".
         dst_type_max: Only 0, for the dtype's own maximum.
 
@@ -44,7 +45,9 @@ def npu_dynamic_quant(
     function = "npu_dynamic_quant"
     check_choice(function, "quant_mode", quant_mode, ("pertoken",))
     check_choice(function, "dst_type_max", dst_type_max, (0.0,))
-    dtype = read_dtype(function, "dst_type", dst_type, *CODES)
+    dtype = read_dtype(function, "dst_type", dst_type, *CODES, INT4)
+    if dtype == INT4:
+        refuse_given(function, "for int4", group_index=group_index)
     if smooth_scales is None:
         refuse_given(function, "without smooth_scales", group_index=group_index)
     sizes = None
@@ -53,6 +56,10 @@ def npu_dynamic_quant(
     else:
         sizes = sizes_from_ends(function, "group_index", group_index)
         check_shape(function, "smooth_scales", smooth_scales, [*sizes.shape, *input.shape[-1:]])
+    if dtype == INT4:
+        values = input if smooth_scales is None else ops.multiply(input, smooth_scales.float())
+        scale = ops.divide(ops.max(ops.abs(values), -1, keepdims=True).float(), 7.0)
+        return pack(function, "input", ops.quantize(values, scale)), scale.squeeze(-1)
     y, scale = ops.dynamic_quant(input, smooth_scale=smooth_scales, group_sizes=sizes, dtype=dtype)
     return y, scale.squeeze(-1)
 
@@ -72,15 +79,16 @@ def npu_group_quant(
         scale: [G, H].
         group_index: [G] cumulative ends of the groups of rows.
         offset: One value.
-        dst_dtype: int8, the default, or float8_e4m3fn.
+        dst_dtype: int8, the default, float8_e4m3fn, or quint4x2 for int4 packed into int32.
     """
     function = "npu_group_quant"
-    dtype = read_dtype(function, "dst_dtype", dst_dtype, *CODES)
+    dtype = read_dtype(function, "dst_dtype", dst_dtype, *CODES, INT4)
     check_shape(function, "offset", offset, [1], [])
     sizes = sizes_from_ends(function, "group_index", group_index)
     check_shape(function, "scale", scale, [*sizes.shape, *x.shape[-1:]])
-    y: Tensor = ops.quantize(x, 1.0, offset, smooth_scale=scale, group_sizes=sizes, dtype=dtype)
-    return y
+    codes = torch.int8 if dtype == INT4 else dtype
+    y: Tensor = ops.quantize(x, 1.0, offset, smooth_scale=scale, group_sizes=sizes, dtype=codes)
+    return pack(function, "x", y) if dtype == INT4 else y
 
 
 def npu_quantize(
@@ -97,14 +105,17 @@ def npu_quantize(
         self: float32, float16 or bfloat16.
         scales: One value, or one for each position on `axis`.
         zero_points: Likewise, of a float or an integer dtype.
-        dtype: int8 or float8_e4m3fn, or with `div_mode` also uint8 or int32. For qint8, quint8 and
-            qint32 the result is a plain integer tensor.
+        dtype: int8, float8_e4m3fn, quint4x2 for int4 packed into int32, or with `div_mode` also
+            uint8 or int32. For qint8, quint8 and qint32 the result is a plain integer tensor.
         axis: Without `div_mode`, anything above -2 means the last axis, the default included.
         div_mode: False multiplies by `scales`.
     """
     function = "npu_quantize"
     wide_codes = (torch.uint8, torch.int32) if div_mode else ()
-    dtype = read_dtype(function, "dtype", dtype, *CODES, *wide_codes)
+    dtype = read_dtype(function, "dtype", dtype, *CODES, INT4, *wide_codes)
+    if dtype == INT4:
+        codes = npu_quantize(self, scales, zero_points, torch.int8, axis, div_mode)
+        return pack(function, "self", codes)
     if not div_mode:
         if axis < -2:
             raise tw.ArgumentError(f"{function}: axis={axis} is not supported with div_mode=False")
@@ -140,18 +151,19 @@ def npu_anti_quant(
     """Compute ``(x + offset) * scale``, by `tilewright.dequantize`.
 
     Args:
-        x: int8 or float8_e4m3fn.
+        x: int8, float8_e4m3fn, or int4 packed into int32, which gives 8 times the columns.
         scale: Broadcasts to `x`. A vector that doesn't fit the last axis is for the one before.
         offset: Has the shape of `scale`.
         dst_dtype: float16, the default, bfloat16 or float32.
-        src_dtype: Only the dtype of `x`.
+        src_dtype: Only the dtype of `x`, which for int4 may be given as quint4x2.
     """
     function = "npu_anti_quant"
     dtype = read_dtype(
         function, "dst_dtype", dst_dtype, torch.float16, torch.bfloat16, torch.float32
     )
-    check_own_dtype(function, "src_dtype", src_dtype, [x])
-    check_dtype(function, "x", x, *CODES)
+    check_dtype(function, "x", x, *CODES, PACKED)
+    read_dtype(function, "src_dtype", src_dtype, x.dtype, *([INT4] if x.dtype == PACKED else []))
+    x = unpack(x)
     check_shape(function, "offset", offset, scale.shape)
     if scale.ndim == 1 and x.ndim > 1:
         check_shape(function, "scale", scale, [1], [x.shape[-1]], [x.shape[-2]])

@@ -1,4 +1,4 @@
-"""torch_npu's quantizations, SwiGLU, norms and transpose, against its formulas in float64."""
+"""torch_npu's quantizations, SwiGLU, norms, rotation and transpose, against float64 formulas."""
 
 import pytest
 import torch
@@ -45,6 +45,39 @@ def gated(values, activate_left=False, swiglu_mode=0, limit=7.0, alpha=1.702, bi
         gate, linear = values[..., ::2], values[..., 1::2]
     gate = gate.clamp(max=limit)
     return gate * torch.sigmoid(alpha * gate) * (linear.clamp(-limit, limit) + bias)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dim", [-1, 1])
+def test_clipped_swiglu(make, dtype, dim):
+    x = make.normal(3, 4, 10, dtype=dtype) * 3
+    rows, shape = wide(x).flatten(dim), x.chunk(2, dim)[0].shape
+    assert_matches(npu.npu_clipped_swiglu(x, dim=dim), gated(rows, True, 1).view(shape), dtype)
+    y = npu.npu_clipped_swiglu(
+        x, group_index=make.tensor(SIZES), dim=dim, alpha=1, limit=2.5, bias=0, interleaved=False
+    )
+    assert_matches(y, gated(rows, True, 2, 2.5, 1, 0).view(shape), dtype)
+
+
+@pytest.mark.parametrize("quant_mode", [0, 1])
+@pytest.mark.parametrize(
+    ("group_list_type", "shape"),
+    [(None, (1, 20)), (None, (20,)), (None, (1,)), (0, (4, 20)), (1, (4, 20)), (0, (4,))],
+)
+def test_swiglu_quant_multiplies_and_returns_its_factor(make, quant_mode, group_list_type, shape):
+    x = make.normal(3, 4, 40, dtype=torch.bfloat16)
+    smooth, offsets = make.positive(*shape, size=9), make.normal(*shape)
+    options, factor, addend = {"activate_left": True}, wide(smooth), wide(offsets)
+    if group_list_type is not None:
+        groups = make.tensor(SIZES if group_list_type else ENDS, torch.int32)
+        options = {"group_index": groups, "group_list_type": group_list_type}
+        factor, addend = (rows_of(one).view(3, 4, -1) for one in (smooth, offsets))
+    y, scale = npu.npu_swiglu_quant(
+        x, smooth_scales=smooth, offsets=offsets, quant_mode=quant_mode, **options
+    )
+    values = gated(wide(x), "activate_left" in options) * factor
+    assert_matches(y, dynamic(values)[0] if quant_mode else rounded(values + addend), torch.int8)
+    assert_matches(scale, quant_mode * 127 / values.abs().amax(-1), torch.float32)
 
 
 @pytest.mark.parametrize("swiglu_mode", [0, 1, 2])
@@ -275,6 +308,45 @@ def test_add_rms_norm_dynamic_quant(make, dtype, y_dtype, smoothed, mask, done):
             assert_matches(scale, expected_scale, torch.float32)
         else:
             assert (y.shape, y.dtype, scale.shape, scale.dtype) == ((), codes, (), torch.float32)
+
+
+@pytest.mark.parametrize(("dtype", "dst_type"), [(torch.bfloat16, None), (torch.float16, FP8)])
+@pytest.mark.parametrize("shape", [(50,), (3, 50)])
+@pytest.mark.parametrize("div_mode", [True, False])
+def test_add_rms_norm_quant(make, dtype, dst_type, shape, div_mode):
+    x1, x2 = make.normal(2, 3, 50, dtype=dtype), make.normal(2, 3, 50, dtype=dtype)
+    gamma, beta = make.normal(*shape, dtype=dtype), make.normal(*shape, dtype=dtype)
+    scales1, scales2 = (make.positive(*one, size=0.05 if div_mode else 20) for one in (shape, [1]))
+    zero_points, codes = make.integers(*shape, limit=9), dst_type or torch.int8
+    options = {"epsilon": 0.5, "div_mode": div_mode, "dst_type": dst_type}
+    values, power = normalized(x1 + x2, gamma, 0.5)[0], -1 if div_mode else 1
+
+    y1, y2, total = npu.npu_add_rms_norm_quant(x1, x2, gamma, scales1, None, **options)
+    assert_matches(y1, rounded(values * wide(scales1) ** power, codes), codes)
+    assert (y2.shape, y2.dtype) == (x1.shape, codes)
+    assert torch.equal(total, x1 + x2)
+
+    results = npu.npu_add_rms_norm_quant(
+        x1, x2, gamma, scales1, zero_points, beta, scales2, -zero_points, **options
+    )
+    for y, scales, sign in zip(results[:2], (scales1, scales2), (1, -1), strict=True):
+        expected = (values + wide(beta)) * wide(scales) ** power + sign * wide(zero_points)
+        assert_matches(y, rounded(expected, codes), codes)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("mode", ["half", "interleave"])
+@pytest.mark.parametrize("shape", [(1, 3, 1, 6), (2, 1, 4, 6), (4, 6)])
+def test_rotary_mul_gives_each_channel_its_own_factors(make, dtype, mode, shape):
+    x = make.normal(2, 4, 3, 6, dtype=dtype).transpose(1, 2)
+    r1, r2 = make.normal(*shape, dtype=dtype), make.normal(*shape, dtype=dtype)
+    partners, signs = {
+        "half": ([3, 4, 5, 0, 1, 2], [-1, -1, -1, 1, 1, 1]),
+        "interleave": ([1, 0, 3, 2, 5, 4], [-1, 1] * 3),
+    }[mode]
+    own, other = wide(x) * wide(r1), wide(x)[..., partners] * torch.tensor(signs) * wide(r2)
+    atol = 2.0**-23 * (own.abs() + other.abs())  # The terms may cancel.
+    assert_matches(npu.npu_rotary_mul(x, r1, r2, mode), own + other, dtype, atol)
 
 
 @pytest.mark.parametrize("perm", [(2, 0, 1), [0, 1, 2], (0, -1, 1)])

@@ -60,3 +60,9 @@ def assert_matches(actual, expected, dtype, atol=0.0):
     assert (actual.dtype, actual.shape) == (dtype, expected.shape)
     verdict = tw.compare(actual, expected, atol=atol)
     assert verdict.passed, verdict
+
+
+def as_int4(codes):
+    """Packs eight codes into each int32 of the last axis, with the first in the lowest bits."""
+    digits = (codes.long() % 16).unflatten(-1, (-1, 8))
+    return (digits * 16 ** torch.arange(8, device=codes.device)).sum(-1).int()
