@@ -11,7 +11,7 @@ from tilewright._audit.findings import Finding
 _LONGEST_VIEW = 24
 _LONGEST_STATEMENT = 256
 _VIEW = re.compile(
-    r"(?:this -> )?(\w+)(?: \. (?:template )?(ReinterpretCast|Get) < [\w :]+ > \( \))?"
+    r"(?:this -> )?(\w+)(?: \. (?:template )?(ReinterpretCast|Get) < [\w :]+ > \( [\w *]*\))?"
 )
 _COMPARING = {"if", "for", "while", "min", "Min", "MIN"}
 
@@ -61,7 +61,10 @@ def _aliased_casts(code: Run) -> Iterator[Finding]:
                 declared[-1].append(token.text)
         elif token.text == "Cast" and len(given := code.call(index) or []) > 2:
             target, source = buffer_of(given[0]), buffer_of(given[1])
-            if target and target == source:
+            is_in_place = len(given[0]) == len(given[1]) == 1 and code.text(
+                given[0][0]
+            ) == code.text(given[1][0])
+            if target and target == source and not is_in_place:
                 yield Finding(
                     token.line,
                     "aliased-cast",
@@ -127,13 +130,22 @@ def _unguarded_block_index(code: Run) -> Iterator[Finding]:
     derived = {"GetBlockIdx"}
     tested: set[str] = set()
     for index, token in enumerate(code.tokens):
-        if _is_assigned(code, index):
-            words = set(map(code.text, _statement(code, index + 2)))
-            derived.update([token.text] * bool(words & derived))
-            tested.update(words if "?" in words else ())
-        elif token.text in _COMPARING and code.call(index):
+        following = code.text(index + 1)
+        if token.text in _COMPARING and code.call(index):
             places = range(index, _closer(code, code.after(index)))
             tested.update(map(code.text, places[:_LONGEST_STATEMENT]))
+        elif token.kind == "name" and (
+            following in ("=", "(", "{")
+            or following + code.text(index + 2) == "+="
+            or token.text == "return"
+        ):
+            is_bracket = following in ("(", "{")
+            places = (
+                range(index, _closer(code, index + 1)) if is_bracket else _statement(code, index)
+            )
+            words = set(map(code.text, places[:_LONGEST_STATEMENT]))
+            derived.update([token.text] * bool(words & derived))
+            tested.update(words if "?" in words else ())
     if not derived & tested:
         yield Finding(
             uses[0].line,
@@ -147,7 +159,9 @@ def _unpaired_hf32(code: Run) -> Iterator[Finding]:
     switched_on: list[Token] = []
     for index, token in enumerate(code.tokens):
         if token.text in ("SetHF32", "SetHF32Mode") and (given := code.call(index)):
-            on, *mode = (code.text(one.stop - 1) for one in given)
+            on, *mode = (
+                "".join(map(code.text, one[:_LONGEST_VIEW])).split("::")[-1] for one in given
+            )
             is_off = on in ("false", "0", "DISABLE")
             if is_off:
                 switched_on.clear()

@@ -85,15 +85,14 @@ def parse_arguments(operator: Callable[..., Any], words: list[str]) -> dict[str,
             arguments[name] = value
         else:
             arguments[name] = parse_value(value) if equals else _parse_spec(word)
+    if isinstance(counts := arguments.get("group_sizes"), int | tuple):
+        arguments["group_sizes"] = np.array(counts, ndmin=1)
     return arguments
 
 
 def parse_call(op: str, words: list[str]) -> Call:
-    """Read a call whose data will be drawn. Its `group_sizes` may list the counts."""
-    arguments = parse_arguments(find_operator(op), words)
-    if isinstance(counts := arguments.get("group_sizes"), int | tuple):
-        arguments["group_sizes"] = np.array(counts, ndmin=1)
-    call = Call(op, arguments)
+    """Read a call whose data will be drawn."""
+    call = Call(op, parse_arguments(find_operator(op), words))
     call.validate()
     return call
 

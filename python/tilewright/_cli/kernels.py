@@ -100,6 +100,8 @@ def compile(  # noqa: A001
     """Lower a Triton kernel with Huawei's compiler, and report its buffers. It needs no device."""
     if target := target and escaped(target):
         ascend_chip(target)
+    if ir and os.path.realpath(ir) == os.path.realpath(file):
+        raise tw.ArgumentError(f"{file}: --ir would replace the kernel's own source")
     toolchain.require(*toolchain.VERSIONS)
     os.environ.pop("TRITON_INTERPRET", None)
     from tilewright._triton.files import lower_file

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import math
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +15,6 @@ from tilewright import _reference
 from tilewright._ascend import plan_from_values
 from tilewright._cli.call_words import (
     Arguments,
-    Chip,
     Operator,
     Pins,
     Seed,
@@ -23,12 +23,13 @@ from tilewright._cli.call_words import (
     parse_named,
 )
 from tilewright._cli.output import AsJson, Picture, picture_format, say, say_json
-from tilewright._core import schedule_of
+from tilewright._core import free_memory, schedule_of
 from tilewright._golden import inputs
 from tilewright._golden.calls import Call
 from tilewright._json import read_json
-from tilewright._plan import Transposed, find_operator
+from tilewright._plan import Transposed, find_operator, plan_and_results
 from tilewright._text import escaped
+from tilewright._triton.calls import program_for
 from tilewright._writing import write_files, writing
 
 
@@ -74,6 +75,8 @@ def plan(
         )
     except TypeError as error:  # An argument is missing, or of the wrong kind.
         raise tw.ArgumentError(error) from error
+    if route == Route.TRITON:  # Refuses a call that no kernel serves.
+        program_for(op, Call(op, given).without_data().arguments, result.target, parse_named(pins))
     listed = tw.core_tiles(result) if tiles else []
     files = {cube_tiling: result.cube_tiling_bytes()} if cube_tiling else {}
     if picture:
@@ -136,13 +139,26 @@ def _is_right(call: Call, results: Any) -> bool:
     return all(np.asarray(one).tobytes() == np.asarray(other).tobytes() for one, other in pairs)
 
 
+def _check_memory(call: Call) -> None:
+    """Drawing, replaying and judging each hold a copy or two of the tensors."""
+    results = plan_and_results(call.op, (), dict(call.arguments), "cpu", "ascendc", {})[1]
+    tensors = [*call.tensors.values(), *results]
+    needed = 4 * sum(math.prod(one.shape) * np.dtype(one.dtype).itemsize for one in tensors)
+    if needed > (free := free_memory(None)):
+        raise MemoryError(
+            f"a replay needs {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free"
+        )
+
+
 def replay(
     op: Operator,
     arguments: Arguments,
-    target: Chip = "ascend910b",
+    target: Annotated[
+        str | None, typer.Option(help="An Ascend chip. By default the plan's, or ascend910b.")
+    ] = None,
     file: Annotated[
         Path | None,
-        typer.Option("--plan", metavar="FILE", help="Your own tiling, which names its target."),
+        typer.Option("--plan", metavar="FILE", help="Your own tiling."),
     ] = None,
     pins: Pins = None,
     seed: Seed = 0,
@@ -155,7 +171,11 @@ def replay(
     if file:
         tiling = _read_tiling(file)[0]
     else:
-        tiling = tw.plan(op, target=escaped(target), pin=parse_named(pins), **described.arguments)
+        chip = escaped(target or "ascend910b")
+        tiling = tw.plan(op, target=chip, pin=parse_named(pins), **described.arguments)
+    if target and target.lower() != tiling.target:
+        raise tw.ArgumentError(f"{file}: is for {tiling.target}, but --target is {target}")
+    _check_memory(described)
     call = described.filled(inputs.drawing(described, seed))
     for name, spec in described.tensors.items():
         if isinstance(spec, Transposed):

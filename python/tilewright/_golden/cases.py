@@ -154,7 +154,7 @@ _PYTORCH_NAMES = {"input": "x", "dim": "axis", "keepdim": "keepdims", "dims": "p
 def _own_arguments(op: str, inputs: _Inputs) -> dict[str, Any] | None:
     """Read a case in the operator's own names, or return None if it is in the benchmark's."""
     parameters = inspect.signature(OPERATORS[op]).parameters.keys() - {"out"}
-    if op in _READERS and not inputs.left.keys() & (parameters - _SHARED_NAMES):
+    if op in _READERS and not inputs.left.keys() & (parameters - _SHARED_NAMES | {"input"}):
         return None
     arguments: dict[str, Any] = {}
     for name, entry in list(inputs.left.items()):
@@ -163,9 +163,11 @@ def _own_arguments(op: str, inputs: _Inputs) -> dict[str, Any] | None:
             raise tw.ArgumentError(f"{own} is given twice")
         if own in parameters:
             value = inputs.optional(name) if "shape" in entry else inputs.value(name, None)
-            is_count = own in ("axis", "perm", "block", "shape")
+            is_count = own in ("axis", "perm", "block", "shape", "group_sizes", "k", "top_k")
             value = whole(value) if is_count else value
-            arguments[own] = tuple(value) if isinstance(value, list) else value
+            if isinstance(value, list):
+                value = np.array(value) if own == "group_sizes" else tuple(value)
+            arguments[own] = value
     return arguments
 
 
@@ -174,7 +176,8 @@ def _operator(path: Path, inputs: _Inputs) -> str:
     if "swiglu_mode" in inputs.left or {"weight_scale", "activate_left"} <= inputs.left.keys():
         return _FUSED
     op = _LIST_NAMES.get(re.sub(r"^[^a-z]+|[^a-z\d]", "", path.stem.lower()))
-    op = op or _LIST_NAMES.get(re.sub("[^a-z]", "", path.stem.lower()))
+    without_digits = _LIST_NAMES.get(re.sub("[^a-z]", "", path.stem.lower()))
+    op = op or (without_digits if without_digits in _READERS else None)  # Log2 isn't log.
     if op is None:
         raise UnknownOperatorError(
             f"{path}: its name tells no operator. Say which, as `golden OP --cases FILE`"

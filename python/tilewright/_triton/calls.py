@@ -1,4 +1,7 @@
-"""Turns each operator's plan into its kernels' arguments."""
+"""Turns each operator's plan into its kernels' arguments.
+
+A plan gives a single line a pitch of 0, which the compiler refuses. It gets a whole line's here.
+"""
 
 import functools
 import math
@@ -44,6 +47,8 @@ def _quantizer(call: Builder) -> None:
     static = {"static_scale": call.operand("scale"), "static_offset": call.operand("offset")}
     call.name_outputs(*("y", "scale") if sink == "dynamic" else ("y",))
     call.require("q", "int8", "int32")
+    if sink == "static":
+        call.check_divisor("scale")
     call.require("y", "int8", *FLOATS)
     if given.get("activation", "silu") != "silu":
         raise call.refuse(f'has only activation "silu", got "{given["activation"]}"')
@@ -107,7 +112,7 @@ def _fibers(call: Builder, kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
         "residual": call.operand("residual"),
         "BANDS": call.axes("band_size", "band_stride"),
         "RUNS": call.axes("run_size", "run_stride"),
-        "PITCH": tiling["pitch"],
+        "PITCH": tiling["pitch"] or max(tiling["run"], tiling["band"]),
         "AXIS": 1 - tiling["across_fibers"],
     }
 
@@ -191,9 +196,7 @@ def _function(call: Builder) -> None:
     for name in call.inputs:
         call.require(name, *FLOATS, "int32", *["int8"] * casts)
     has_integers = all(spec.dtype.startswith("int") for spec in call.inputs.values())
-    call.require("y", *FLOATS, "int32", "int8" if casts and not has_integers else "bool")
-    if casts and call.outputs["y"].dtype == "bool":
-        raise call.refuse("doesn't cast to bool")
+    call.require("y", *FLOATS, "int32", *(["int8"] * (not has_integers) if casts else ["bool"]))
     names = [name for name in call.arguments if name in ("x", "a", "b", "lo", "hi")]
     limits = (
         (np.iinfo(np.int32).min, np.iinfo(np.int32).max) if has_integers else (-math.inf, math.inf)
@@ -210,7 +213,7 @@ def _function(call: Builder) -> None:
             operands |= {parameter: name, parameter.upper(): (axes[1][place], axes[0][place])}
         else:
             value = absent[name] if call.arguments[name] is None else call.arguments[name]
-            operands[parameter] = int(value) if has_integers else float(value)
+            operands[parameter] = int(np.clip(value, *limits)) if has_integers else float(value)
     is_tanh = call.arguments.get("approximate") == "tanh"
     call.launch(
         "map_tiles",
@@ -230,6 +233,7 @@ def _function(call: Builder) -> None:
 
 def _product(call: Builder) -> None:
     call.name_outputs("y")
+    call.check_divisor("out_scale")
     tiling, is_grouped = call.tiling, "group_sizes" in call.inputs
     matrices, m, n, k = call.plan.shape
     shared = {name: call.operand(name) for name in (*_EPILOGUE, "y")}
@@ -243,7 +247,7 @@ def _product(call: Builder) -> None:
         "partials": None,
         "BASE_N": tiling["baseN"],
         "N": n,
-        "Y_PITCH": tiling["y_pitch"],
+        "Y_PITCH": tiling["y_pitch"] or n,
         "MATRICES": 1 if is_grouped else matrices,
         "BATCHES": call.axes("size", *(f"{name}_stride" for name in ("a", "b", *_EPILOGUE, "y"))),
     }
@@ -264,8 +268,8 @@ def _product(call: Builder) -> None:
         **{name.upper(): bool(tiling[name]) for name in ("columns_first", "serpentine", "stagger")},
         K=k,
         GROUPS=call.groups,
-        A=(tiling["lda"], bool(tiling["transA"])),
-        B=(tiling["ldb"], bool(tiling["transB"])),
+        A=(tiling["lda"] or (m if tiling["transA"] else k), bool(tiling["transA"])),
+        B=(tiling["ldb"] or (k if tiling["transB"] else n), bool(tiling["transB"])),
     )
     if call.plan.workspace:
         rows = tiling["join_rows"]

@@ -1,4 +1,4 @@
-"""Calls that reach every operator's kernels and every strategy, for `tilewright try-kernels`."""
+"""Calls that reach every operator's kernels, for `tilewright try-kernels`."""
 
 import inspect
 
@@ -19,6 +19,8 @@ dequantize int8:{R}x7168 scale=float32:7168
 swiglu bfloat16:{R}x8192
 sum float32:{R}x4096 axis=1
 sum float32:{R}x4096 axis=0
+sum float32:{R}x60001 axis=1
+sum float32:{R}x8x512 axis=1
 mean float32:{L}x6 axis=0
 var float32:16x64x{R} axis=0,2
 var_mean float32:{L}
@@ -44,6 +46,7 @@ batch_to_space float16:4x{R}x8x48 block=2,2
 space_to_batch float16:{R}x8x8x48 block=2,2
 matmul bfloat16:{R}x1024 bfloat16:2048x1024.T
 matmul float16:8x{R}x128 float16:8x128x256 bias=float32:256
+matmul float16:1x4096 float16:4096x256
 matmul float16:16x{L} float16:{L}x16
 quant_matmul int8:{R}x1024 int8:2048x1024.T float32:{R} float32:2048
 grouped_matmul bfloat16:{R}x512 bfloat16:8x512x768 int64:8

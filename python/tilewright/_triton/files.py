@@ -1,11 +1,16 @@
 """Lowers the kernels in a file: one that `emit` wrote, or an author's own."""
 
 import ast
-from collections.abc import Mapping
+import contextlib
+import io
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import triton.language as tl
 from triton.runtime import JITFunction
 
 from tilewright._core import ArgumentError, Spec
@@ -16,11 +21,28 @@ from tilewright._triton.program import VERSION
 _MOST_BYTES = 8 << 20
 
 
-def _load(path: Path) -> dict[str, Any]:
-    """Run the file's imports, assignments and kernels' definitions, and none of its other code.
+def _needed(statements: Iterable[ast.AST]) -> Iterator[ast.stmt]:
+    """Yield what kernels can depend on: imports, constants, and each other."""
+    for node in statements:
+        if isinstance(node, ast.Import):
+            yield from (ast.copy_location(ast.Import([name]), node) for name in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            calls = any(isinstance(one, ast.Call) for one in ast.walk(node))
+            yield from [node] * (not calls or "constexpr" in ast.unparse(node))
+        elif isinstance(node, ast.FunctionDef):
+            # Autotuning needs a device.
+            node.decorator_list = [one for one in node.decorator_list if "jit" in ast.unparse(one)]
+            yield from [node] * bool(node.decorator_list)
+        elif isinstance(node, ast.Try | ast.If | ast.ExceptHandler):
+            # Either branch may have the import that works, and the first should win.
+            inner = _needed(reversed([*ast.iter_child_nodes(node)]))
+            yield from (one for one in inner if isinstance(one, ast.Import | ast.ImportFrom))
 
-    Those that fail are left out, such as an import of torch_npu: kernels don't use them.
-    """
+
+def _load(path: Path, failures: list[str]) -> dict[str, Any]:
+    """Imports and constants may fail, as one of torch_npu does, and still leave a kernel whole."""
     with path.open("rb") as file:
         text = file.read(_MOST_BYTES + 1)
     if len(text) > _MOST_BYTES:
@@ -30,19 +52,15 @@ def _load(path: Path) -> dict[str, Any]:
     except SyntaxError as error:
         raise ArgumentError(f"line {error.lineno or 1}: {error.msg}") from error
     names: dict[str, Any] = {"__name__": "kernel", "__file__": str(path)}
-    for node in statements:
-        if isinstance(node, ast.FunctionDef):
-            # Autotuning needs a device.
-            node.decorator_list = [one for one in node.decorator_list if "jit" in ast.unparse(one)]
-            if not node.decorator_list:
-                continue
-        elif not isinstance(node, ast.Import | ast.ImportFrom | ast.Assign | ast.AnnAssign):
-            continue
+    sys.path.append(str(path.absolute().parent))
+    for node in _needed(statements):
         try:
-            exec(compile(ast.Module([node], []), path.absolute(), "exec"), names)
-        except Exception as error:
+            with contextlib.redirect_stdout(io.StringIO()):
+                exec(compile(ast.Module([node], []), path.absolute(), "exec"), names)
+        except (Exception, SystemExit) as error:
+            failures.append(f"line {node.lineno}: {error!r}")
             if isinstance(node, ast.FunctionDef):
-                raise ArgumentError(f"line {node.lineno}: {error!r}") from error
+                raise ArgumentError("; ".join(failures[-3:])) from error
     return names
 
 
@@ -77,6 +95,8 @@ def _lower_own(kernel: Any, given: Mapping[str, Any], target: str) -> Lowered:
     pointers = {}
     for parameter in kernel.params:
         name, value = parameter.name, values[parameter.name]
+        if parameter.is_constexpr and str(value).removeprefix("tl.") in lowering.POINTERS:
+            values[name] = getattr(tl, str(value).removeprefix("tl."), tl.int1)
         if not parameter.is_constexpr and not isinstance(value, int | float | None):
             pointers[name] = value.dtype if isinstance(value, Spec) else value
             if pointers[name] not in lowering.POINTERS:
@@ -91,11 +111,15 @@ def lower_file(
     path: Path, target: str | None, kernel: str | None, given: Mapping[str, Any]
 ) -> tuple[str, list[Lowered]]:
     """Return the target, and the outcome for each launch of a PROGRAM or for one kernel."""
-    names = _load(path)
+    failures: list[str] = []
+    names = _load(path, failures)
     program = names.get("PROGRAM")
     if given or kernel or not isinstance(program, dict):
         target = target or "ascend910b"
-        return target, [_lower_own(_choose(names, kernel), given, target)]
+        lowered = _lower_own(_choose(names, kernel), given, target)
+        if lowered.error and "NameError" in lowered.error and failures:
+            lowered = replace(lowered, error=f"{lowered.error}, after {'; '.join(failures[-3:])}")
+        return target, [lowered]
     if program.get("version") != VERSION:
         raise ArgumentError(f"PROGRAM must have version {VERSION}, got {program.get('version')!r}")
     try:

@@ -25,7 +25,7 @@ class Builder:
     def __init__(
         self, op: str, arguments: Mapping[str, Any], target: str, pin: Mapping[str, int]
     ) -> None:
-        self.op = op
+        self.op, self.options = op, options_for(target)
         self.plan, self.results = plan_and_results(op, (), dict(arguments), target, "triton", pin)
         self.tiling = self.plan.tiling
         bound = inspect.signature(find_operator(op)).bind(**arguments)
@@ -45,6 +45,12 @@ class Builder:
         spec = (self.inputs | self.outputs).get(name)
         if spec is not None and spec.dtype not in dtypes:
             raise self.refuse(f"needs {name} to be one of {', '.join(dtypes)}, got {spec.dtype}")
+
+    def check_divisor(self, name: str) -> None:
+        """Refuse a number that `newton_reciprocal` can't invert."""
+        value = self.operand(name)
+        if isinstance(value, float) and not 2.0**-125 <= abs(value) <= 2.0**125:
+            raise self.refuse(f"needs {name} to be from 2^-125 to 2^125 in size, got {value}")
 
     def name_outputs(self, *names: str) -> None:
         """In the order of the operator's results."""
@@ -130,7 +136,7 @@ class Builder:
             ],
             "outputs": described(self.outputs),
             "workspaces": described(self.workspaces),
-            "options": options_for(self.plan.target),
+            "options": self.options,
             "launches": self.launches,
         }
 

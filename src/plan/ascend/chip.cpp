@@ -98,7 +98,7 @@ std::string soc_name(const Platform& platform) {
 }
 
 std::string platform_names() {
-  return R"("ascend910b", "ascend910b1", "ascend910b2", "ascend910b3", "ascend910b4", "ascend910_93", "ascend950", a SoC's name such as "Ascend950PR_9579")";
+  return R"("ascend910b", "ascend910b1", "ascend910b2", "ascend910b3", "ascend910b4", "ascend910_93", "ascend950", a SoC's name such as "Ascend950PR_9579", or one of those with 1 to 999 cube and vector cores, as in "ascend910b:20/40")";
 }
 
 }  // namespace tilewright::ascend

@@ -115,6 +115,7 @@ Plan plan_for(std::string_view op, const ElementwiseProblem& problem, const Plat
                  .pinned_lines = pins[0],
                  .pinned_width = pins[1]},
                 platform.cores, fits));
+  if (!needs().fit(platform)) refuse(op, platform, "a tile of the pinned sizes doesn't fit in UB");
   tiles.split = Split::even(tiles.split.tiles, platform.cores);
 
   Plan plan = to_plan(tiles, needs(), platform);

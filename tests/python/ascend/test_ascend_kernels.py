@@ -45,7 +45,11 @@ def test_the_examples_reach_every_kernel_and_pass_the_audit(are_small, tmp_path)
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("softmax float32:4x64 --target h100", "for Ascend chips"),
+        ("softmax float32:4x64 --target h100", "target must be one of"),
+        ("swiglu float32:4x0", "needs at least one column"),
+        ("quantize float32:4x5 scale=0", "needs scale to be from 2^-125"),
+        ("relu float32:1000000 --pin segment=100000", "doesn't fit in UB"),
+        ("matmul float16:99x99 float16:99x99 --pin baseK=7", "multiples of 16"),
         ("softmax float32:4x64 --target Ascend310P3", "ascend910b"),
         ("lgamma float32:4x64", "lgamma has no Ascend kernel. These have one:"),
         ("sum int32:4x64", "needs x to be one of float32, float16, bfloat16, got int32"),

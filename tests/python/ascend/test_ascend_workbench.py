@@ -54,6 +54,7 @@ def test_a_pinned_size_is_kept(op, args, pin, target, route):
         ),
         ("softmax float32:9x50 --pin segment=32", "for Ascend chips"),
         ("softmax float32:9x50 --target ascend910b:0", "target must be"),
+        ("expm1 float32:9 --target ascend950 --route triton", "has no Ascend kernel"),
         ("softmax float32:9.T", "two axes"),
         ("softmax float32:9x50 --structures s", "no tiling structure"),
         ("softmax float32:9000000x9000 --target ascend950 --tiles", "1,000,000 tiles"),
@@ -162,6 +163,10 @@ def test_a_last_core_with_a_tail_of_its_own():
 def test_replay(words):
     assert succeed("replay", words).endswith("Its results are right.\n")
     assert json.loads(succeed("replay --json", words))["bytes_loaded"] > 0
+
+
+def test_a_replay_that_is_too_large_is_refused_at_once():
+    assert_refused("replay softmax float32:4000000x400000", "a replay needs")
 
 
 def test_replay_of_a_faulty_tiling(tmp_path):

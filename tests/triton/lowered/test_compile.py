@@ -59,6 +59,19 @@ def test_lost_double_buffering_and_overflow(own):
     assert "overflows UB: it needs 262,144 of 196,608 bytes" in result.out
 
 
+def test_a_helper_beside_the_file_guarded_imports_and_a_dtype(own):
+    head, kernel = OWN.split("@triton.autotune")
+    own.with_name("own_helper.py").write_text(head.replace("import torch_npu", "print(1)"))
+    imports = "import torch_npu, triton\ntry:\n  import triton.language as tl\nexcept: pass\n"
+    imports += "from own_helper import twice\nSTEPS = tl.constexpr(8)\nwords = exit()\n"
+    kernel = kernel.replace("n, BLOCK", "n, AS: tl.constexpr, BLOCK").replace(
+        "n)), at", "n)).to(AS), at"
+    )
+    own.write_text(f"{imports}@triton.autotune{kernel}", "utf-8")
+    assert json.loads(succeed("compile --json", own, WORDS, "AS=tl.float16"))["passed"]
+    assert "own source" in refusal("compile", own, WORDS, "--ir", own)
+
+
 def test_a_kernel_that_the_compiler_refuses(own):
     own.write_text(OWN.replace("x + x", "x + missing"), "utf-8")
     result = cli("compile", own, WORDS)

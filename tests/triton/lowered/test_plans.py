@@ -40,6 +40,34 @@ def test_the_calls_of_try_kernels(words, target):
 @pytest.mark.parametrize(
     "words",
     [
+        "matmul float16:1x4096 float16:4096x4096",
+        "matmul float16:1x40960 float16:40960x1",
+        "matmul float16:8x1x128 float16:8x128x512",
+        "matmul float16:512x512 float16:512",
+        "matmul float16:512 float16:512",
+        "matmul float16:70x1 float16:1x70",
+        "quant_matmul int8:1x4096 int8:1024x4096.T float32:1 float32:1024",
+        "grouped_matmul bfloat16:1x512 bfloat16:8x768x512.T int64:8",
+        "dequant_swiglu_quant int32:1x28672",
+        "argmax float32:1x151936 axis=1",
+        "sum float32:1x300 axis=0",
+        "add_rms_norm_quant float16:1x4096 float16:1x4096 float16:4096",
+        "transpose float32:1x1",
+        "clip int32:1 hi=inf",
+    ],
+)
+def test_axes_of_one_element(words, target):
+    assert_lowers(parse_call(words.split()[0], words.split()[1:]), target)
+
+
+def test_a_tile_with_more_fibers_than_there_are():
+    assert_lowers(parse_call("softmax", ["float32:1x999"]), "ascend910b", {"fibers_per_tile": 2})
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "words",
+    [
         "dequant_swiglu_quant int32:4096x10240 weight_scale=float32:10240",
         "dequant_swiglu_quant int32:4096x57344 weight_scale=float32:57344",
         "softmax bfloat16:32768x4096",

@@ -257,7 +257,7 @@ def add_slices(
 ) -> None:
     """Add the sums of K's slices in order, on the vector cores."""
     COLUMN_TILES: tl.constexpr = (N + BASE_N - 1) // BASE_N
-    each = tl.cdiv(m, ROWS) * COLUMN_TILES
+    each = (m + ROWS - 1) // ROWS * COLUMN_TILES
     for tile in range(tl.program_id(0), each * MATRICES, tl.num_programs(0)):
         batch = tile // each
         row = tile % each // COLUMN_TILES * ROWS + tl.arange(0, ROWS)

@@ -6,7 +6,7 @@
 The outputs are left in actual/, and `tilewright verify actual golden` reports on them in full.
 """
 
-import importlib
+import importlib.util
 import json
 import statistics
 import sys
@@ -104,6 +104,8 @@ def check(program: dict[str, Any], kernels: Any, folder: Path) -> tuple[list[str
 
 def test_kernel() -> None:
     """For pytest too."""
+    if not IS_INTERPRETED and importlib.util.find_spec("torch_npu") is None:
+        sys.exit("An NPU needs CANN and torch_npu. With TRITON_INTERPRET=1, this runs on the CPU")
     kernels = importlib.import_module("kernel")
     wrong, microseconds = check(kernels.PROGRAM, kernels, Path(__file__).parent)
     assert not wrong, f"wrong: {', '.join(wrong)}. See `tilewright verify actual golden`"

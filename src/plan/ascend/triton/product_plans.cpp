@@ -39,6 +39,10 @@ Plan plan_for(std::string_view op, const MatmulProblem& problem, const CubeTiles
               std::optional<std::int64_t> pinned_depth, const Platform& platform) {
   if (problem.k == 0) refuse(op, platform, "its Triton kernel needs a K of at least 1");
   const TileSize base{.lines = tiles.a.base, .width = tiles.b.base};
+  if (base.lines % kFractalRows + base.width % kFractalRows +
+          pinned_depth.value_or(0) % kFractalRows !=
+      0)
+    refuse(op, platform, "baseM, baseN and baseK must be multiples of 16");
   const std::int64_t slice = tiles.shares_slices() ? tiles.slice_length : problem.k;
   const std::int64_t longest =
       largest_fitting(kMaxStepBytes / tiles.element_bytes, kBlockBytes, [&](std::int64_t depth) {

@@ -82,6 +82,7 @@ Plan finish(std::string_view op, Plan::Fields fields, const Split& split, const 
 
 Plan plan_for(std::string_view op, const QuantProblem& problem, const Platform& platform) {
   const auto& operands = problem.operands;
+  if (problem.columns == 0) refuse(op, platform, "its Triton kernel needs at least one column");
   if (problem.spans != 1) refuse(op, platform, "its Triton kernel takes no block");
   if (operands[kStaticScale].varies_by_row || operands[kStaticOffset].varies_by_row)
     refuse(op, platform,

@@ -341,6 +341,8 @@ def test_a_list_for_any_operator_in_its_own_names(tmp_path):
 
     assert manifest_of(write("3_LogSoftmax.json", input=[4, 8], dim=0.0))["op"] == "log_softmax"
     assert manifest_of(write("Log1p.json", x=[4, 8]))["op"] == "log1p"
+    assert manifest_of(write("19_Sum.json", input=[4, 8], dim=1))["op"] == "sum"
+    assert_refused(f"golden {write('13_Log2.json', x=[4])}", "its name tells no operator")
     norm = manifest_of("rms_norm --cases", write("own.json", x=[4, 8], weight=[8], eps=0.5))
     assert (norm["options"], [*norm["inputs"]]) == ({"eps": 0.5}, ["x", "weight"])
     assert "add" in manifest_of(write("matmul.json", a=[4, 8], b=[8, 2], add=[4, 2]))["inputs"]
