@@ -51,6 +51,11 @@ struct DecoderLayer {
   std::optional<Tensor> q_norm{};
   std::optional<Tensor> k_norm{};
   std::optional<std::int64_t> window{};
+  /// [heads]: as `attention` takes them.
+  std::optional<Tensor> sinks{};
+  /// [experts, hidden], for a mixture of experts. `gate_up` and `down` then have one weight each,
+  /// with a first axis of experts, and neither an order nor an input scale.
+  Projection router{};
 };
 
 /// All on one device.
@@ -89,6 +94,21 @@ struct ModelOptions {
   std::optional<std::int64_t> step_tokens{};
   /// The most sequences in a step.
   std::int64_t max_sequences = 256;
+
+  /// As `moe_route` takes `top_k` and `renormalize`.
+  std::int64_t experts_per_token = 1;
+  bool renormalize = true;
+  /// As for `swiglu`, like the next three.
+  Gate gate = Gate::kFirst;
+  std::optional<float> clamp{};
+  float alpha = 1.0F;
+  float linear_bias = 0.0F;
+  /// Of attention's scores. By default, 1 / sqrt(head_dim).
+  std::optional<float> attention_scale{};
+  /// These multiply the embeddings, each block's result, and the logits.
+  float embedding_scale = 1.0F;
+  float residual_scale = 1.0F;
+  float logit_scale = 1.0F;
 };
 
 /// As `sample` takes them.

@@ -9,6 +9,7 @@
 #include "tilewright/dtype.h"        // IWYU pragma: export
 #include "tilewright/elementwise.h"  // IWYU pragma: export
 #include "tilewright/error.h"        // IWYU pragma: export
+#include "tilewright/experts.h"      // IWYU pragma: export
 #include "tilewright/function.h"     // IWYU pragma: export
 #include "tilewright/layout.h"       // IWYU pragma: export
 #include "tilewright/matmul.h"       // IWYU pragma: export

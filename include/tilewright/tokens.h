@@ -18,6 +18,10 @@ struct IndexSelectOptions {
   std::int64_t axis = 0;
 };
 
+struct TopkOptions {
+  std::int64_t axis = -1;
+};
+
 /// Each is one number, or a tensor with a value for each row.
 struct SampleOptions {
   /// 0 takes the largest logit.
@@ -38,6 +42,14 @@ void index_select(const Tensor& x, const Tensor& index, const MutableTensor& y,
                   const IndexSelectOptions& options = {}, const Context& context = {});
 std::unique_ptr<Call> prepare_index_select(const Tensor& x, const Tensor& index,
                                            const IndexSelectOptions& options = {});
+
+/// The `k` largest values along an axis, largest first, and their int64 indices. NaN is the
+/// largest, and among equals the lower index comes first.
+void topk(const Tensor& x, std::int64_t k, const MutableTensor& values,
+          const MutableTensor& indices, const TopkOptions& options = {},
+          const Context& context = {});
+std::unique_ptr<Call> prepare_topk(const Tensor& x, std::int64_t k,
+                                   const TopkOptions& options = {});
 
 /// Draws an int64 token from each row of logits [..., vocabulary].
 void sample(const Tensor& logits, const MutableTensor& tokens, const SampleOptions& options = {},

@@ -33,7 +33,9 @@ class Reader {
                         .down = projection(layer, "down"),
                         .q_norm = optional_tensor(layer, "q_norm"),
                         .k_norm = optional_tensor(layer, "k_norm"),
-                        .window = in_.optional_integer("window", layer.attr("window"))});
+                        .window = in_.optional_integer("window", layer.attr("window")),
+                        .sinks = optional_tensor(layer, "sinks"),
+                        .router = projection(layer, "router")});
     }
     return {.embedding = tensor(given, "embedding"),
             .layers = layers,
@@ -44,6 +46,8 @@ class Reader {
   [[nodiscard]] ModelOptions options(const nb::dict& given) const {
     static constexpr std::array<std::string_view, 3> kActivations = {"silu", "gelu", "gelu_tanh"};
     static constexpr std::array<std::string_view, 2> kPrecisions = {"strict", "fast"};
+    static constexpr std::array<std::string_view, 3> kGates = {"first", "second", "even"};
+    const auto number = [&](const char* name) { return in_.number(name, given[name]); };
     const auto integer = [&](const char* name) { return in_.integer(name, given[name]); };
     const auto optional = [&](const char* name) { return in_.optional_integer(name, given[name]); };
     return {.heads = integer("heads"),
@@ -52,13 +56,23 @@ class Reader {
             .max_context = integer("max_context"),
             .rotary_dim = integer("rotary_dim"),
             .rope = in_.rope(given["rope_base"], given["rope_scaling"]),
-            .eps = in_.number("eps", given["eps"]),
+            .eps = number("eps"),
             .activation = in_.choice<Activation>("activation", given["activation"], kActivations),
             .kv_dtype = in_.dtype("kv_cache", given["kv_cache"]),
             .precision = in_.choice<Precision>("precision", given["precision"], kPrecisions),
             .cache_tokens = optional("cache_tokens"),
             .step_tokens = optional("step_tokens"),
-            .max_sequences = integer("max_sequences")};
+            .max_sequences = integer("max_sequences"),
+            .experts_per_token = integer("experts_per_token"),
+            .renormalize = in_.flag("renormalize", given["renormalize"]),
+            .gate = in_.choice<Gate>("gate", given["gate"], kGates),
+            .clamp = in_.optional_number("clamp", given["clamp"]),
+            .alpha = number("alpha"),
+            .linear_bias = number("linear_bias"),
+            .attention_scale = in_.optional_number("attention_scale", given["attention_scale"]),
+            .embedding_scale = number("embedding_scale"),
+            .residual_scale = number("residual_scale"),
+            .logit_scale = number("logit_scale")};
   }
 
  private:

@@ -40,6 +40,7 @@ from tilewright._weight import quantize_weight as quantize_weight
 if _typing.TYPE_CHECKING:
     from tilewright._ops.attention import *
     from tilewright._ops.elementwise import *
+    from tilewright._ops.experts import *
     from tilewright._ops.functions import *
     from tilewright._ops.layout import *
     from tilewright._ops.matmul import *

@@ -28,7 +28,12 @@ void run(const CopyProblem& problem, const CopyTiling& tiling, std::byte* worksp
 void run(const ElementwiseProblem& problem, const ElementwiseTiling& tiling, std::byte* workspace);
 void run(const SelectProblem& problem, const TokenTiling& tiling, std::byte* workspace);
 void run(const SampleProblem& problem, const TokenTiling& tiling, std::byte* workspace);
-/// These two check their lengths, pages, slots and positions first, and throw ArgumentError.
+void run(const TopkProblem& problem, const TokenTiling& tiling, std::byte* workspace);
+void run(const RouteProblem& problem, const TokenTiling& tiling, std::byte* workspace);
+void run(const CombineProblem& problem, const TokenTiling& tiling, std::byte* workspace);
+/// These three check their experts, lengths, pages, slots and positions first, and throw
+/// ArgumentError.
+void run(const PermuteProblem& problem, const TokenTiling& tiling, std::byte* workspace);
 void run(const AttentionProblem& problem, const AttentionTiling& tiling, std::byte* workspace);
 void run(const HeadProblem& problem, const HeadTiling& tiling, std::byte* workspace);
 

@@ -47,5 +47,9 @@ void run(const AttentionProblem& problem, const AttentionTiling& tiling, const Q
 void run(const HeadProblem& problem, const HeadTiling& tiling, const Queue& queue);
 void run(const SelectProblem& problem, const TokenTiling& tiling, const Queue& queue);
 void run(const SampleProblem& problem, const TokenTiling& tiling, const Queue& queue);
+void run(const TopkProblem& problem, const TokenTiling& tiling, const Queue& queue);
+void run(const RouteProblem& problem, const TokenTiling& tiling, const Queue& queue);
+void run(const PermuteProblem& problem, const TokenTiling& tiling, const Queue& queue);
+void run(const CombineProblem& problem, const TokenTiling& tiling, const Queue& queue);
 
 }  // namespace tilewright::cuda

@@ -37,6 +37,22 @@ void check_projection(std::string_view name, const Projection& projection, std::
   }
 }
 
+// `moe` checks the rest.
+void check_experts(std::string_view name, const DecoderLayer& layer) {
+  const auto is_stack = [&](const Projection& projection) {
+    return projection.size() == 1 && !projection[0].order && !projection[0].input_scale &&
+           projection[0].weight.shape().rank() == 3 &&
+           projection[0].weight.shape()[0] == width_of(layer.router);
+  };
+  if (!is_stack(layer.gate_up) || !is_stack(layer.down) || layer.gate_up[0].smooth_scale ||
+      layer.gate_up[0].keeps_floats != layer.down[0].keeps_floats) {
+    throw ArgumentError(
+        fmt::format("Model: {} must be two weights with a matrix for each of the router's {} rows, "
+                    "whose inputs are quantized alike and aren't reordered",
+                    name, width_of(layer.router)));
+  }
+}
+
 }  // namespace
 
 void check_model(const ModelWeights& weights, const ModelOptions& options) {
@@ -65,8 +81,15 @@ void check_model(const ModelWeights& weights, const ModelOptions& options) {
     check_projection(name("qkv"), layer.qkv,
                      (options.heads + 2 * options.kv_heads) * options.head_dim, hidden);
     check_projection(name("output"), layer.output, hidden, options.heads * options.head_dim);
-    check_projection(name("gate_up"), layer.gate_up, 2 * inner, hidden);
-    check_projection(name("down"), layer.down, hidden, inner);
+    if (layer.router.empty()) {
+      check_projection(name("gate_up"), layer.gate_up, 2 * inner, hidden);
+      check_projection(name("down"), layer.down, hidden, inner);
+    } else {
+      check_projection(name("router"), layer.router, width_of(layer.router), hidden);
+      check_range("Model", "experts_per_token", options.experts_per_token, 1,
+                  width_of(layer.router));
+      check_experts(name("experts"), layer);
+    }
   }
   check_projection("the head", weights.head, shape[0], hidden);
 }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "tilewright/elementwise.h"
+#include "tilewright/experts.h"
 #include "tilewright/matmul.h"
 #include "tilewright/norm.h"
 #include "tilewright/quant.h"
@@ -67,6 +68,7 @@ class Forward {
   void run() {
     const ModelWeights& weights = network_.weights;
     issue_(prepare_index_select(weights.embedding, step_.tokens.in(network_.block)), {update_});
+    multiply(update_, options_.embedding_scale);
     for (std::size_t index = 0; index < weights.layers.size(); ++index) {
       const DecoderLayer& layer = weights.layers[index];
       const bool is_last = index + 1 == weights.layers.size();
@@ -74,9 +76,15 @@ class Forward {
       if (is_last && step_.shape.outputs == 0) return;
       attend(layer, network_.caches[index], queries);
       if (is_last && step_.shape.outputs < rows_) keep_outputs();
-      feed_forward(layer);
+      if (layer.router.empty()) {
+        feed_forward(layer);
+        multiply(update_, options_.residual_scale);
+      } else {
+        mix_experts(layer);
+      }
     }
     project(weights.head, normalize(weights.final_norm, weights.head), network_.logits(rows_));
+    multiply(network_.logits(rows_), options_.logit_scale);
   }
 
  private:
@@ -88,15 +96,25 @@ class Forward {
   }
   MutableTensor scales() { return network_.rooms.view(Rooms::kScales, rows_, 1, DType::kFloat32); }
 
-  // Adds the update to the residual stream, and normalizes that for `next`.
+  void multiply(const MutableTensor& values, double factor) {
+    if (factor == 1) return;
+    issue_(prepare_elementwise(Function::kMultiply, std::array<Operand, 2>{values, factor}),
+           {values});
+  }
+
+  // Adds the update to the residual stream, and normalizes that.
+  Input normalize(const Tensor& weight) {
+    const MutableTensor normed = floats(Rooms::kNormed, network_.hidden());
+    issue_(prepare_add_rms_norm(update_, std::exchange(residual_, total_), weight,
+                                {.eps = options_.eps}),
+           {normed, total_});
+    return {.x = normed};
+  }
+
+  // The same, and quantizes the result if `next` can take it so.
   Input normalize(const Tensor& weight, const Projection& next) {
+    if (!is_plain(next) || !takes_a_scale_a_row(next[0])) return normalize(weight);
     const Tensor residual = std::exchange(residual_, total_);
-    if (!is_plain(next) || !takes_a_scale_a_row(next[0])) {
-      const MutableTensor normed = floats(Rooms::kNormed, network_.hidden());
-      issue_(prepare_add_rms_norm(update_, residual, weight, {.eps = options_.eps}),
-             {normed, total_});
-      return {.x = normed};
-    }
     const DType dtype = codes_for(next[0]).value_or(DType::kInt8);
     const MutableTensor normed = codes(network_.hidden(), dtype);
     issue_(prepare_add_rms_norm_quant(update_, residual, weight,
@@ -169,13 +187,17 @@ class Forward {
 
   void attend(const DecoderLayer& layer, const KVCache& cache, const Tensor& queries) {
     const DeviceBuffer& block = network_.block;
-    issue_(
-        prepare_paged_attention(queries, cache, step_.page_table.in(block),
-                                step_.q_lengths.in(block), step_.kv_lengths.in(block),
-                                {.causal = true, .window = layer.window, .precision = precision_}),
-        {heads(Rooms::kAttended)});
+    issue_(prepare_paged_attention(queries, cache, step_.page_table.in(block),
+                                   step_.q_lengths.in(block), step_.kv_lengths.in(block),
+                                   {.causal = true,
+                                    .scale = options_.attention_scale,
+                                    .window = layer.window,
+                                    .sinks = layer.sinks,
+                                    .precision = precision_}),
+           {heads(Rooms::kAttended)});
     project(layer.output, {.x = floats(Rooms::kAttended, options_.heads * options_.head_dim)},
             update_);
+    multiply(update_, options_.residual_scale);
   }
 
   // After the last attention, the other tokens are needed no more.
@@ -203,7 +225,11 @@ class Forward {
                                 .down_bias = down.bias,
                                 .smooth_scale = down.smooth_scale,
                                 .out_dtype = dtype_,
+                                .gate = options_.gate,
                                 .activation = options_.activation,
+                                .clamp = options_.clamp,
+                                .alpha = options_.alpha,
+                                .linear_bias = options_.linear_bias,
                                 .activations = activations_for(down),
                                 .precision = precision_}),
              {update_});
@@ -212,8 +238,41 @@ class Forward {
     const MutableTensor both = floats(Rooms::kGateUp, width_of(layer.gate_up));
     const MutableTensor gated = floats(Rooms::kGated, width_of(layer.gate_up) / 2);
     project(layer.gate_up, input, both);
-    issue_(prepare_swiglu(both, {.activation = options_.activation}), {gated});
+    issue_(prepare_swiglu(both, {.gate = options_.gate,
+                                 .activation = options_.activation,
+                                 .clamp = options_.clamp,
+                                 .alpha = options_.alpha,
+                                 .linear_bias = options_.linear_bias}),
+           {gated});
     project(layer.down, {.x = gated}, update_);
+  }
+
+  void mix_experts(const DecoderLayer& layer) {
+    Rooms& rooms = network_.rooms;
+    const std::int64_t top_k = options_.experts_per_token;
+    const MutableTensor logits =
+        rooms.view(Rooms::kRouterLogits, rows_, width_of(layer.router), DType::kFloat32);
+    const MutableTensor weights = rooms.view(Rooms::kRouteWeights, rows_, top_k, DType::kFloat32);
+    const MutableTensor experts = rooms.view(Rooms::kRouteExperts, rows_, top_k, DType::kInt32);
+    const Input input = normalize(layer.mlp_norm);
+    project(layer.router, input, logits);
+    issue_(
+        prepare_moe_route(logits, top_k,
+                          {.renormalize = options_.renormalize, .scale = options_.residual_scale}),
+        {weights, experts});
+    const Linear& down = layer.down[0];
+    issue_(prepare_moe(input.x, layer.gate_up[0].weight, down.weight, weights, experts,
+                       {.gate_up_bias = layer.gate_up[0].bias,
+                        .down_bias = down.bias,
+                        .smooth_scale = down.smooth_scale,
+                        .gate = options_.gate,
+                        .activation = options_.activation,
+                        .clamp = options_.clamp,
+                        .alpha = options_.alpha,
+                        .linear_bias = options_.linear_bias,
+                        .activations = activations_for(down),
+                        .precision = precision_}),
+           {update_});
   }
 
   Network& network_;

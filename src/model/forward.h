@@ -33,6 +33,9 @@ class Rooms {
     kGateUp,
     kGated,
     kReordered,
+    kRouterLogits,
+    kRouteWeights,
+    kRouteExperts,
     kLogits
   };
 

@@ -6,6 +6,7 @@ namespace tilewright {
 
 struct AttentionProblem;
 struct AttentionTiling;
+struct CombineProblem;
 struct CopyProblem;
 struct CopyTiling;
 struct ElementwiseProblem;
@@ -14,12 +15,15 @@ struct HeadProblem;
 struct HeadTiling;
 struct MatmulProblem;
 struct MatmulTiling;
+struct PermuteProblem;
 struct QuantProblem;
 struct RowTiling;
 struct ReduceProblem;
 struct ReduceTiling;
+struct RouteProblem;
 struct SampleProblem;
 struct SelectProblem;
 struct TokenTiling;
+struct TopkProblem;
 
 }  // namespace tilewright

@@ -12,6 +12,7 @@ from tilewright import _reference
 from tilewright._arrays import Array
 from tilewright._bench.attention import Attention
 from tilewright._bench.devices import Calls, Device
+from tilewright._bench.experts import Experts
 from tilewright._bench.products import Product, groups_of_sample, spread
 from tilewright._bench.workloads import AnyWorkload, Workload
 
@@ -103,14 +104,16 @@ def measure(workload: AnyWorkload, tensors: dict[str, Array], device: Device) ->
     results = [device.get(result) for result in _reference.as_tuple(run())]
     read = {"q": tensors["q"], "cache": shared["cache"]} if "cache" in shared else tensors
     moved = sum(array.nbytes for array in [*read.values(), *results])
-    sets = min(math.ceil(_ROTATED_BYTES / moved), _MOST_SETS)
+    streamed = {name: tensors[name] for name in workload.streamed & tensors.keys()}
+    if isinstance(workload, Experts):
+        moved -= workload.unread_bytes(tensors, results)
     calls = [
         partial(
             run,
-            **place({name: tensors[name] for name in workload.streamed & tensors.keys()}),
+            **place(workload.turned(streamed, turn) if isinstance(workload, Experts) else streamed),
             out=tuple(map(device.put, results)),
         )
-        for _ in range(sets)
+        for turn in range(min(math.ceil(_ROTATED_BYTES / moved), _MOST_SETS))
     ]
     return Measurement(
         comparisons=_check(workload, tensors, results),

@@ -201,7 +201,7 @@ def peer_of(workload: AnyWorkload) -> Callable[..., Any] | None:
     """Return a function of the workload's tensors and options, if PyTorch has one."""
     if isinstance(workload, Linear):
         return _float8_linear if workload.dtype == "float8_e4m3fn" else None
-    if workload.options.get("rotate"):
+    if workload.options.get("rotate") or workload.op == "moe":
         return None
     if not isinstance(workload, Mapping):
         return PEERS[workload.op]

@@ -10,9 +10,9 @@ import numpy as np
 
 import tilewright as tw
 from tilewright._arrays import Array
-from tilewright._bench import attention, decoder, linear, mappings, products
+from tilewright._bench import attention, decoder, experts, linear, mappings, products
 from tilewright._json import is_shape, read_list, whole
-from tilewright._ops import OPERATORS
+from tilewright._ops import OPERATORS, family_of
 
 GPT_OSS = {"gate": "even", "clamp": 7.0, "alpha": 1.702, "linear_bias": 1.0}
 _OPTIONS = {*GPT_OSS, "activation", "block", "correction", "dtype", "precision", "rotate"}
@@ -98,8 +98,8 @@ class Workload:
         return tensors
 
 
-OPS = [op for op in OPERATORS if op not in ("quant_mlp", "index_select", "sample")]
-OPS += ["w8a8_mlp", "paged_attention", decoder.OP]
+OPS = [op for op in OPERATORS if op != "quant_mlp" and family_of(op) not in ("tokens", "experts")]
+OPS += ["w8a8_mlp", "moe", "paged_attention", decoder.OP]
 """What a workload's "op" may be."""
 
 AnyWorkload: TypeAlias = Workload | products.Product | mappings.Mapping | attention.Attention
@@ -123,6 +123,8 @@ def load(path: Path | None, device: str) -> tuple[list[AnyWorkload | decoder.Ste
                     workloads.append(attention.parse(entry))
                 case {"id": str(), "op": decoder.OP}:
                     workloads.append(decoder.parse(entry))
+                case {"id": str(), "op": "moe"}:
+                    workloads.append(experts.parse(entry))
                 case {"id": str(), "op": "linear"}:
                     workloads.append(linear.parse(entry))
                 case {"id": str(), "op": str(op)} if op in products.OPS:

@@ -20,6 +20,9 @@ _OUTPUTS = {
     "var_mean": ("var", "mean"),
     "max_with_index": ("values", "indices"),
     "min_with_index": ("values", "indices"),
+    "topk": ("values", "indices"),
+    "moe_route": ("weights", "experts"),
+    "moe_permute": ("rows", "places", "counts"),
     "rms_norm_with_rstd": ("y", "rstd"),
     "add_rms_norm": ("y", "total"),
     "add_rms_norm_with_rstd": ("y", "total", "rstd"),
@@ -62,7 +65,7 @@ class Call:
     @property
     def output_names(self) -> tuple[str, ...]:
         """The results that a kernel writes, which a static scale is not among."""
-        is_static = self.arguments.get("scale") is not None
+        is_static = self.op == "dequant_swiglu_quant" and self.arguments.get("scale") is not None
         return ("y",) if is_static else _OUTPUTS.get(self.op, ("y",))
 
     @property

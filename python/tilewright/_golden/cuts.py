@@ -262,6 +262,32 @@ def _sample(_call: Call, shapes: Shapes) -> Cutting:
     return Cutting(inputs, [Axes(shapes["logits"][:-1], rows)])
 
 
+def _topk(call: Call, shapes: Shapes) -> Cutting:
+    shape, axis = list(shapes["x"]), call.arguments.get("axis", -1)
+    labels: list[Label] = list(range(len(shape)))
+    labels[axis], shape[axis] = None, call.arguments["k"]
+    return Cutting({"x": Axes(shapes["x"], labels)}, [Axes(tuple(shape), labels)] * 2)
+
+
+def _experts(call: Call, shapes: Shapes) -> Cutting:
+    """Only the tokens are cut, and not even they for a sort."""
+    main = shapes[
+        "logits" if call.op == "moe_route" else "places" if "places" in shapes else "experts"
+    ]
+    tokens, inputs = main[:-1], {name: Axes(shape) for name, shape in shapes.items()}
+    if call.op == "moe_permute":
+        rows = math.prod(main), shapes["x"][-1]
+        return Cutting(inputs, [Axes(rows), Axes(main), Axes((call.arguments["num_experts"],))])
+    labels = [*range(len(tokens)), None]
+    for name in shapes.keys() & {"logits", "x", "x_scale", "weights", "experts", "places"}:
+        inputs[name] = Axes(shapes[name], labels[: len(shapes[name])])
+    if call.op == "moe_route":
+        return Cutting(inputs, [Axes((*tokens, call.arguments["top_k"]), labels)] * 2)
+    y = Axes((*tokens, shapes["x" if call.op == "moe" else "rows"][-1]), labels)
+    widest = max(y.shape[-1], shapes.get("gate_up", (0, 0))[1])
+    return Cutting(inputs, [y], [Axes((*tokens, main[-1] * widest), labels)] * 4)
+
+
 # By the operator's name, or else by its family's.
 _RULES: dict[str, Callable[[Call, Shapes], Cutting]] = {
     "elementwise": _elementwise,
@@ -280,6 +306,8 @@ _RULES: dict[str, Callable[[Call, Shapes], Cutting]] = {
     "attention": _attention,
     "index_select": _index_select,
     "sample": _sample,
+    "topk": _topk,
+    "experts": _experts,
 }
 
 

@@ -78,6 +78,12 @@ def _integers(call: Call, name: str, spec: tw.Spec, random: np.random.Generator)
         tokens = call.arguments["q" if name == "q_lengths" else "k"].shape[1]
         padding = tokens // 4 * (name == "kv_starts" or "kv_starts" in call.tensors)
         low, high = 0, {"kv_starts": padding, "kv_lengths": tokens - padding}.get(name, tokens)
+    elif name in ("experts", "places"):  # -1 is skipped.
+        given = call.arguments
+        count = (
+            given.get("num_experts") or given["rows" if name == "places" else "gate_up"].shape[0]
+        )
+        low, high = -1, count - 1
     elif name == "exponent":
         low, high = -8, 8
     info = np.iinfo(spec.dtype)
@@ -107,6 +113,8 @@ def _floats(call: Call, name: str, spec: tw.Spec, random: np.random.Generator) -
         return random.choice([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -1.5], spec.shape)
     if _has_codes(call, name):
         return uniform(-300, 300)
+    if call.op == "moe" and name in ("gate_up", "down"):
+        return uniform(-2, 2) / math.sqrt(max(call.arguments[name].shape[-1], 1))
     if call.op == "rope" and name == "table":
         return uniform(-1, 1)
     return random.standard_normal(spec.shape, np.float32)

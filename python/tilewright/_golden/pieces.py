@@ -13,8 +13,8 @@ from tilewright._golden.expectation import Expectation, expect, packed
 from tilewright._golden.region import box_shape
 from tilewright._reference import partial
 
-# These tensors count tokens, so 1 may be out of range.
-_PLACES = ("positions", "kv_starts", "kv_lengths", "q_lengths")
+# These tensors count tokens or experts, so 1 may be out of range.
+_PLACES = ("experts", "positions", "kv_starts", "kv_lengths", "q_lengths")
 
 
 class Pieces:

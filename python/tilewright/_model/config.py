@@ -1,11 +1,11 @@
 """What a config.json says of a model, for each architecture that the decoder runs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from tilewright._core import ArgumentError
 from tilewright._json import whole
+from tilewright._model.architectures import ARCHITECTURES, ORIGINAL, Mixture
 from tilewright._rope_table import rope_fields
 
 _ACTIVATIONS = {
@@ -18,59 +18,21 @@ _ACTIVATIONS = {
 # Fields with which related models change the mathematics, and the value at which each does nothing.
 _NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(["attn_logit_softcapping", "final_logit_softcapping", "clip_qkv"]),
-    **dict.fromkeys(["attention_multiplier", "query_pre_attn_scalar", "attention_chunk_size"]),
+    **dict.fromkeys(["query_pre_attn_scalar", "attention_chunk_size"]),
     **dict.fromkeys(["no_rope_layers", "dual_chunk_attention_config", "scale_depth"]),
-    **dict.fromkeys(["num_local_experts", "num_experts", "n_routed_experts"], 0),
-    **dict.fromkeys(["embedding_multiplier", "residual_multiplier", "scale_emb"], 1),
-    **dict.fromkeys(["logits_scaling", "logit_scale"], 1),
+    **dict.fromkeys(["n_routed_experts", "n_shared_experts", "shared_intermediate_size"], 0),
+    **dict.fromkeys(["shared_expert_intermediate_size"], 0),
+    **dict.fromkeys(["scale_emb", "logit_scale"], 1),
     **dict.fromkeys(["rope_interleaved", "use_bidirectional_attention", "alibi"], False),
     **dict.fromkeys(["use_qk_norm", "qk_layernorm", "use_parallel_residual"], False),
     "is_causal": True,
 }
+_WITHOUT_EXPERTS = {"num_local_experts": 0, "num_experts": 0}
+_WITHOUT_MULTIPLIERS: dict[str, Any] = {"attention_multiplier": None, "logits_scaling": 1}
+_WITHOUT_MULTIPLIERS |= {"embedding_multiplier": 1, "residual_multiplier": 1}
 _MOST_LAYERS = 1024
+_MOST_EXPERTS = 4096
 _MOST_CONTEXT = 1 << 24
-_ORIGINAL = "original_max_position_embeddings"
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """How a family of models differs from Llama."""
-
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    """transformers' values for the fields that a config leaves out."""
-    qkv_bias: bool | str = False
-    """Whether there is one, or the field that says."""
-    output_bias: bool | str = False
-    mlp_bias: bool | str = False
-    window: bool | str = False
-    """Whether `sliding_window` counts, or the field that says."""
-    has_head_norms: bool = False
-    is_fused: bool = False
-    """Whether the checkpoint has qkv_proj and gate_up_proj, and RoPE may turn part of a head."""
-
-
-_QWEN = {"num_key_value_heads": 32, "max_position_embeddings": 32768, "sliding_window": 4096}
-_QWEN |= {"max_window_layers": 28}
-ARCHITECTURES = {
-    "llama": Architecture({}, "attention_bias", "attention_bias", "mlp_bias"),
-    "mistral": Architecture(
-        {"num_key_value_heads": 8, "max_position_embeddings": 131072, "sliding_window": 4096},
-        window=True,
-    ),
-    "qwen2": Architecture(_QWEN, qkv_bias=True, window="use_sliding_window"),
-    "qwen3": Architecture(
-        _QWEN | {"head_dim": 128},
-        "attention_bias",
-        "attention_bias",
-        window="use_sliding_window",
-        has_head_norms=True,
-    ),
-    "phi3": Architecture(
-        {"rms_norm_eps": 1e-5, "max_position_embeddings": 4096, _ORIGINAL: 4096},
-        window=True,
-        is_fused=True,
-    ),
-}
 
 
 class Fields:
@@ -130,6 +92,10 @@ class Member:
     rows: int
     columns: int
     has_bias: bool = False
+    experts: int = 0
+    """Of the mixture that it is part of."""
+    is_stack: bool = False
+    """Whether its rows are those of all the experts, one after another."""
 
 
 class Config:
@@ -145,7 +111,9 @@ class Config:
             str(one).endswith("ForCausalLM") for one in classes
         ):
             raise fields.fail("architectures", "only models that predict the next token are run")
-        for name, neutral in _NEUTRAL.items():
+        unused = _NEUTRAL | ({} if self.architecture.mixture else _WITHOUT_EXPERTS)
+        unused |= {} if self.architecture.has_multipliers else _WITHOUT_MULTIPLIERS
+        for name, neutral in unused.items():
             if fields.get(name, neutral) != neutral:
                 raise fields.fail(name, f"{kind} is run without it, so the results would be wrong")
 
@@ -166,6 +134,50 @@ class Config:
         )
         self._read_rope(max_context)
         self.windows = self._read_windows()
+        self.options = self._read_options()
+        """The decoder's options that only some architectures set."""
+        self.mixed_layers: set[int] = set()
+        if mixture := self.architecture.mixture:
+            self._read_experts(mixture)
+
+    def _read_options(self) -> dict[str, Any]:
+        fields = self._fields
+        options = {"experts_per_token": 1, "renormalize": True, "attention_scale": None}
+        gate = {"gate": "first", "clamp": None, "alpha": 1.0, "linear_bias": 0.0}
+        if self.architecture.is_gpt_oss:
+            fields.choice("hidden_act", ("silu",), "silu")
+            limit = fields.number("swiglu_limit", 7)
+            gate = {"gate": "even", "clamp": limit, "alpha": 1.702, "linear_bias": 1.0}
+        if not (divisor := fields.number("logits_scaling", 1)):
+            raise fields.fail("logits_scaling", "must be positive")
+        scales = {
+            "embedding_scale": fields.number("embedding_multiplier", 1),
+            "residual_scale": fields.number("residual_multiplier", 1),
+            "logit_scale": 1 / divisor,
+        }
+        if self.architecture.has_multipliers:
+            scales["attention_scale"] = fields.number("attention_multiplier", 1)
+        return {**options, **gate, **scales}
+
+    def _read_experts(self, mixture: Mixture) -> None:
+        fields = self._fields
+        count = "num_local_experts" if fields.get("num_experts") is None else "num_experts"
+        self._experts = fields.integer(count, most=_MOST_EXPERTS)
+        self._expert_inner = self.inner
+        self.options["experts_per_token"] = fields.integer(
+            "num_experts_per_tok", most=self._experts
+        )
+        self.mixed_layers = set(range(self.layers))
+        if mixture.is_qwen:
+            self._expert_inner = fields.integer("moe_intermediate_size")
+            self.options["renormalize"] = fields.flag("norm_topk_prob")
+            step, dense = (
+                fields.integer("decoder_sparse_step", 1),
+                fields.get("mlp_only_layers", []),
+            )
+            if not isinstance(dense, list):
+                raise fields.fail("mlp_only_layers", "must be a list of layers")
+            self.mixed_layers = {i for i in range(step - 1, self.layers, step) if i not in dense}
 
     def _read_rope(self, max_context: int | None) -> None:
         fields = self._fields
@@ -182,8 +194,8 @@ class Config:
         if self.architecture.is_fused and kind in ("su", "yarn"):  # Phi-3's first names for it.
             kind = scaling["rope_type"] = "longrope"
         if kind in ("llama3", "yarn", "longrope"):
-            original = fields.integer(_ORIGINAL, rope.integer(_ORIGINAL, longest))
-            scaling |= {_ORIGINAL: original, "factor": rope.number("factor", longest / original)}
+            original = fields.integer(ORIGINAL, rope.integer(ORIGINAL, longest))
+            scaling |= {ORIGINAL: original, "factor": rope.number("factor", longest / original)}
             usual = original if kind == "longrope" else longest
             longest = max(longest, int(original * scaling["factor"]))
         elif kind == "linear":
@@ -205,9 +217,11 @@ class Config:
             ):
                 raise fields.fail("sliding_window", "this architecture has no window")
             window = None
-        first = 0 if self.architecture.window is True else fields.integer("max_window_layers", 0, 0)
+        has_first = "max_window_layers" in self.architecture.defaults
+        first = fields.integer("max_window_layers", 0, 0) if has_first else 0
+        sliding = range(first, self.layers, 2 if self.architecture.is_gpt_oss else 1)
         usual = [
-            "sliding_attention" if window and index >= first else "full_attention"
+            "sliding_attention" if window and index in sliding else "full_attention"
             for index in range(self.layers)
         ]
         kinds = fields.get("layer_types", usual)
@@ -238,25 +252,54 @@ class Config:
         gate_up = (
             {"gate_up": 2 * self.inner} if own.is_fused else {"gate": self.inner, "up": self.inner}
         )
-        return {
+        attention = {
             "qkv": members("self_attn", qkv, self.hidden, own.qkv_bias),
             "output": members("self_attn", {"o": self.hidden}, queries, own.output_bias),
+        }
+        if own.mixture and layer in self.mixed_layers:
+            return attention | self._mixture(
+                own.mixture, f"model.layers.{layer}.{own.mixture.block}"
+            )
+        return attention | {
             "gate_up": members("mlp", gate_up, self.hidden, own.mlp_bias),
             "down": members("mlp", {"down": self.hidden}, self.inner, own.mlp_bias),
         }
 
-    def norms(self, layer: int) -> dict[str, tuple[str, int]]:
-        """Return the name and the size of each of a layer's norms."""
-        found = {"attention_norm": ("input_layernorm", self.hidden)}
-        found["mlp_norm"] = "post_attention_layernorm", self.hidden
-        if self.architecture.has_head_norms:
-            found |= {name: (f"self_attn.{name}", self.head_dim) for name in ("q_norm", "k_norm")}
+    def _mixture(self, mixture: Mixture, block: str) -> dict[str, list[Member]]:
+        count, inner, bias = self._experts, self._expert_inner, self.architecture.mlp_bias is True
+
+        def members(names: tuple[str, ...], rows: int, columns: int) -> list[Member]:
+            if "{}" not in names[0]:
+                return [
+                    Member(f"{block}.{names[0]}", count * rows, columns, bias, count, is_stack=True)
+                ]
+            return [
+                Member(f"{block}.{name.format(expert)}", rows // len(names), columns, bias, count)
+                for expert in range(count)
+                for name in names
+            ]
+
         return {
-            role: (f"model.layers.{layer}.{name}.weight", size)
-            for role, (name, size) in found.items()
+            "router": [Member(f"{block}.{mixture.router}", count, self.hidden, bias)],
+            "gate_up": members(mixture.gate_up, 2 * inner, self.hidden),
+            "down": members((mixture.down,), self.hidden, inner),
+        }
+
+    def vectors(self, layer: int) -> dict[str, tuple[str, int]]:
+        """Return the name and the size of each of a layer's norms, and of its sinks."""
+        found = {"attention_norm": ("input_layernorm.weight", self.hidden)}
+        found["mlp_norm"] = "post_attention_layernorm.weight", self.hidden
+        if self.architecture.is_gpt_oss:
+            found["sinks"] = "self_attn.sinks", self.heads
+        if self.architecture.has_head_norms:
+            found |= {
+                name: (f"self_attn.{name}.weight", self.head_dim) for name in ("q_norm", "k_norm")
+            }
+        return {
+            role: (f"model.layers.{layer}.{name}", size) for role, (name, size) in found.items()
         }
 
     def mathematics(self) -> dict[str, Any]:
         """Return all that decides a result, beside the weights and `load_model`'s options."""
         names = "heads kv_heads head_dim rotary_dim rope_base rope_scaling eps activation windows"
-        return {name: getattr(self, name) for name in names.split()}
+        return {name: getattr(self, name) for name in names.split()} | self.options

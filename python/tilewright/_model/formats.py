@@ -12,6 +12,7 @@ from tilewright._core import WEIGHT_FORMATS
 from tilewright._model.checkpoint import Checkpoint
 from tilewright._model.config import Fields, Member
 from tilewright._model.linears import FLOATS, Linear
+from tilewright._ops.layout import transpose
 from tilewright._ops.results import ceil_div
 from tilewright._weight import Block
 
@@ -44,12 +45,19 @@ class _Stored:
     def __init__(self, checkpoint: Checkpoint, member: Member) -> None:
         self.checkpoint, self.name = checkpoint, member.name
         self.rows, self.columns = self.shape = member.rows, member.columns
+        self.stacked = member.experts if member.is_stack else 0
 
     def __contains__(self, part: str) -> bool:
         return f"{self.name}.{part}" in self.checkpoint
 
     def read(self, part: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...]) -> Array:
-        return self.checkpoint.read(f"{self.name}.{part}", dtypes, *shapes)
+        """A stack of experts may have an axis for them, or only their rows."""
+        name, shape = f"{self.name}.{part}", shapes[0]
+        if not self.stacked or not shape or shape[0] % self.stacked:
+            return self.checkpoint.read(name, dtypes, *shapes)
+        apart = self.stacked, shape[0] // self.stacked, *shape[1:]
+        values = self.checkpoint.read(name, dtypes, apart, *shapes)
+        return values.reshape(shape) if values.shape == apart else values
 
     def optional(
         self, part: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...]
@@ -287,11 +295,31 @@ def _converted(checkpoint: Checkpoint, member: Member) -> Linear | None:
     return linear.rows((half or 0) * member.rows, ((half or 0) + 1) * member.rows)
 
 
+def _gpt_oss(stored: _Stored) -> Linear | None:
+    """Its stacks of experts are floats that lie transposed, or else MXFP4."""
+    checkpoint, name, count = stored.checkpoint, stored.name, stored.stacked
+    if not count or f"{name}_bias" not in checkpoint:
+        return None
+    each = count, stored.rows // count
+    bias = checkpoint.read(f"{name}_bias", FLOATS, each).astype("float32").reshape(-1)
+    if f"{name}_blocks" not in checkpoint:
+        values = checkpoint.read(name, FLOATS, (count, stored.columns, each[1]))
+        return Linear(
+            transpose(values, (0, 2, 1)).reshape(stored.shape), values.dtype.name, bias=bias
+        )
+    grid = stored.grid(32)
+    pairs = checkpoint.read(f"{name}_blocks", ("uint8",), (*each, grid[1], 16))
+    exponents = checkpoint.read(f"{name}_scales", ("uint8",), (*each, grid[1])).reshape(grid)
+    codes = unpacked(pairs.reshape(stored.rows, -1), 4, stored.columns)
+    return Linear(codes, "mxfp4", exponents, block=32, bias=bias, keeps_floats=True)
+
+
 _READERS = {
     "compressed-tensors": _compressed_tensors,
     "gptq": _gptq,
     "awq": _awq,
     "fp8": _float8,
+    "mxfp4": lambda _settings, stored: _gpt_oss(stored),
     METHOD: _saved,
 }
 
@@ -300,7 +328,7 @@ def _read(
     reader: Callable[[_Stored], Linear | None], checkpoint: Checkpoint, member: Member
 ) -> Linear:
     stored = _Stored(checkpoint, member)
-    linear = reader(stored) or _converted(checkpoint, member)
+    linear = reader(stored) or _gpt_oss(stored) or _converted(checkpoint, member)
     if linear is None:
         codes = stored.read("weight", FLOATS, stored.shape)
         linear = Linear(codes, codes.dtype.name)

@@ -2,18 +2,23 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tilewright._arrays import Array
+from tilewright._core import ArgumentError
 from tilewright._memory import fetched, placed
 from tilewright._ops.results import ceil_div
 from tilewright._weight import Block, Weight, moved, pack_weight, quantize_weight
 
 FLOATS = ("bfloat16", "float16", "float32")
+
+
+def _by_expert(rows: Array | None, experts: int) -> Array:
+    return rows.reshape(experts, -1, *rows.shape[1:]) if experts and rows is not None else rows
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,15 @@ class Linear:
         """The rows that share scales."""
         return self.block[0] if isinstance(self.block, tuple) else 1
 
-    def weight(self) -> Weight:
+    def weight(self, experts: int = 0) -> Weight:
         """Pack it for the CPU. Floats are quantized if the format isn't theirs."""
-        if self.scale is None and self.codes.dtype.name != self.format:
-            return quantize_weight(self.codes, self.format, block=self.block, rotate=self.rotated)
+        codes, scale, zero = (
+            _by_expert(one, experts) for one in (self.codes, self.scale, self.zero)
+        )
+        if scale is None and codes.dtype.name != self.format:
+            return quantize_weight(codes, self.format, block=self.block, rotate=self.rotated)
         options: dict[str, Any] = {"format": self.format, "block": self.block}
-        return pack_weight(self.codes, self.scale, self.zero, **options, rotated=self.rotated)
+        return pack_weight(codes, scale, zero, **options, rotated=self.rotated)
 
     def values(self) -> Array:
         """Return the floats that its input is multiplied by, in effect."""
@@ -119,11 +127,19 @@ class Packed:
     smooth_scale: Array | None = None
     input_scale: float | None = None
 
+    @property
+    def experts(self) -> int:
+        """0, unless its members' rows are those of several experts, one after another."""
+        return self.weight.shape[0] if len(self.weight.shape) == 3 else 0
+
     def unpack(self) -> dict[str, Linear]:
         """Return its members on the host."""
         weight = self.weight
-        codes, scale, zero = weight.unpack()
+        codes, scale, zero = (
+            None if one is None else one.reshape(-1, one.shape[-1]) for one in weight.unpack()
+        )
         rest = {one.name: fetched(getattr(self, one.name)) for one in dataclasses.fields(self)[2:]}
+        rest["bias"] = None if self.bias is None else rest["bias"].reshape(-1)
         whole = Linear(codes, weight.format, scale, zero, weight.block, weight.rotated, **rest)
         ends = itertools.pairwise(itertools.accumulate(self.members.values(), initial=0))
         return {name: whole.rows(*rows) for name, rows in zip(self.members, ends, strict=True)}
@@ -139,26 +155,51 @@ def _runs(linears: dict[str, Linear]) -> Iterator[list[str]]:
     yield run
 
 
-def _stacked(parts: Sequence[Array]) -> Array:
-    return parts[0] if len(parts) == 1 or parts[0] is None else np.concatenate(parts)
+def _stacked(parts: list[Array]) -> Array:
+    """It empties `parts` as it goes, so that the whole takes little more memory than they did."""
+    if len(parts) == 1 or parts[0] is None:
+        return parts.pop()
+    whole = np.empty((sum(map(len, parts)), *parts[0].shape[1:]), np.result_type(*parts))
+    end = len(whole)
+    while parts:
+        whole[end - len(parts[-1]) : end] = parts[-1]
+        end -= len(parts.pop())
+    return whole
 
 
-def pack(linears: dict[str, Linear], device: str) -> list[Packed]:
+def _make_alike(linears: dict[str, Linear], experts: int) -> None:
+    """All experts are one weight. Each token finds its own scale, as theirs might differ."""
+    has_zeros = any(one.zero is not None for one in linears.values())
+    for name, one in linears.items():
+        lacks_zero = has_zeros and one.zero is None and one.scale is not None
+        zero = np.zeros(np.shape(one.scale), np.int8) if lacks_zero else one.zero
+        linears[name] = replace(one, zero=zero, input_scale=None)
+    first = next(iter(linears.values()))
+    rows = sum(len(one.codes) for one in linears.values()) // experts
+    if len(list(_runs(linears))) > 1 or first.order is not None or rows % first.block_rows:
+        raise ArgumentError(
+            "the experts must all have one format, with whole blocks and no reordered columns. "
+            'Load it with weights="int8" or another format'
+        )
+
+
+def pack(linears: dict[str, Linear], device: str, experts: int = 0) -> list[Packed]:
     """Return as few weights as the formats allow. It empties `linears`, to free them early."""
+    if experts:
+        _make_alike(linears, experts)
     packed = []
     for names in list(_runs(linears)):
         members = {name: len(linears[name].codes) for name in names}
-        run = [linears.pop(name) for name in names]
-        stacked = ("codes", "scale", "zero", "bias")
-        whole = replace(
-            run[0], **{name: _stacked([getattr(one, name) for one in run]) for name in stacked}
-        )
-        del run
-        rest = {
-            one.name: placed(getattr(whole, one.name), device)
-            for one in dataclasses.fields(Packed)[2:]
+        parts = {
+            part: [getattr(linears[name], part) for name in names]
+            for part in ("codes", "scale", "zero", "bias")
         }
-        weight = whole.weight()
+        whole = [replace(linears.pop(name), codes=None) for name in names][0]  # noqa: RUF015
+        whole = replace(whole, **{part: _stacked(each) for part, each in parts.items()})
+        rest = {one.name: getattr(whole, one.name) for one in dataclasses.fields(Packed)[2:]}
+        rest["bias"] = _by_expert(whole.bias, experts)
+        weight = whole.weight(experts)
         del whole
+        rest = {name: placed(value, device) for name, value in rest.items()}
         packed.append(Packed(members, moved(weight, device), **rest))
     return packed

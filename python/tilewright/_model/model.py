@@ -347,7 +347,7 @@ def load_model(
     max_sequences: int = 256,
     progress: Progress | None = None,
 ) -> Model:
-    """Load a Llama, Mistral, Qwen 2, Qwen 3 or Phi-3 model. No code of the checkpoint's is run.
+    """Load a model of one of the architectures in docs/checkpoints.md. None of its code is run.
 
     Args:
         name_or_folder: A folder with config.json and safetensors files, or a name on the Hugging

@@ -1,5 +1,6 @@
 """All of a model's weights on its device: loading them, replacing some, and getting them back."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -106,8 +107,9 @@ class Weights:
         config = self.config
         layers = [
             SimpleNamespace(
-                **{"q_norm": None, "k_norm": None, "window": config.windows[layer]}
-                | {role: self.tensors[name] for role, (name, _) in config.norms(layer).items()}
+                **{"q_norm": None, "k_norm": None, "sinks": None, "router": []}
+                | {"window": config.windows[layer]}
+                | {role: self.tensors[name] for role, (name, _) in config.vectors(layer).items()}
                 | {
                     role: self.projections[members[0].name]
                     for role, members in config.projections(layer).items()
@@ -131,21 +133,16 @@ class Weights:
 
     def updated(self, given: Mapping[str, Array]) -> "Weights":
         """Return others, in which the named tensors have these values."""
+        given = self._by_member(given)
         shapes = {name: described(one).shape for name, one in self.tensors.items()}
         for packed in self._packed():
             for name, rows in packed.members.items():
-                shapes[f"{name}.weight"] = rows, packed.weight.shape[1]
+                shapes[f"{name}.weight"] = rows, packed.weight.shape[-1]
                 shapes |= {} if packed.bias is None else {f"{name}.bias": (rows,)}
         for name, values in given.items():
             if name not in shapes:
                 raise ArgumentError(f"update_weights: the model has no tensor {name!r}")
-            dtype = dtype_name(getattr(values, "dtype", type(values).__name__))
-            if dtype not in FLOATS or tuple(values.shape) != shapes[name]:
-                found = f"{dtype} {list(getattr(values, 'shape', []))}"
-                raise ArgumentError(
-                    f"update_weights: {name} must be floats of shape {list(shapes[name])}, got "
-                    f"{found}"
-                )
+            _check_floats(name, values, shapes[name])
         if self.config.is_tied and (shared := given.keys() & {EMBEDDING, f"{HEAD}.weight"}):
             given = {**given, **dict.fromkeys([EMBEDDING, f"{HEAD}.weight"], given[max(shared)])}
 
@@ -155,6 +152,34 @@ class Weights:
             tensors[name] = placed(_on_host(given[name]).astype(dtype), self.device)
         projections = {name: self._updated(one, given) for name, one in self.projections.items()}
         return replace(self, tensors=tensors, projections=projections)
+
+    def _by_member(self, given: Mapping[str, Array]) -> dict[str, Array]:
+        """In a loaded model, transformers has one tensor for all experts, and names of its own."""
+        config, own = self.config, dict(given)
+        mixture, is_transposed = config.architecture.mixture, config.architecture.is_gpt_oss
+        for layer in config.mixed_layers if mixture else ():
+            projections = config.projections(layer)
+            router = f"model.layers.{layer}.{mixture and mixture.router_in_memory}"
+            if f"{router}.weight" in own:
+                own[f"{projections['router'][0].name}.weight"] = own.pop(f"{router}.weight")
+            for role, part in itertools.product(("gate_up", "down"), ("weight", "bias")):
+                first = (members := projections[role])[0]
+                name = (
+                    f"{router.rpartition('.')[0]}.experts.{role}_proj{'_bias' * (part == 'bias')}"
+                )
+                if name not in own and first.is_stack:
+                    name = f"{first.name}.{part}"
+                if name not in own:
+                    continue
+                rows = first.rows * len(members) // first.experts
+                columns = (first.columns,) if part == "weight" else ()
+                shape = (*columns, rows) if is_transposed else (rows, *columns)
+                _check_floats(name, own[name], (first.experts, *shape))
+                values = own.pop(name)
+                values = values.swapaxes(1, -1) if is_transposed else values
+                parts = values.reshape(len(members), first.rows, *columns)
+                own |= {f"{one.name}.{part}": parts[index] for index, one in enumerate(members)}
+        return own
 
     def _updated(self, projection: list[Packed], given: Mapping[str, Array]) -> list[Packed]:
         names = [name for packed in projection for name in packed.members]
@@ -171,7 +196,16 @@ class Weights:
                 linears[name] = replace(
                     linears[name], bias=_on_host(given[f"{name}.bias"]).astype("float32")
                 )
-        return pack(linears, self.device)
+        return pack(linears, self.device, projection[0].experts)
+
+
+def _check_floats(name: str, values: Array, shape: tuple[int, ...]) -> None:
+    dtype = dtype_name(getattr(values, "dtype", type(values).__name__))
+    if dtype not in FLOATS or tuple(values.shape) != shape:
+        found = f"{dtype} {list(getattr(values, 'shape', []))}"
+        raise ArgumentError(
+            f"update_weights: {name} must be floats of shape {list(shape)}, got {found}"
+        )
 
 
 def _on_host(values: Array) -> Array:
@@ -186,14 +220,16 @@ def _on_host(values: Array) -> Array:
 def _check_memory(
     config: Config, checkpoint: Checkpoint, recipe: Recipe, device: str, dtype: str
 ) -> None:
-    each = sum(
-        one.rows * one.columns for members in config.projections(0).values() for one in members
-    )
-    table = config.vocabulary * config.hidden
+    total = table = config.vocabulary * config.hidden
+    for layers in filter(
+        None, (config.mixed_layers, {*range(config.layers)} - config.mixed_layers)
+    ):
+        members = itertools.chain(*config.projections(min(layers)).values())
+        total += len(layers) * sum(one.rows * one.columns for one in members)
     needed = checkpoint.nbytes
     # A config that is far larger than its files gets an error about a shape instead.
-    if recipe.format is not None and each * config.layers + table <= 2 * needed:
-        linears = (each * config.layers + table) * _BITS.get(recipe.format, 8) / 8
+    if recipe.format is not None and total <= 2 * needed:
+        linears = total * _BITS.get(recipe.format, 8) / 8
         needed = int(linears) + table * np.dtype(dtype).itemsize
     if needed > (free := _core.free_memory(device_named("load_model", device)[1])):
         raise MemoryError(
@@ -219,24 +255,27 @@ def load(
         raise checkpoint.fail(embedding, f"must be {' or '.join(FLOATS)}, and is {dtype}")
     _check_memory(config, checkpoint, recipe, device, dtype)
 
-    def projection(members: list[Member], source: str | None = None) -> list[Packed]:
+    def projection(role: str, members: list[Member], source: str | None = None) -> list[Packed]:
+        # A router is tiny, and its errors would change which experts run.
+        own = Recipe() if role == "router" and recipe.format not in FLOATS else recipe
         linears = {
             one.name: read(checkpoint, replace(one, name=source or one.name)) for one in members
         }
         with naming(f"{checkpoint.folder}: {members[0].name}"):
-            linears = {name: recipe.applied(linears.pop(name), dtype) for name in list(linears)}
-            return pack(linears, device)
+            linears = {name: own.applied(linears.pop(name), dtype) for name in list(linears)}
+            return pack(linears, device, members[0].experts)
 
     # The head takes the most memory on its way, so it comes first, and the embedding last.
     has_head = any(name.startswith(f"{HEAD}.") for name in checkpoint.unread)
     source = None if has_head or not config.is_tied else EMBEDDING.removesuffix(".weight")
-    projections = {HEAD: projection([Member(HEAD, *shape)], source)}
+    projections = {HEAD: projection(HEAD, [Member(HEAD, *shape)], source)}
     norms = [(FINAL_NORM, config.hidden)]
     for layer in range(config.layers):
         projections |= {
-            members[0].name: projection(members) for members in config.projections(layer).values()
+            members[0].name: projection(role, members)
+            for role, members in config.projections(layer).items()
         }
-        norms += config.norms(layer).values()
+        norms += config.vectors(layer).values()
         if progress:
             progress(layer + 1, config.layers)
     tensors = {

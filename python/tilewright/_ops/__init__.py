@@ -3,6 +3,7 @@
 from tilewright._ops import (
     attention,
     elementwise,
+    experts,
     functions,
     layout,
     matmul,
@@ -20,6 +21,7 @@ __all__ = [
     "WRITES",
     "attention",
     "elementwise",
+    "experts",
     "family_of",
     "functions",
     "layout",

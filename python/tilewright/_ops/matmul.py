@@ -19,7 +19,8 @@ def _product(a: Array, b: Array, out_dtype: str | None, **_: Any) -> Result:
     return like(a, (*batches, *a.shape[-2:-1], *columns), out_dtype)
 
 
-def _floats(x: Array, shape: tuple[int, ...], out_dtype: str | None) -> Result:
+def floats_like(x: Array, shape: tuple[int, ...], out_dtype: str | None) -> Result:
+    """The result of a product, which is bfloat16 for codes."""
     return like(x, shape, out_dtype or ("bfloat16" if x.itemsize == 1 else None))
 
 
@@ -83,7 +84,7 @@ def quant_matmul(
     )
 
 
-@operator(lambda a, b, out_dtype, **_: _floats(a, (a.shape[0], b.shape[-1]), out_dtype))
+@operator(lambda a, b, out_dtype, **_: floats_like(a, (a.shape[0], b.shape[-1]), out_dtype))
 def grouped_matmul(
     a: Array,
     b: Array,
@@ -115,7 +116,7 @@ def grouped_matmul(
 
 
 @operator(
-    lambda x, weight, out_dtype, **_: _floats(x, (*x.shape[:-1], weight.shape[-2]), out_dtype)
+    lambda x, weight, out_dtype, **_: floats_like(x, (*x.shape[:-1], weight.shape[-2]), out_dtype)
 )
 def linear(
     x: Array,
@@ -151,7 +152,7 @@ def linear(
 
 
 @operator(
-    lambda x, out_dtype, **_: _floats(x, x.shape, out_dtype),
+    lambda x, out_dtype, **_: floats_like(x, x.shape, out_dtype),
     inputs="in, x, gate_up, gate_up_scale, down, down_scale",
 )
 def quant_mlp(

@@ -31,6 +31,27 @@ def index_select(x: Array, index: Array, axis: int = 0, *, out: Array | None = N
     return _core.index_select(x, index, axis, out)
 
 
+def _largest(x: Array, k: int, axis: int) -> list[Result]:
+    shape = list(x.shape)
+    shape[axis] = k
+    return [like(x, shape), like(x, shape, "int64")]
+
+
+@operator(_largest)
+def topk(
+    x: Array, k: int, axis: int = -1, *, out: tuple[Array, Array] | None = None
+) -> tuple[Array, Array]:
+    """Return the `k` largest values along an axis, largest first, and their int64 indices.
+
+    Args:
+        x: Of a float dtype. NaN is the largest, and among equals the lower index comes first.
+        k: From 0 to the length of the axis.
+        axis: It may have up to 2^24 values.
+        out: Where to write the results.
+    """
+    return _core.topk(x, k, axis, out)
+
+
 @operator(_for_each_row)
 def sample(
     logits: Array,

@@ -8,6 +8,7 @@ from tilewright._reference import (
     attention,
     bounds,
     elementwise,
+    experts,
     layout,
     matmul,
     norm,
@@ -28,16 +29,15 @@ def expected(op: str, *args: Any, **options: Any) -> tuple[Array, ...]:
     """Return the float64 results of an operator's call on NumPy arrays."""
     if op in elementwise.FUNCTIONS:
         return (elementwise.apply(op, *args, **options),)
-    families = quant, reduce, norm, matmul, weights, layout, attention, tokens
+    families = quant, reduce, norm, matmul, weights, layout, attention, tokens, experts
     family = next(module for module in families if hasattr(module, op))
     return as_tuple(getattr(family, op)(*args, **options))
 
 
 def error_bounds(op: str, *args: Any, **options: Any) -> tuple[Array, ...]:
     """Return each result's derived absolute bound, or nothing if the operator needs none."""
-    bound = (
-        getattr(bounds, op, None) or getattr(product_bounds, op, None) or attention.BOUNDS.get(op)
-    )
+    named: dict[str, Any] = {**attention.BOUNDS, **experts.BOUNDS}
+    bound = getattr(bounds, op, None) or getattr(product_bounds, op, None) or named.get(op)
     return as_tuple(bound(*args, **options)) if bound else ()
 
 

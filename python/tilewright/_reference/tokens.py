@@ -19,6 +19,17 @@ def index_select(x: Array, index: Array, axis: int = 0) -> Array:
     return np.moveaxis(y, 0, axis)
 
 
+def ranked(x: Float64) -> Array:
+    """Return each row's indices from its largest value down, with NaN first and ties in order."""
+    return np.lexsort((-x, ~np.isnan(x)))
+
+
+def topk(x: Array, k: int, axis: int = -1) -> tuple[Array, Array]:
+    """Reference for `tilewright.topk`."""
+    indices = np.moveaxis(ranked(np.moveaxis(wide(x), axis, -1))[..., :k], -1, axis)
+    return wide(np.take_along_axis(x, indices, axis)), indices
+
+
 def uniform(seed: int, position: int) -> float:
     """Return a row's random number in [0, 1), from the first two words of Philox4x32-10."""
     key = [seed % _WORD, seed // _WORD % _WORD]

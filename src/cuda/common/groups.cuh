@@ -18,9 +18,10 @@ __device__ __forceinline__ std::int64_t clamped_group_size(const RowGroups& grou
 }
 
 /// The sum over a whole warp's lanes up to this one, inclusive.
-__device__ __forceinline__ std::int64_t sum_up_to(int lane, std::int64_t value) {
+template <class Integer>
+__device__ __forceinline__ Integer sum_up_to(int lane, Integer value) {
   for (int distance = 1; distance < kWarpThreads; distance *= 2) {
-    const std::int64_t below = __shfl_up_sync(kAllLanes, value, distance);
+    const Integer below = __shfl_up_sync(kAllLanes, value, distance);
     if (lane >= distance) value += below;
   }
   return value;

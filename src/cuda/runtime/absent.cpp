@@ -25,6 +25,10 @@ void run(const AttentionProblem&, const AttentionTiling&, const Queue&) { refuse
 void run(const HeadProblem&, const HeadTiling&, const Queue&) { refuse(); }
 void run(const SelectProblem&, const TokenTiling&, const Queue&) { refuse(); }
 void run(const SampleProblem&, const TokenTiling&, const Queue&) { refuse(); }
+void run(const TopkProblem&, const TokenTiling&, const Queue&) { refuse(); }
+void run(const RouteProblem&, const TokenTiling&, const Queue&) { refuse(); }
+void run(const PermuteProblem&, const TokenTiling&, const Queue&) { refuse(); }
+void run(const CombineProblem&, const TokenTiling&, const Queue&) { refuse(); }
 std::size_t free_memory(int) { refuse(); }
 std::shared_ptr<std::byte> allocate(std::size_t, int) { refuse(); }
 std::shared_ptr<void> create_stream(int) { refuse(); }

@@ -16,7 +16,7 @@ namespace {
 
 using scalar::RankKey;
 
-constexpr int kThreads = TokenTiling::kSampleThreads;
+constexpr int kThreads = TokenTiling::kMaxThreads;
 constexpr int kWarps = kThreads / kWarpThreads;
 constexpr int kBinBits = 10;
 static_assert(1 << kBinBits == kThreads);

@@ -30,15 +30,19 @@ WeightSpec add_weight(Arguments& arguments, const WeightOrTensor& weight,
           .rotated = options.rotate};
 }
 
-std::int64_t bytes_of(const Tensor& rows) {
-  const int last = rows.rank() - 1;
-  return (last == 0 ? rows.size() : rows.shape()[0] * rows.strides()[0]) * size_of(rows.dtype());
-}
-
 LayerSteps::Rows plan_step(const QuantCall& call, std::span<const MutableTensor> outputs,
                            TransposedInputs& transposed, const Platform& platform) {
   const QuantProblem problem = call.problem_for(outputs, transposed);
   return {.problem = problem, .tiling = plan_rows(quant_work(problem), platform)};
+}
+
+// Returns y.
+std::byte* run_step(LayerSteps::Rows& step, std::byte* x, std::byte* y, std::byte* scratch,
+                    Dispatcher& dispatcher) {
+  step.problem.operands[kX].data = x;
+  step.problem.operands[kY].data = y;
+  dispatcher.run(step.problem, step.tiling, scratch);
+  return y;
 }
 
 // Gathering a step's scales from many rows would slow a tall tile more than this copy takes.
@@ -71,8 +75,21 @@ MutableTensor intermediate(const Dims& leading, std::int64_t columns, DType dtyp
   return {nullptr, dtype, leading.append(columns), padded.strides()};
 }
 
+std::int64_t bytes_of(const Tensor& rows) {
+  const int last = rows.rank() - 1;
+  return (last == 0 ? rows.size() : rows.shape()[0] * rows.strides()[0]) * size_of(rows.dtype());
+}
+
 const Dims& shape_of(const WeightOrTensor& weight) {
   return std::visit([](const auto& held) -> const Dims& { return held.shape(); }, weight);
+}
+
+// One scale for a row would waste what 8-bit blocks gain. It doesn't beside a 4-bit weight's own
+// error, or after a rotation.
+std::optional<std::int64_t> activation_block(const WeightSpec& weight) {
+  const WeightLayout layout(weight);
+  const bool has_blocks = layout.blocks > 1 && layout.code_bits == 8 && !weight.rotated;
+  return has_blocks ? std::optional(layout.block) : std::nullopt;
 }
 
 std::int64_t LayerSteps::scratch_bytes() const {
@@ -80,26 +97,37 @@ std::int64_t LayerSteps::scratch_bytes() const {
                   tiling.workspace);
 }
 
-void LayerSteps::dispatch(std::byte* x, std::byte* workspace, std::byte* scratch,
-                          Dispatcher& dispatcher) {
-  const auto run = [&](Rows& step, std::int64_t target) {
-    step.problem.operands[kX].data = std::exchange(x, workspace + target);
-    step.problem.operands[kY].data = x;
-    dispatcher.run(step.problem, step.tiling, scratch + transposed_bytes);
-  };
+void LayerSteps::plan_quantizer(const QuantCall& call, const MutableTensor& y,
+                                const MutableTensor& y_scales, const Platform& platform,
+                                Arena& arena) {
+  TransposedInputs transposed(platform);
+  const Rows& step =
+      quantizer.emplace(plan_step(call, std::array{y, y_scales}, transposed, platform));
+  transposes = transposed.copies();
+  transposed_bytes = transposed.bytes();
+  codes = arena.take(bytes_of(y));
+  if (step.problem.sink == Sink::kDynamic) scales = arena.take(4 * y_scales.size());
+}
+
+std::byte* LayerSteps::quantize(std::byte* x, std::byte* workspace, std::byte* scratch,
+                                Dispatcher& dispatcher) {
+  if (!quantizer) return x;
   for (CopyProblem& copy : transposes) {
     copy.target = x = scratch;
     dispatcher.copy(copy);
   }
-  if (quantizer) {
-    if (quantizer->problem.sink == Sink::kDynamic) {
-      const bool by_block = product[GemmOperand::kBlockScale].present;
-      quantizer->problem.operands[kDynamicScale].data =
-          product[by_block ? GemmOperand::kBlockScale : GemmOperand::kRowScale].data =
-              workspace + scales;
-    }
-    run(*quantizer, codes);
+  if (quantizer->problem.sink == Sink::kDynamic) {
+    const bool by_block = product[GemmOperand::kBlockScale].present;
+    quantizer->problem.operands[kDynamicScale].data =
+        product[by_block ? GemmOperand::kBlockScale : GemmOperand::kRowScale].data =
+            workspace + scales;
   }
+  return run_step(*quantizer, x, workspace + codes, scratch + transposed_bytes, dispatcher);
+}
+
+void LayerSteps::dispatch(std::byte* x, std::byte* workspace, std::byte* scratch,
+                          Dispatcher& dispatcher) {
+  x = quantize(x, workspace, scratch, dispatcher);
   if (scale_transpose) {
     scale_transpose->target = product[GemmOperand::kBlockScale].data = workspace + scales;
     dispatcher.copy(*scale_transpose);
@@ -110,7 +138,8 @@ void LayerSteps::dispatch(std::byte* x, std::byte* workspace, std::byte* scratch
     dispatcher.copy(copy);
   }
   if (!padding.empty()) x = workspace + padded;
-  if (widening) run(*widening, widened);
+  if (widening)
+    x = run_step(*widening, x, workspace + widened, scratch + transposed_bytes, dispatcher);
   product[GemmOperand::kA].data = x;
   dispatch_product(product, tiling, scratch, dispatcher);
 }
@@ -206,11 +235,9 @@ Runs Layer::choose_runs() const {
           .has_tall_blocks = spec_.block && spec_.block->rows % 16 == 0};
 }
 
-// One scale for a row would waste what 8-bit blocks gain. It doesn't beside a 4-bit weight's own
-// error, or after a rotation.
 bool Layer::scales_by_block() const {
   if (layout_.blocks == 1) return false;
-  if (quantizes()) return layout_.code_bits == 8 && !spec_.rotated;
+  if (quantizes()) return activation_block(spec_).has_value();
   const Tensor* scale =
       options_.linear.x_scale ? std::get_if<Tensor>(&*options_.linear.x_scale) : nullptr;
   return scale != nullptr && scale->shape() == leading().append(layout_.blocks);
@@ -345,16 +372,10 @@ LayerSteps Layer::plan(const MatmulProblem& product, const Platform& platform, A
   LayerSteps steps;
   steps.product = product;
   steps.tiling = plan_matmul(product, platform);
-  TransposedInputs transposed(platform);
   if (quantizer_) {
     std::optional<QuantCall> ungated;
     if (gated_x != nullptr) prepare_quantizer(ungated, *gated_x, /*gates=*/false);
-    const std::array outputs = {codes(), scales()};
-    steps.quantizer = plan_step(ungated ? *ungated : *quantizer_, outputs, transposed, platform);
-    steps.transposes = transposed.copies();
-    steps.transposed_bytes = transposed.bytes();
-    steps.codes = arena.take(bytes_of(outputs[0]));
-    if (quantizes()) steps.scales = arena.take(4 * outputs[1].size());
+    steps.plan_quantizer(ungated ? *ungated : *quantizer_, codes(), scales(), platform, arena);
   }
   if (platform.has_wgmma() && !quantizes()) plan_scale_transpose(steps, arena);
   if (!pads()) return steps;
@@ -364,6 +385,7 @@ LayerSteps Layer::plan(const MatmulProblem& product, const Platform& platform, A
   if (product.dtype() != dtype_) {
     QuantCall widening(arguments_.op(), "x", Tensor(nullptr, dtype_, {bytes}), kCodeDTypes);
     widening.rescale(1.0F, {}, product.dtype());
+    TransposedInputs transposed(platform);
     steps.widening =
         plan_step(widening, std::array{MutableTensor(nullptr, product.dtype(), {bytes})},
                   transposed, platform);

@@ -25,8 +25,13 @@ namespace tilewright {
 
 /// Rows that will lie in the workspace, and have no address until there is one.
 MutableTensor intermediate(const Dims& leading, std::int64_t columns, DType dtype);
+std::int64_t bytes_of(const Tensor& rows);
 
 const Dims& shape_of(const WeightOrTensor& weight);
+
+/// The columns of activations that share a scale when they are quantized for a weight, or nothing
+/// if a whole row does.
+std::optional<std::int64_t> activation_block(const WeightSpec& weight);
 
 /// A layer's steps, planned.
 struct LayerSteps {
@@ -37,6 +42,12 @@ struct LayerSteps {
 
   /// The workspace that the steps use in turn.
   [[nodiscard]] std::int64_t scratch_bytes() const;
+  /// Takes room for its codes and, if it finds any, its scales.
+  void plan_quantizer(const QuantCall& call, const MutableTensor& y, const MutableTensor& y_scales,
+                      const Platform& platform, Arena& arena);
+  /// Runs only the quantizer, if there is one, and returns where the activations are then.
+  std::byte* quantize(std::byte* x, std::byte* workspace, std::byte* scratch,
+                      Dispatcher& dispatcher);
   /// `x` is where the input is. The offsets below count from `workspace`.
   void dispatch(std::byte* x, std::byte* workspace, std::byte* scratch, Dispatcher& dispatcher);
 

@@ -1,41 +1,70 @@
-// What the token family's operators share: one result, and one step.
+// What the token family's operators share: one step, and rows for each token.
 #pragma once
 
+#include "core/axes.h"
 #include "ops/operator_call.h"
 #include "plan/ascend/fields.h"
 #include "plan/tokens/tiling.h"
 
 namespace tilewright {
 
-template <class Problem>
+/// Takes the operands' last axes as rows. Their other axes are `shape`, or else all tokens share
+/// their one row.
+template <int kOperands>
+void set_rows(TokenRows<kOperands>& problem, Dims shape,
+              const std::array<Tensor, std::size_t{kOperands}>& tensors) {
+  problem.tokens = shape.product();
+  if (problem.tokens == 0) return;
+  std::array<Dims, kOperands> strides;
+  for (int i = 0; i < kOperands; ++i) {
+    const Tensor& tensor = tensors.at(i);
+    const Dims own = byte_strides(tensor);
+    const bool is_shared = own.rank() <= shape.rank() || tensor.size() == 0;
+    strides.at(i) = is_shared ? Dims::zeros(shape.rank()) : own.slice(0, shape.rank());
+    problem.operands.at(i) = {
+        .data = writable_data(tensor), .stride = own.back(), .dtype = tensor.dtype()};
+  }
+  merge_axes(shape, strides);
+  for (int axis = shape.rank(); axis-- > 0;) {
+    typename Walk<kOperands>::Offsets along{};
+    for (int i = 0; i < kOperands; ++i) along.at(i) = strides.at(i)[axis];
+    problem.walk.append(shape[axis], along);
+  }
+}
+
+inline Dims leading_axes(const Tensor& tensor) {
+  return tensor.shape().slice(0, tensor.rank() - 1);
+}
+
+template <class Problem, int kResults = 1>
 class TokenCall : public OperatorCall {
  public:
-  [[nodiscard]] std::span<const Spec> results() const override { return {&result_, 1}; }
+  [[nodiscard]] std::span<const Spec> results() const override { return results_; }
 
  protected:
   using OperatorCall::OperatorCall;
 
-  void set_result(const Spec& result) {
+  void set_result(const Spec& result, int index = 0) {
     arguments().check_size("the result", result);
-    result_ = result;
+    results_.at(index) = result;
   }
 
  private:
-  [[nodiscard]] virtual Problem problem_for(const Tensor& output) const = 0;
+  [[nodiscard]] virtual Problem problem_for(Outputs outputs) const = 0;
 
   [[nodiscard]] Plan make_plan(Outputs outputs, const Platform& platform) const final {
     if (platform.is_ascend())
       ascend::refuse(arguments().op(), platform, "it is planned for CPUs and GPUs");
-    const Problem problem = problem_for(outputs[0]);
+    const Problem problem = problem_for(outputs);
     return describe(problem, plan_tokens(problem, platform), platform);
   }
 
   void dispatch(Outputs outputs, Dispatcher& dispatcher) const final {
-    const Problem problem = problem_for(outputs[0]);
+    const Problem problem = problem_for(outputs);
     dispatcher.run(problem, plan_tokens(problem, dispatcher.platform()), nullptr);
   }
 
-  Spec result_;
+  std::array<Spec, kResults> results_;
 };
 
 }  // namespace tilewright

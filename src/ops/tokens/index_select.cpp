@@ -29,7 +29,8 @@ class SelectCall final : public TokenCall<SelectProblem> {
   }
 
  private:
-  [[nodiscard]] SelectProblem problem_for(const Tensor& y) const override {
+  [[nodiscard]] SelectProblem problem_for(Outputs outputs) const override {
+    const Tensor& y = outputs[0];
     if (y.size() == 0) return {};
     const std::int64_t size = size_of(x_.dtype());
     // A stride that is never taken may be anything.

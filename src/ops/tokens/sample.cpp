@@ -78,7 +78,8 @@ class SampleCall final : public TokenCall<SampleProblem> {
     }
   }
 
-  [[nodiscard]] SampleProblem problem_for(const Tensor& tokens) const override {
+  [[nodiscard]] SampleProblem problem_for(Outputs outputs) const override {
+    const Tensor& tokens = outputs[0];
     SampleProblem problem = problem_;
     problem.tokens = writable_data(tokens);
     const Dims token_strides = byte_strides(tokens);

@@ -17,6 +17,13 @@ TokenTiling spread(std::int64_t items, std::int64_t tile_size, const Platform& p
           .blocks = static_cast<int>(std::min(tiles, kBlocksPerCore * platform.cores))};
 }
 
+bool is_cpu(const Platform& platform) { return platform.kind == Device::Kind::kCpu; }
+
+// Enough items for a CPU's thread to be worth waking.
+TokenTiling spread_bytes(std::int64_t items, std::int64_t item_bytes, const Platform& platform) {
+  return spread(items, ceil_div(kBytesPerThread, item_bytes + kCacheLineBytes), platform);
+}
+
 Plan describe(const TokenTiling& tiling, const Platform& platform, std::string_view strategy,
               std::string_view reason) {
   Plan plan;
@@ -32,19 +39,69 @@ Plan describe(const TokenTiling& tiling, const Platform& platform, std::string_v
 }  // namespace
 
 TokenTiling plan_tokens(const SelectProblem& problem, const Platform& platform) {
-  if (platform.kind == Device::Kind::kCpu)
-    return spread(problem.runs, ceil_div(kBytesPerThread, problem.run_bytes + kCacheLineBytes),
-                  platform);
+  if (is_cpu(platform)) return spread_bytes(problem.runs, problem.run_bytes, platform);
   return spread(problem.runs * (problem.run_bytes / problem.unit_bytes),
                 TokenTiling::kSelectThreads, platform);
 }
 
 TokenTiling plan_tokens(const SampleProblem& problem, const Platform& platform) {
   TokenTiling tiling = spread(problem.rows, 1, platform);
-  if (platform.kind == Device::Kind::kCpu) {
+  if (is_cpu(platform)) {
     const std::int64_t thread_rows = ceil_div(kBytesPerThread, 16LL * problem.vocabulary);
     tiling.cores = spread(problem.rows, thread_rows, platform).cores;
   }
+  return tiling;
+}
+
+TokenTiling plan_tokens(const TopkProblem& problem, const Platform& platform) {
+  const std::int64_t rows = problem.k == 0 ? 0 : problem.tokens;
+  if (is_cpu(platform)) return spread_bytes(rows, 16LL * problem.length, platform);
+  constexpr int kElementsPerThread = 16;
+  TokenTiling tiling = spread(rows, 1, platform);
+  const int kept = std::min(problem.k, TokenTiling::kTopkRound);
+  tiling.threads = static_cast<int>(std::clamp<std::int64_t>(
+      power_of_two_from(std::max(problem.length / kElementsPerThread, kept)), kWarpThreads,
+      TokenTiling::kMaxThreads));
+  // Keys of 8 bytes: those that are kept, as many that wait to be sorted in, and their count.
+  tiling.shared_bytes =
+      static_cast<int>(16 * power_of_two_from(std::max(kept, tiling.threads)) + 8);
+  return tiling;
+}
+
+TokenTiling plan_tokens(const RouteProblem& problem, const Platform& platform) {
+  if (is_cpu(platform))
+    return spread_bytes(problem.tokens, 16LL * problem.experts * (problem.top_k + 8), platform);
+  constexpr int kWarps = 2;  // Of a token each. The most experts then fit any GPU's shared memory.
+  TokenTiling tiling = spread(problem.tokens, kWarps, platform);
+  tiling.threads = kWarps * kWarpThreads;
+  tiling.shared_bytes = kWarps * 4 * problem.room();
+  return tiling;
+}
+
+TokenTiling plan_tokens(const PermuteProblem& problem, const Platform& platform) {
+  const std::int64_t pairs = std::max<std::int64_t>(problem.tokens * problem.choices, 1);
+  if (is_cpu(platform))
+    return spread_bytes(pairs, problem.sorted.columns * problem.unit_bytes, platform);
+  // Each block counts all the pairs for itself, so there is at most one for each multiprocessor.
+  constexpr int kFewestWarps = 8;
+  TokenTiling tiling = spread(
+      pairs, std::max<std::int64_t>(ceil_div(pairs, platform.cores), kFewestWarps), platform);
+  tiling.threads = static_cast<int>(
+      std::min<std::int64_t>(tiling.tile_size * kWarpThreads, TokenTiling::kMaxThreads));
+  tiling.shared_bytes = 4 * (2 * (problem.experts + 1) + 2 * tiling.threads);
+  return tiling;
+}
+
+TokenTiling plan_tokens(const CombineProblem& problem, const Platform& platform) {
+  const std::int64_t columns = problem.sorted.columns;
+  if (is_cpu(platform))
+    return spread_bytes(columns == 0 ? 0 : problem.tokens,
+                        4 * std::min<std::int64_t>(columns, kBytesPerThread) * problem.choices,
+                        platform);
+  constexpr int kThreads = 128;
+  TokenTiling tiling = spread(
+      problem.tokens * (columns / (problem.is_packed ? kPacketBytes / 2 : 1)), kThreads, platform);
+  tiling.threads = kThreads;
   return tiling;
 }
 
@@ -58,6 +115,34 @@ Plan describe(const SampleProblem& problem, const TokenTiling& tiling, const Pla
   Plan plan = describe(tiling, platform, "row_per_core",
                        "a row's logits stay in cache while it is searched");
   plan.shape = {problem.rows, problem.vocabulary};
+  return plan;
+}
+
+Plan describe(const TopkProblem& problem, const TokenTiling& tiling, const Platform& platform) {
+  Plan plan =
+      describe(tiling, platform, "row_per_core", "only values above the k-th so far are sorted");
+  plan.shape = {problem.tokens, problem.length, problem.k};
+  return plan;
+}
+
+Plan describe(const RouteProblem& problem, const TokenTiling& tiling, const Platform& platform) {
+  Plan plan = describe(tiling, platform, "short_rows",
+                       "a token's scores stay on chip while its experts are chosen");
+  plan.shape = {problem.tokens, problem.experts, problem.top_k};
+  return plan;
+}
+
+Plan describe(const PermuteProblem& problem, const TokenTiling& tiling, const Platform& platform) {
+  Plan plan =
+      describe(tiling, platform, "counting_sort", "the experts' counts give each row its place");
+  plan.shape = {problem.tokens, problem.choices, problem.sorted.columns * problem.unit_bytes};
+  return plan;
+}
+
+Plan describe(const CombineProblem& problem, const TokenTiling& tiling, const Platform& platform) {
+  Plan plan = describe(tiling, platform, "gather",
+                       "each result reads its own rows, so nothing is added atomically");
+  plan.shape = {problem.tokens, problem.choices, problem.sorted.columns};
   return plan;
 }
 

@@ -151,7 +151,7 @@ def attempt(op, arguments, **out):
 
 def assert_near_float64(op, results, arguments):
     family, dtype = family_of(op), results[0].dtype
-    if family == "layout" or op in ("take", "cast", "index_select"):
+    if family == "layout" or op in ("take", "cast", "index_select", "moe_permute"):
         expected = typed.cast(**arguments) if op == "cast" else _reference.expected(op, **arguments)
         for result, reference in zip(results, as_tuple(expected), strict=True):
             assert (result.shape, result.dtype) == (reference.shape, reference.dtype)

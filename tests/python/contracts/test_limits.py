@@ -110,7 +110,7 @@ def test_huge_views_give_a_result_or_an_error_at_once(op):
     outcomes = collections.Counter()
     for arguments in drawn(BroadcastCalls, op, [0, 2, UNMAPPABLE], 2**58, 100):
         first = arguments["index"] if op == "take" else next(iter(arguments.values()))
-        if first.size >= UNMAPPABLE and family_of(op) in ("reduce", "matmul", "tokens"):
+        if first.size >= UNMAPPABLE and family_of(op) in ("reduce", "matmul", "tokens", "experts"):
             continue  # A small result may rightly take years.
         try:
             results = as_tuple(OPERATORS[op](**arguments))
@@ -125,8 +125,8 @@ def test_huge_views_give_a_result_or_an_error_at_once(op):
             assert results[0].size < UNMAPPABLE
             outcomes["done"] += 1
     assert outcomes["done"] > 0
-    # These can't reduce an empty axis.
-    assert outcomes["refused"] > 0 or re.search("max|min|sample", op)
+    # These can't reduce an empty axis, or their results are no larger than their inputs.
+    assert outcomes["refused"] > 0 or re.search("max|min|sample|topk|moe", op)
     assert_the_next_call_works()
 
 

@@ -36,7 +36,7 @@ def float_model(kind="llama", seed=0, **changes):
     config = transformers.AutoConfig.for_model(kind, **SIZES | changes)
     model = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
     for name, values in model.named_parameters():
-        spread = 0.2 if values.ndim == 1 else 1.3 * values.shape[1] ** -0.5
+        spread = 0.2 if values.ndim == 1 else 1.3 * values.shape[-1] ** -0.5
         values.normal_("norm" in name, spread)
     return model
 

@@ -26,6 +26,11 @@ def linear(x, weight, format, block=None, rotate=False, **options):
     return tw.linear(x, tw.quantize_weight(weight, format, block=block, rotate=rotate), **options)
 
 
+def moe(x, gate_up, down, **out):
+    weights = [tw.quantize_weight(one, "int8", rotate=True) for one in (gate_up, down)]
+    return tw.moe(x, *weights, *tw.moe_route(x[:, :6], 3), **out)
+
+
 def rope(x, positions, scaling, **out):
     table = tw.rope_table(5000, 48, base=5e5, scaling=scaling)
     if not isinstance(x, np.ndarray):
@@ -151,6 +156,25 @@ PINNED = {
             ("scoring", "d0636c2e35286131", {"kv_dtype": "int8"} | SCORING),
         ]
     },
+    "topk": ("a450421a185b102f", tw.topk, [ROWS], {"k": 50}),
+    "moe_route": (
+        "f9ac5e68490a8008",
+        tw.moe_route,
+        [ROWS[:, :200]],
+        {"top_k": 8, "renormalize": False},
+    ),
+    "moe_route deepseek": (
+        "136ffb924bfc8382",
+        tw.moe_route,
+        [ROWS[:, :256]],
+        {"top_k": 8, "scoring": "sigmoid", "bias": pattern(256) / 40, "groups": 8, "top_groups": 4},
+    ),
+    "moe": (
+        "479e6e2fdd8709db",
+        moe,
+        [ROWS[:, :256], pattern(6, 192, 256) / 64, pattern(6, 256, 96)],
+        {},
+    ),
     "sample": (
         "ad8589ad4c7c1512",
         tw.sample,

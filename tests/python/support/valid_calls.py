@@ -13,7 +13,7 @@ from tilewright._reference import typed
 REALS = ["bool", *INTEGERS, "float8_e4m3fn", *FLOATS, "float64"]
 DTYPES = [*REALS, "complex64", "complex128", "float8_e5m2"]
 # A CPU refuses these out of range, and a GPU can't.
-INDICES = ("group_sizes", "positions", "kv_starts", "kv_lengths", "q_lengths")
+INDICES = ("experts", "group_sizes", "positions", "kv_starts", "kv_lengths", "q_lengths")
 OPERANDS = ("x", "a", "b", "lo", "hi")
 
 
@@ -258,6 +258,12 @@ class Calls:
                 "index": self.tensor((count,), indices, -1, 9),
                 "axis": int(self.random.integers(-len(shape), len(shape))),
             }
+        if self.op == "topk":
+            shape = list(self.shape(least=1))
+            axis = int(self.random.integers(-len(shape), len(shape)))
+            shape[axis] = min(shape[axis], 2**24)
+            k = min(self.pick(1, 3, 40, 5000), shape[axis])
+            return {"x": self.tensor(tuple(shape)), "k": k, "axis": axis}
         *rows, vocabulary = self.shape(least=1)
         each = self.part_of(tuple(rows))
         return {
@@ -269,6 +275,46 @@ class Calls:
             "seeds": self.pick(2**64 - 1, self.tensor(each, indices)),
             "positions": self.pick(5, self.tensor(each, indices)),
         }
+
+    def experts(self):
+        *tokens, width = self.shape(least=1)
+        count, indices = self.pick(2, 4, 6), self.pick("int32", "int64")
+        if self.op == "moe_route":
+            count, groups = self.pick((1, None), (5, None), (12, 3), (70, 2))
+            return {
+                "logits": self.tensor((*tokens, count)),
+                "top_k": min(self.pick(1, 2, 4), count),
+                "scoring": self.pick("softmax", "sigmoid"),
+                "bias": self.maybe(self.tensor((count,))),
+                "groups": groups,
+                "top_groups": groups and groups - 1,
+                "group_score": self.pick(None, "max"),
+                "renormalize": self.pick(False, True),
+                "scale": self.pick(1.0, 2.5),
+            }
+        choices, dtype = (*tokens, self.pick(0, 1, 2, 3)), self.pick(*FLOATS)
+        arguments = {
+            "x": self.tensor((*tokens, width), dtype if self.op == "moe" else self.pick(*REALS)),
+            "experts": self.tensor(choices, indices, -1, count),
+            "num_experts": count,
+            "weights": self.scale(choices),
+            "rows": self.tensor((count, width)),
+            "places": self.tensor(choices, indices, -2, count + 2),
+        }
+        if self.op != "moe":
+            return arguments
+        inner = min(self.size(), 40)
+        return (
+            arguments
+            | self.gate()
+            | {
+                "gate_up": self.tensor((count, 2 * inner, width), dtype, -4, 4, 2**-6),
+                "down": self.tensor((count, width, inner), dtype, -4, 4),
+                "gate_up_bias": self.maybe(self.tensor((count, 2 * inner))),
+                "down_bias": self.maybe(self.tensor((width,))),
+                "smooth_scale": self.maybe(self.scale((count, inner))),
+            }
+        )
 
     def layout(self):
         op, dtype = self.op, self.pick(*DTYPES)

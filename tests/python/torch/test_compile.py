@@ -50,6 +50,7 @@ def listed_calls(f):
     a, b = f.codes(m, n), f.codes(4 * n, n).T
     block = [f.codes(4 * n, n), f(4 * n), f.codes(n, 2 * n), 0.01]
     experts = [f.codes(3, 4 * n, n), f(3, 4 * n), f.codes(3, n, 2 * n), f(3, n)]
+    choices = f.codes(m, 2).int() % 4 - 1
     return [
         *elementwise_calls(f),
         ("swiglu", call(x, gate="even", clamp=7, alpha=1.702)),
@@ -91,6 +92,11 @@ def listed_calls(f):
         ("quant_mlp", call(a, *experts, x_scale=f(m), group_sizes=f.groups())),
         ("rope", call(cube, f(m, 4), torch.arange(m, device=f.device), interleaved=True)),
         ("attention", call(f(2, m, 6, 8), f(2, n, 3, 8), f(2, n, 3, 8), sinks=f(6), window=5)),
+        ("topk", call(cube, 2, 1)),
+        ("moe_route", call(f(m, 8), 2, bias=f(8), groups=2, top_groups=1, scale=2.5)),
+        ("moe", call(x, f(3, 4 * n, 2 * n), f(3, 2 * n, 2 * n), f(m, 2), choices)),
+        ("moe_permute", call(x, choices, 3)),
+        ("moe_combine", call(x, choices, f(m, 2))),
         ("index_select", call(cube, torch.arange(n, device=f.device) - 1, -1)),
         (
             "sample",
