@@ -65,7 +65,7 @@ class Experts(products.Product):
         random = np.random.default_rng(0)
         x, logits = (random.standard_normal((self.m, n), np.float32) for n in (self.k, self.groups))
         logits[:, 0] += 10 * (random.random(self.m) < self.skew)
-        tensors = {"x": x.astype(self.dtype), "logits": logits}
+        tensors: dict[str, Array] = {"x": x.astype(self.dtype), "logits": logits}
         for name, shape in {"gate_up": (2 * self.n, self.k), "down": (self.k, self.n)}.items():
             values = random.standard_normal((_DISTINCT, *shape), np.float32) / math.sqrt(shape[1])
             few = tw.quantize_weight(values, self.format, block=self.block)
@@ -100,7 +100,9 @@ def parse(entry: dict[str, Any]) -> Experts:
     if "options" in entry or type(skew) not in (int, float) or not 0 <= skew <= 1:
         raise tw.ArgumentError('moe takes no "options", and a "skew" from 0 to 1')
     workload = Experts(
-        *(entry[name] for name in ("id", "op", "m", "inter", "hidden", "dtype")),
+        **{name: entry[name] for name in ("id", "op", "m", "dtype")},
+        n=entry["inter"],
+        k=entry["hidden"],
         options={"top_k": entry["top_k"]},
         groups=entry["groups"],
         format=entry.get("format", "int8"),

@@ -172,7 +172,7 @@ def _make_alike(linears: dict[str, Linear], experts: int) -> None:
     has_zeros = any(one.zero is not None for one in linears.values())
     for name, one in linears.items():
         lacks_zero = has_zeros and one.zero is None and one.scale is not None
-        zero = np.zeros(np.shape(one.scale), np.int8) if lacks_zero else one.zero
+        zero = np.zeros_like(one.scale, np.int8) if lacks_zero else one.zero
         linears[name] = replace(one, zero=zero, input_scale=None)
     first = next(iter(linears.values()))
     rows = sum(len(one.codes) for one in linears.values()) // experts

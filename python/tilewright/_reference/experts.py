@@ -7,7 +7,7 @@ import numpy as np
 from tilewright._arrays import Array
 from tilewright._reference import quant
 from tilewright._reference import weights as packed
-from tilewright._reference.floats import Float64, wide
+from tilewright._reference.floats import Float64, finite, wide
 from tilewright._reference.tokens import ranked
 
 _GATE = ("gate", "activation", "clamp", "alpha", "linear_bias")
@@ -42,7 +42,9 @@ def moe_route(
     if groups is not None:
         size = x.shape[-1] // groups
         best = np.sort(ranks.reshape(*x.shape[:-1], groups, size))[..., -1 - adds_two :].sum(-1)
-        is_dropped = np.argsort(ranked(np.where(np.isnan(best), -np.inf, best))) >= top_groups
+        is_dropped = np.argsort(ranked(np.where(np.isnan(best), -np.inf, best))) >= (
+            top_groups or 0
+        )
         dropped = np.take_along_axis(is_dropped, order // size, -1)
         order = np.take_along_axis(order, np.argsort(dropped, kind="stable"), -1)
     chosen = np.take_along_axis(scores, order[..., :top_k], -1)
@@ -119,13 +121,14 @@ def _moe_bound(
         options.get("out_dtype") or "float32",
     }
     unit = max({"float32": 2**-18, "float16": 2**-10}.get(str(one), 2**-7) for one in dtypes)
-    return np.nan_to_num(unit * moe_combine(magnitudes, places, abs(wide(weights))), posinf=0)
+    unit = max(unit, 2**-8 if options.get("precision") == "fast" else 0)  # TF32, twice over.
+    return finite(unit * moe_combine(magnitudes, places, abs(wide(weights))))
 
 
 def _combine_bound(rows: Array, places: Array, weights: Array) -> Float64:
     """Each product and each addition rounds once."""
     magnitudes = moe_combine(abs(wide(rows)), places, abs(wide(weights)))
-    return np.nan_to_num(places.shape[-1] * 2**-23 * magnitudes, posinf=0)
+    return finite(places.shape[-1] * 2**-23 * magnitudes)
 
 
 BOUNDS = {"moe": _moe_bound, "moe_combine": _combine_bound}

@@ -100,6 +100,9 @@ struct MatmulProblem {
   std::array<std::int64_t, kMaxBatchRank> batch_sizes{};
   /// With groups, the one batch axis counts them, and each has only its own rows.
   RowGroups groups;
+  /// The step just before this one doesn't write the groups' sizes, so a GPU may read them while
+  /// that step still runs.
+  bool has_settled_groups = false;
   std::array<Matrix, kGemmOperands> operands{};
   Runs runs;
   Codes codes = Codes::kElements;

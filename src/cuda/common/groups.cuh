@@ -8,12 +8,15 @@
 
 namespace tilewright::cuda {
 
-/// Clamped, so that no count can lead out of bounds.
+/// Clamped, so that no count can lead out of bounds. kFromL2 is for a kernel that hasn't yet waited
+/// for the one before it, and so may have old lines in L1.
+template <bool kFromL2 = false>
 __device__ __forceinline__ std::int64_t clamped_group_size(const RowGroups& groups,
                                                            std::int64_t rows, std::int64_t group) {
   const std::byte* address = groups.sizes + group * groups.stride;
-  const std::int64_t count = groups.wide ? *reinterpret_cast<const std::int64_t*>(address)
-                                         : *reinterpret_cast<const std::int32_t*>(address);
+  const auto load = [](const auto* size) -> std::int64_t { return kFromL2 ? __ldcg(size) : *size; };
+  const std::int64_t count = groups.wide ? load(reinterpret_cast<const std::int64_t*>(address))
+                                         : load(reinterpret_cast<const std::int32_t*>(address));
   return min(max(count, 0L), rows);
 }
 

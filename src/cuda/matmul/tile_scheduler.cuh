@@ -55,9 +55,9 @@ class TileCursor {
   __device__ __forceinline__ void read_next_groups() {
     first_group_ += kWarpThreads;
     const std::int64_t group = first_group_ + lane();
-    const std::int64_t wanted = group < problem_.batches
-                                    ? clamped_group_size(problem_.groups, problem_.m, group)
-                                    : problem_.m;
+    const std::int64_t wanted = group < problem_.batches ? clamped_group_size</*kFromL2=*/true>(
+                                                               problem_.groups, problem_.m, group)
+                                                         : problem_.m;
     const std::int64_t end = running_sum(wanted, end_row_);
     end_row_ = min(end, problem_.m);
     rows_ = end_row_ - min(end - wanted, problem_.m);

@@ -28,10 +28,13 @@ __global__ void route_tokens(const __grid_constant__ RouteProblem problem) {
   extern __shared__ float router_room[];
   const unsigned warps = blockDim.x / kWarpThreads;
   const unsigned warp = threadIdx.x / kWarpThreads;
-  pdl_wait_and_launch_dependents();
+  const Warp team;
   for (std::int64_t token = blockIdx.x * warps + warp; token < problem.tokens;
-       token += gridDim.x * warps)
-    scalar::Router(problem, token, router_room + warp * problem.room(), Warp{}).route();
+       token += gridDim.x * warps) {
+    scalar::Router router(problem, token, router_room + warp * problem.room(), team);
+    pdl_wait_and_launch_dependents();  // After the arguments have come from the constant cache.
+    router.route();
+  }
 }
 
 // A counting sort in one launch. A block takes consecutive pairs, and counts all the others for

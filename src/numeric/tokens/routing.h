@@ -2,6 +2,8 @@
 // a CPU. Only integers are combined across the team, so its size changes no bit.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "numeric/tokens/sampling.h"
@@ -17,10 +19,19 @@ class Router {
       : problem_(problem), rows_(problem.rows_of(token)), team_(team), ranks_(room) {}
 
   TW_LANES void route() {
+    constexpr int kLoads = 4;  // In flight at once. Those past the end repeat the lane's last.
     RankKey best = 0;
-    for (int expert = team_.lane; expert < problem_.experts; expert += Team::kLanes) {
-      ranks_[expert] = read(RouteProblem::kLogits, expert);
-      best = larger(best, rank_key(canonical(ranks_[expert]), expert));
+    for (int first = team_.lane; first < problem_.experts; first += kLoads * Team::kLanes) {
+      const auto expert = [&](int i) {
+        return std::min(first + i * Team::kLanes,
+                        first + (problem_.experts - 1 - first) / Team::kLanes * Team::kLanes);
+      };
+      std::array<float, kLoads> logits{};
+      for (int i = 0; i < kLoads; ++i) logits[i] = read(RouteProblem::kLogits, expert(i));
+      for (int i = 0; i < kLoads; ++i) {
+        ranks_[expert(i)] = logits[i];
+        best = larger(best, rank_key(canonical(logits[i]), expert(i)));
+      }
     }
     max_ = logit_of(team_.max(best));
     if (is_nan(max_)) {

@@ -141,6 +141,7 @@ void LayerSteps::dispatch(std::byte* x, std::byte* workspace, std::byte* scratch
   if (widening)
     x = run_step(*widening, x, workspace + widened, scratch + transposed_bytes, dispatcher);
   product[GemmOperand::kA].data = x;
+  product.has_settled_groups = quantizer && quantizer->tiling.cores > 0;
   dispatch_product(product, tiling, scratch, dispatcher);
 }
 

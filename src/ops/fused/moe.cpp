@@ -2,8 +2,8 @@
 //
 //   x --quantize--> codes --permute--> sorted codes --mlp--> sorted results --combine--> y
 //
-// A token is quantized once, and not for each of its choices. The sorted codes are a copy, since
-// the TMA that feeds Hopper's products can't gather rows.
+// In a large batch a token is quantized once, and not for each of its choices. The sorted codes are
+// a copy, since the TMA that feeds Hopper's products can't gather rows.
 
 #include <fmt/format.h>
 
@@ -16,6 +16,10 @@
 
 namespace tilewright {
 namespace {
+
+// Up to this many sorted elements, x is quantized after it is sorted. That takes no longer, and
+// lets a GPU's first product find its tiles and fetch its weights meanwhile.
+constexpr std::int64_t kFewElements = 1 << 19;
 
 class MoeCall final : public OperatorCall {
  public:
@@ -43,7 +47,7 @@ class MoeCall final : public OperatorCall {
       set_scales(*given, gate_up);
     } else if (const auto* packed = std::get_if<Weight>(&gate_up);
                packed != nullptr && is_quantized(packed->format()) && options.activations &&
-               !scale && size_of(dtype_) > 1) {
+               !scale && size_of(dtype_) > 1 && pairs() * hidden() > kFewElements) {
       prepare_quantizer(packed->spec());
     }
     if (scales_) scale = sorted_scales();

@@ -62,9 +62,10 @@ TokenTiling plan_tokens(const TopkProblem& problem, const Platform& platform) {
   tiling.threads = static_cast<int>(std::clamp<std::int64_t>(
       power_of_two_from(std::max(problem.length / kElementsPerThread, kept)), kWarpThreads,
       TokenTiling::kMaxThreads));
-  // Keys of 8 bytes: those that are kept, as many that wait to be sorted in, and their count.
-  tiling.shared_bytes =
-      static_cast<int>(16 * power_of_two_from(std::max(kept, tiling.threads)) + 8);
+  // Slots for keys of 8 bytes, and their count. Fewer slots sort sooner, but must do so more often.
+  const std::int64_t slots = std::clamp<std::int64_t>(4 * power_of_two_from(kept), kWarpThreads,
+                                                      2LL * TokenTiling::kTopkRound);
+  tiling.shared_bytes = static_cast<int>(8 * (slots + 1));
   return tiling;
 }
 

@@ -200,9 +200,9 @@ def with_clamped_groups(arguments):
 
 
 def has_bad_tokens(op, arguments):
-    """Whether only the values of lengths or positions are wrong. ops/attention/ tests that."""
+    """Whether only the values of lengths, positions or experts are wrong. ops/ tests that."""
     try:
-        return family_of(op) == "attention" and bool(tw.plan(op, **arguments))
+        return family_of(op) in ("attention", "experts") and bool(tw.plan(op, **arguments))
     except (tw.ArgumentError, TypeError):
         return False
 

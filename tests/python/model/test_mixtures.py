@@ -35,7 +35,7 @@ def folders(tmp_path_factory):
 
 
 def distances(model, folder, tokens):
-    """For each token. A near tie in a router may go either way, which moves the tokens from there on."""
+    """For each token. A near tie in a router may go either way, which moves all that follow."""
     theirs = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     with torch.no_grad():
         wanted = theirs(torch.tensor([tokens])).logits[0].numpy()

@@ -116,7 +116,8 @@ __device__ __forceinline__ void queue_jobs(const MappedLaunch& launch, const Blo
     mbarrier_arrive(queue.full());
     queue.advance();
   };
-  if (launch.problem.groups.present) pdl_wait();
+  const bool may_start = launch.problem.has_settled_groups && launch.tile_counter == nullptr;
+  if (launch.problem.groups.present && !may_start) pdl_wait();
 
   TileScheduler scheduler(launch, block.control());
   TileCursor cursor(launch.problem, launch.tiling);

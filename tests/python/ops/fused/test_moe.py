@@ -81,10 +81,10 @@ def test_a_token_has_the_same_bits_in_any_batch(run, random, name):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("name", ["rotated", "bfloat16"])
 def test_leading_axes_and_layouts(run, random, name, layout):
-    (stacks, options), given = layer(random, name, hidden=90), tokens(random, 60, 90)
-    x, *routes = (LAYOUTS[layout](one.reshape(4, 15, -1)) for one in given)
+    (stacks, options), given = layer(random, name, hidden=90), tokens(random, 2400, 90)
+    x, *routes = (LAYOUTS[layout](one.reshape(4, 600, -1)) for one in given)
     y = run(tw.moe, x, *stacks, *routes, **options)
-    assert_same_bits(y.reshape(60, 90), tw.moe(given[0], *stacks, *given[1:], **options))
+    assert_same_bits(y.reshape(-1, 90), tw.moe(given[0], *stacks, *given[1:], **options))
 
 
 @pytest.mark.parametrize(
