@@ -10,7 +10,8 @@ add_executable(tilewright_tests
   strategy_test.cpp
   runtime/bound_call_test.cpp
   runtime/limits_test.cpp
-  runtime/thread_pool_test.cpp)
+  runtime/thread_pool_test.cpp
+  tokens/experts_test.cpp)
 # It includes kernels, whose pragmas are nvcc's, and whose packets are only read where they were loaded.
 set_source_files_properties(layout/gather_on_host_test.cpp PROPERTIES
   COMPILE_OPTIONS "-Wno-unknown-pragmas;-Wno-uninitialized")
