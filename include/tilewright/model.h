@@ -1,10 +1,11 @@
 // A decoder-only language model, run as a loop over the operators. docs/models.md is its guide.
 //
 // A token's logits depend on the weights and on the tokens before it, and on nothing else: not on
-// the device, the batch, or how the work was cut into steps.
+// the device, the batch, the number of ranks, or how the work was cut into steps.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -69,7 +70,37 @@ struct ModelWeights {
   std::shared_ptr<void> owner{};
 };
 
+/// One of several processes that run a model together, and its way to the others. docs/ranks.md is
+/// their guide.
+///
+/// Its weights are its own rows of each product and of the embedding, and its own experts. Norms,
+/// sinks and routers are whole. All ranks must be given the same calls, by one thread each.
+struct Ranks {
+  /// Where each rank's part begins, and then where the last one ends. No part is empty.
+  using Edges = std::vector<std::int64_t>;
+
+  std::size_t rank = 0;
+  /// Of the queries.
+  Edges heads;
+  Edges hidden;
+  Edges inner;
+  Edges vocabulary;
+  /// Empty without a mixture, as `inner` is without a dense layer.
+  Edges experts;
+
+  // The first two work in the order of a stream, as Context describes it.
+
+  /// Fills in the other ranks' columns of a contiguous matrix, whose rows are divided in the
+  /// proportions of `edges`.
+  std::function<void(const MutableTensor& matrix, const Edges& edges, void* stream)> gather;
+  /// Adds up each byte of a contiguous matrix over the ranks. It is zero on all but one of them.
+  std::function<void(const MutableTensor& matrix, void* stream)> merge;
+  /// Returns the least of the ranks' values. Throws unless they all have the same fingerprint.
+  std::function<std::int64_t(std::uint64_t fingerprint, std::int64_t value)> agree;
+};
+
 struct ModelOptions {
+  /// Among ranks, both count this rank's own.
   std::int64_t heads = 0;
   std::int64_t kv_heads = 0;
   std::int64_t head_dim = 0;
@@ -109,6 +140,8 @@ struct ModelOptions {
   float embedding_scale = 1.0F;
   float residual_scale = 1.0F;
   float logit_scale = 1.0F;
+
+  std::optional<Ranks> ranks{};
 };
 
 /// As `sample` takes them.

@@ -19,6 +19,49 @@ namespace {
 
 using namespace nb::literals;
 
+// A matrix's bytes, as a PyTorch tensor.
+nb::object as_tensor(const MutableTensor& matrix) {
+  const bool is_on_cpu = matrix.device() == Device::cpu();
+  const auto row_bytes = static_cast<std::size_t>(matrix.shape()[1] * size_of(matrix.dtype()));
+  return nb::ndarray<nb::pytorch, std::uint8_t>(
+             const_cast<std::byte*>(matrix.data()),  // NOLINT(*-const-cast): it is mutable.
+             {static_cast<std::size_t>(matrix.shape()[0]), row_bytes}, {}, {},
+             nb::dtype<std::uint8_t>(),
+             is_on_cpu ? nb::device::cpu::value : nb::device::cuda::value,
+             is_on_cpu ? 0 : matrix.device().index)
+      .cast(nb::rv_policy::reference);
+}
+
+// `given` must outlive the model.
+std::optional<Ranks> to_ranks(nb::handle given) {
+  if (given.is_none()) return std::nullopt;
+  const auto edges = [&](const char* name) {
+    return nb::cast<Ranks::Edges>(given.attr("share").attr(name));
+  };
+  return Ranks{
+      .rank = nb::cast<std::size_t>(given.attr("rank")),
+      .heads = edges("heads"),
+      .hidden = edges("hidden"),
+      .inner = edges("inner"),
+      .vocabulary = edges("vocabulary"),
+      .experts = edges("experts"),
+      .gather =
+          [given](const MutableTensor& matrix, const Ranks::Edges& own, void* stream) {
+            const nb::gil_scoped_acquire held;
+            given.attr("gather")(as_tensor(matrix), own, reinterpret_cast<std::uintptr_t>(stream));
+          },
+      .merge =
+          [given](const MutableTensor& matrix, void* stream) {
+            const nb::gil_scoped_acquire held;
+            given.attr("merge")(as_tensor(matrix), reinterpret_cast<std::uintptr_t>(stream));
+          },
+      .agree =
+          [given](std::uint64_t fingerprint, std::int64_t value) {
+            const nb::gil_scoped_acquire held;
+            return nb::cast<std::int64_t>(given.attr("agree")(fingerprint, value));
+          }};
+}
+
 // The objects have attributes of the same names as the structs' fields.
 class Reader {
  public:
@@ -72,7 +115,8 @@ class Reader {
             .attention_scale = in_.optional_number("attention_scale", given["attention_scale"]),
             .embedding_scale = number("embedding_scale"),
             .residual_scale = number("residual_scale"),
-            .logit_scale = number("logit_scale")};
+            .logit_scale = number("logit_scale"),
+            .ranks = to_ranks(given["ranks"])};
   }
 
  private:

@@ -38,19 +38,42 @@ void check_projection(std::string_view name, const Projection& projection, std::
 }
 
 // `moe` checks the rest.
-void check_experts(std::string_view name, const DecoderLayer& layer) {
+void check_experts(std::string_view name, const DecoderLayer& layer, std::int64_t count) {
   const auto is_stack = [&](const Projection& projection) {
     return projection.size() == 1 && !projection[0].order && !projection[0].input_scale &&
-           projection[0].weight.shape().rank() == 3 &&
-           projection[0].weight.shape()[0] == width_of(layer.router);
+           projection[0].weight.shape().rank() == 3 && projection[0].weight.shape()[0] == count;
   };
   if (!is_stack(layer.gate_up) || !is_stack(layer.down) || layer.gate_up[0].smooth_scale ||
       layer.gate_up[0].keeps_floats != layer.down[0].keeps_floats) {
     throw ArgumentError(
-        fmt::format("Model: {} must be two weights with a matrix for each of the router's {} rows, "
+        fmt::format("Model: {} must be two weights with a matrix for each of {} experts, "
                     "whose inputs are quantized alike and aren't reordered",
-                    name, width_of(layer.router)));
+                    name, count));
   }
+}
+
+// Returns this rank's share of `whole`.
+std::int64_t checked_share(const std::optional<Ranks>& ranks, Ranks::Edges Ranks::* member,
+                           std::int64_t whole) {
+  if (!ranks) return whole;
+  const Ranks::Edges& edges = (*ranks).*member;
+  if (edges.size() < 2 || ranks->rank > edges.size() - 2 || edges[0] != 0 ||
+      edges.back() != whole ||
+      std::ranges::adjacent_find(edges, std::greater_equal{}) != edges.end()) {
+    throw ArgumentError(
+        fmt::format("Model: the ranks' edges must rise from 0 to {}, with a part for rank {}",
+                    whole, ranks->rank));
+  }
+  return edges[ranks->rank + 1] - edges[ranks->rank];
+}
+
+// Returns the size of which this rank has `own`.
+std::int64_t checked_whole(const std::optional<Ranks>& ranks, Ranks::Edges Ranks::* member,
+                           std::int64_t own) {
+  const std::int64_t whole = !ranks || ((*ranks).*member).empty() ? own : ((*ranks).*member).back();
+  if (const std::int64_t share = checked_share(ranks, member, whole); share != own)
+    throw ArgumentError(fmt::format("Model: this rank has {} where its edges say {}", own, share));
+  return whole;
 }
 
 }  // namespace
@@ -62,7 +85,9 @@ void check_model(const ModelWeights& weights, const ModelOptions& options) {
   if (shape.rank() != 2)
     throw ArgumentError("Model: the embedding must be [vocabulary, hidden], got " +
                         to_string(shape));
-  check_range("Model", "the vocabulary", shape[0], 1, kMaxVocabulary);
+  const std::optional<Ranks>& ranks = options.ranks;
+  check_range("Model", "the vocabulary", checked_whole(ranks, &Ranks::vocabulary, shape[0]), 1,
+              kMaxVocabulary);
   check_range("Model", "the number of layers", std::ssize(weights.layers), 1, kMost);
   check_range("Model", "heads", options.heads, 1, kMost);
   check_range("Model", "kv_heads", options.kv_heads, 1, options.heads);
@@ -72,6 +97,8 @@ void check_model(const ModelWeights& weights, const ModelOptions& options) {
   check_range("Model", "step_tokens", options.step_tokens.value_or(1), 1, kMostInAStep);
   check_range("Model", "max_sequences", options.max_sequences, 1, kMostInAStep);
   const std::int64_t hidden = shape[1];
+  const std::int64_t own_hidden = checked_share(ranks, &Ranks::hidden, hidden);
+  const std::int64_t heads = checked_whole(ranks, &Ranks::heads, options.heads);
   for (std::size_t index = 0; index < weights.layers.size(); ++index) {
     const DecoderLayer& layer = weights.layers[index];
     const auto name = [&](std::string_view part) {
@@ -80,15 +107,19 @@ void check_model(const ModelWeights& weights, const ModelOptions& options) {
     const std::int64_t inner = width_of(layer.gate_up) / 2;
     check_projection(name("qkv"), layer.qkv,
                      (options.heads + 2 * options.kv_heads) * options.head_dim, hidden);
-    check_projection(name("output"), layer.output, hidden, options.heads * options.head_dim);
+    check_projection(name("output"), layer.output, own_hidden, heads * options.head_dim);
+    if (layer.sinks && layer.sinks->shape() != Dims{heads})
+      throw ArgumentError(fmt::format("Model: {} must have shape [{}]", name("sinks"), heads));
     if (layer.router.empty()) {
       check_projection(name("gate_up"), layer.gate_up, 2 * inner, hidden);
-      check_projection(name("down"), layer.down, hidden, inner);
+      check_projection(name("down"), layer.down, own_hidden,
+                       checked_whole(ranks, &Ranks::inner, inner));
     } else {
       check_projection(name("router"), layer.router, width_of(layer.router), hidden);
       check_range("Model", "experts_per_token", options.experts_per_token, 1,
                   width_of(layer.router));
-      check_experts(name("experts"), layer);
+      check_experts(name("experts"), layer,
+                    checked_share(ranks, &Ranks::experts, width_of(layer.router)));
     }
   }
   check_projection("the head", weights.head, shape[0], hidden);

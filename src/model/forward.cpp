@@ -50,11 +50,40 @@ bool takes_a_scale_a_row(const Linear& linear) {
   return codes_for(linear) && (!spec.block || spec.rotated || spec.format >= WeightFormat::kInt4);
 }
 
+// Lets the ranks exchange the parts of its output.
+class Exchange final : public Call {
+ public:
+  /// Without edges, it merges them.
+  explicit Exchange(const Ranks& ranks, const Ranks::Edges* edges = nullptr)
+      : ranks_(ranks), edges_(edges) {}
+
+  [[nodiscard]] std::span<const Spec> results() const override { return {}; }
+
+ private:
+  using Outputs = std::span<const MutableTensor>;
+
+  [[nodiscard]] Plan do_plan(const Platform& /*platform*/, Outputs /*outputs*/) const override {
+    return {};
+  }
+  void do_run(Outputs outputs, const Context& context) const override {
+    edges_ != nullptr ? ranks_.gather(outputs[0], *edges_, context.stream)
+                      : ranks_.merge(outputs[0], context.stream);
+  }
+  void do_bind(Outputs /*outputs*/, const Context& /*context*/,
+               BoundCall& /*bound*/) const override {}
+
+  const Ranks& ranks_;
+  const Ranks::Edges* edges_;
+};
+
+// No sum is ever split among ranks. Each computes some of a result's columns, from all of its
+// input.
 class Forward {
  public:
   Forward(Network& network, const StepLayout& step, const Issue& issue)
       : network_(network),
         options_(network.options),
+        ranks_(options_.ranks ? &*options_.ranks : nullptr),
         step_(step),
         issue_(issue),
         dtype_(network.weights.embedding.dtype()),
@@ -67,7 +96,7 @@ class Forward {
 
   void run() {
     const ModelWeights& weights = network_.weights;
-    issue_(prepare_index_select(weights.embedding, step_.tokens.in(network_.block)), {update_});
+    embed();
     multiply(update_, options_.embedding_scale);
     for (std::size_t index = 0; index < weights.layers.size(); ++index) {
       const DecoderLayer& layer = weights.layers[index];
@@ -83,11 +112,55 @@ class Forward {
         mix_experts(layer);
       }
     }
-    project(weights.head, normalize(weights.final_norm, weights.head), network_.logits(rows_));
+    project(weights.head, normalize(weights.final_norm, weights.head), network_.logits(rows_),
+            &Ranks::vocabulary);
     multiply(network_.logits(rows_), options_.logit_scale);
   }
 
  private:
+  using Split = Ranks::Edges Ranks::*;
+
+  // The whole size, of which this rank has `own`.
+  [[nodiscard]] std::int64_t whole(Split split, std::int64_t own) const {
+    return ranks_ != nullptr ? (ranks_->*split).back() : own;
+  }
+
+  // The columns that this rank computes.
+  [[nodiscard]] MutableTensor part_of(const MutableTensor& matrix, Split split) const {
+    if (ranks_ == nullptr) return matrix;
+    const Ranks::Edges& edges = ranks_->*split;
+    const std::int64_t unit = matrix.shape()[1] / edges.back();
+    const std::int64_t first = edges[ranks_->rank];
+    return columns_of(matrix, first * unit, (edges[ranks_->rank + 1] - first) * unit);
+  }
+
+  void gather(const MutableTensor& matrix, Split split) {
+    if (ranks_ != nullptr) issue_(std::make_unique<Exchange>(*ranks_, &(ranks_->*split)), {matrix});
+  }
+
+  // Weights with which a choice gives its row unchanged.
+  [[nodiscard]] Tensor ones_like(const Tensor& choices) const {
+    return {network_.one.data(), DType::kFloat32, choices.shape(), Dims::zeros(choices.rank()),
+            choices.device()};
+  }
+
+  void embed() {
+    const Tensor& embedding = network_.weights.embedding;
+    const MutableTensor tokens = step_.tokens.in(network_.block);
+    if (ranks_ == nullptr) {
+      issue_(prepare_index_select(embedding, tokens), {update_});
+      return;
+    }
+    // Another rank's token has a place outside these rows, and so gives zeros.
+    const MutableTensor places = network_.rooms.view(Rooms::kOwnIndices, rows_, 1, DType::kInt32);
+    issue_(prepare_elementwise(Function::kSubtract,
+                               std::array<Operand, 2>{reshaped(tokens, places.shape()),
+                                                      ranks_->vocabulary[ranks_->rank]}),
+           {places});
+    issue_(prepare_moe_combine(embedding, places, ones_like(places)), {update_});
+    issue_(std::make_unique<Exchange>(*ranks_), {update_});
+  }
+
   MutableTensor floats(Rooms::Room room, std::int64_t columns) {
     return network_.rooms.view(room, rows_, columns, dtype_);
   }
@@ -166,37 +239,56 @@ class Forward {
     }
   }
 
-  MutableTensor heads(Rooms::Room room) {
-    return reshaped(floats(room, options_.heads * options_.head_dim),
-                    {rows_, options_.heads, options_.head_dim});
+  void project(const Projection& projection, const Input& input, const MutableTensor& y,
+               Split split) {
+    project(projection, input, part_of(y, split));
+    gather(y, split);
+  }
+
+  [[nodiscard]] MutableTensor by_head(const MutableTensor& matrix) const {
+    return {memory_of(matrix),
+            dtype_,
+            {rows_, options_.heads, options_.head_dim},
+            {matrix.strides()[0], options_.head_dim, 1},
+            matrix.device()};
   }
 
   // Returns the queries.
   Tensor append(const DecoderLayer& layer, const KVCache& cache) {
     const MutableTensor qkv = floats(Rooms::kQkv, width_of(layer.qkv));
     project(layer.qkv, normalize(layer.attention_norm, layer.qkv), qkv);
+    const MutableTensor queries =
+        by_head(floats(Rooms::kQueries, options_.heads * options_.head_dim));
     const Tensor table = network_.table.view(
         {.shape = {options_.max_context, options_.rotary_dim.value_or(options_.head_dim)}});
     issue_(
         prepare_rope_append_kv(
             qkv, cache, step_.slots.in(network_.block), table, step_.positions.in(network_.block),
             {.q_weight = layer.q_norm, .k_weight = layer.k_norm, .eps = options_.eps}),
-        {heads(Rooms::kQueries)});
-    return heads(Rooms::kQueries);
+        {queries});
+    return queries;
   }
 
   void attend(const DecoderLayer& layer, const KVCache& cache, const Tensor& queries) {
     const DeviceBuffer& block = network_.block;
+    const MutableTensor attended =
+        floats(Rooms::kAttended, whole(&Ranks::heads, options_.heads) * options_.head_dim);
+    std::optional<Tensor> sinks = layer.sinks;
+    if (sinks && ranks_ != nullptr) {
+      const std::int64_t first = ranks_->heads[ranks_->rank] * sinks->strides()[0];
+      sinks = Tensor(sinks->data() + first * size_of(sinks->dtype()), sinks->dtype(),
+                     {options_.heads}, sinks->strides(), sinks->device());
+    }
     issue_(prepare_paged_attention(queries, cache, step_.page_table.in(block),
                                    step_.q_lengths.in(block), step_.kv_lengths.in(block),
                                    {.causal = true,
                                     .scale = options_.attention_scale,
                                     .window = layer.window,
-                                    .sinks = layer.sinks,
+                                    .sinks = sinks,
                                     .precision = precision_}),
-           {heads(Rooms::kAttended)});
-    project(layer.output, {.x = floats(Rooms::kAttended, options_.heads * options_.head_dim)},
-            update_);
+           {by_head(part_of(attended, &Ranks::heads))});
+    gather(attended, &Ranks::heads);
+    project(layer.output, {.x = attended}, update_, &Ranks::hidden);
     multiply(update_, options_.residual_scale);
   }
 
@@ -217,8 +309,10 @@ class Forward {
     const Input input = normalize(layer.mlp_norm, layer.gate_up);
     const Linear& gate_up = layer.gate_up[0];
     const Linear& down = layer.down[0];
-    if (is_plain(layer.gate_up) && is_plain(layer.down) && codes_for(gate_up) == codes_for(down) &&
-        gate_up.keeps_floats == down.keeps_floats && (input.scale || !gate_up.smooth_scale)) {
+    const bool can_fuse =
+        is_plain(layer.gate_up) && is_plain(layer.down) && codes_for(gate_up) == codes_for(down) &&
+        gate_up.keeps_floats == down.keeps_floats && (input.scale || !gate_up.smooth_scale);
+    if (can_fuse && ranks_ == nullptr) {
       issue_(prepare_quant_mlp(input.x, gate_up.weight, down.weight,
                                {.x_scale = input.scale,
                                 .gate_up_bias = gate_up.bias,
@@ -235,16 +329,26 @@ class Forward {
              {update_});
       return;
     }
-    const MutableTensor both = floats(Rooms::kGateUp, width_of(layer.gate_up));
-    const MutableTensor gated = floats(Rooms::kGated, width_of(layer.gate_up) / 2);
+    // `quant_mlp` keeps float32 between its products, so ranks must do that in its place.
+    const DType between = can_fuse ? DType::kFloat32 : dtype_;
+    const std::int64_t inner = down.weight.shape()[1];
+    const MutableTensor both =
+        network_.rooms.view(Rooms::kGateUp, rows_, width_of(layer.gate_up), between);
+    const MutableTensor gated = network_.rooms.view(Rooms::kGated, rows_, inner, between);
     project(layer.gate_up, input, both);
     issue_(prepare_swiglu(both, {.gate = options_.gate,
                                  .activation = options_.activation,
                                  .clamp = options_.clamp,
                                  .alpha = options_.alpha,
                                  .linear_bias = options_.linear_bias}),
-           {gated});
-    project(layer.down, {.x = gated}, update_);
+           {part_of(gated, &Ranks::inner)});
+    const bool rounds = between != dtype_ && !codes_for(down);
+    const MutableTensor passed = rounds ? floats(Rooms::kGated, inner) : gated;
+    if (rounds) {
+      issue_(prepare_cast(part_of(gated, &Ranks::inner), dtype_), {part_of(passed, &Ranks::inner)});
+    }
+    gather(passed, &Ranks::inner);
+    project(layer.down, {.x = passed}, update_, &Ranks::hidden);
   }
 
   void mix_experts(const DecoderLayer& layer) {
@@ -260,8 +364,34 @@ class Forward {
         prepare_moe_route(logits, top_k,
                           {.renormalize = options_.renormalize, .scale = options_.residual_scale}),
         {weights, experts});
+    if (ranks_ == nullptr) {
+      run_experts(layer, input.x, weights, experts, update_);
+      return;
+    }
+    // Each choice runs as a token of its own, on the rank that has its expert. Then every rank adds
+    // a token's results in the same order.
+    const std::int64_t hidden = network_.hidden();
+    const MutableTensor own = rooms.view(Rooms::kOwnIndices, rows_, top_k, DType::kInt32);
+    const MutableTensor results = floats(Rooms::kExpertResults, top_k * hidden);
+    const Tensor choices = reshaped(own, {rows_, top_k, 1});
+    issue_(prepare_take(network_.own_experts.view(
+                            {.shape = {ranks_->experts.back()}, .dtype = DType::kInt32}),
+                        experts),
+           {own});
+    run_experts(layer,
+                {input.x.data(), dtype_, {rows_, top_k, hidden}, {hidden, 0, 1}, own.device()},
+                ones_like(choices), choices, reshaped(results, {rows_, top_k, hidden}));
+    issue_(std::make_unique<Exchange>(*ranks_), {results});
+    issue_(prepare_moe_combine(reshaped(results, {rows_ * top_k, hidden}),
+                               network_.places.view({.shape = own.shape(), .dtype = DType::kInt32}),
+                               weights),
+           {update_});
+  }
+
+  void run_experts(const DecoderLayer& layer, const Tensor& x, const Tensor& weights,
+                   const Tensor& experts, const MutableTensor& y) {
     const Linear& down = layer.down[0];
-    issue_(prepare_moe(input.x, layer.gate_up[0].weight, down.weight, weights, experts,
+    issue_(prepare_moe(x, layer.gate_up[0].weight, down.weight, weights, experts,
                        {.gate_up_bias = layer.gate_up[0].bias,
                         .down_bias = down.bias,
                         .smooth_scale = down.smooth_scale,
@@ -272,11 +402,12 @@ class Forward {
                         .linear_bias = options_.linear_bias,
                         .activations = activations_for(down),
                         .precision = precision_}),
-           {update_});
+           {y});
   }
 
   Network& network_;
   const ModelOptions& options_;
+  const Ranks* ranks_;
   const StepLayout& step_;
   const Issue& issue_;
   DType dtype_;

@@ -36,6 +36,8 @@ class Rooms {
     kRouterLogits,
     kRouteWeights,
     kRouteExperts,
+    kOwnIndices,
+    kExpertResults,
     kLogits
   };
 
@@ -60,16 +62,23 @@ struct Network {
   /// What StepLayout describes.
   DeviceBuffer block;
   Rooms rooms;
+  /// For a rank: a float32 1, each expert's int32 place among its own or else -1, and the int32
+  /// numbers of a step's choices of experts, from 0 on.
+  DeviceBuffer one{0, Device::cpu()};
+  DeviceBuffer own_experts = one;
+  DeviceBuffer places = one;
   std::vector<KVCache> caches{};
 
-  [[nodiscard]] std::int64_t vocabulary() const { return weights.embedding.shape()[0]; }
+  [[nodiscard]] std::int64_t vocabulary() const {
+    return options.ranks ? options.ranks->vocabulary.back() : weights.embedding.shape()[0];
+  }
   [[nodiscard]] std::int64_t hidden() const { return weights.embedding.shape()[1]; }
   [[nodiscard]] MutableTensor logits(std::int64_t rows) {
     return rooms.view(Rooms::kLogits, rows, vocabulary(), DType::kFloat32);
   }
 };
 
-/// Runs a call, or binds it for later.
+/// Runs a call, or binds it for later. Ranks only exchange their parts in calls that are run.
 using Issue = std::function<void(const std::unique_ptr<Call>& call,
                                  std::initializer_list<MutableTensor> outputs)>;
 

@@ -49,7 +49,7 @@ class Engine {
                .max_context = options.max_context,
                .cache_tokens = 0} {
     constexpr std::int64_t kMostPages = 1 << 22;
-    const std::int64_t affordable = affordable_pages();
+    const std::int64_t affordable = affordable_pages(0);
     const std::int64_t pages = options.cache_tokens
                                    ? pages_for(*options.cache_tokens)
                                    : std::clamp<std::int64_t>(affordable / 2, 1, kMostPages);
@@ -69,7 +69,7 @@ class Engine {
       changed_.wait(lock);
       return;
     }
-    grow_if_wanted();
+    grow_if_wanted(lock);
     const std::vector<Chunk> chunks = scheduler.plan();
     runner_.stage(chunks);
     {
@@ -135,20 +135,27 @@ class Engine {
   }
 
   // Others may have taken memory since the limit was set. Then the sequences wait instead.
-  void grow_if_wanted() {
+  void grow_if_wanted(std::unique_lock<std::mutex>& lock) {
     const auto [wanted, needed] = scheduler.demand();
     const std::int64_t pages = scheduler.pages();
     const std::int64_t most = pages_for(limits.cache_tokens);
     if (pages >= std::min(wanted, most)) return;
     std::int64_t target = std::min(std::max(wanted, 2 * pages), most);
-    if (const std::int64_t spare = affordable_pages() / 2; target - pages > spare)
-      target = std::max(needed, spare > pages ? pages + spare : pages);
+    std::int64_t spare = 0;
+    {
+      const Turn turn(*this, lock);
+      spare = affordable_pages(target) / 2;
+    }
+    if (target - pages > spare) target = std::max(needed, spare > pages ? pages + spare : pages);
     if (target > pages) grow(target);
   }
 
-  [[nodiscard]] std::int64_t affordable_pages() const {
-    return static_cast<std::int64_t>(free_memory(runner_.network().block.device()) /
-                                     runner_.page_bytes());
+  // Ranks take the least, so that they all plan the same steps.
+  [[nodiscard]] std::int64_t affordable_pages(std::int64_t wanted) const {
+    const Network& network = runner_.network();
+    const auto pages =
+        static_cast<std::int64_t>(free_memory(network.block.device()) / runner_.page_bytes());
+    return network.options.ranks ? network.options.ranks->agree(wanted, pages) : pages;
   }
 
   void record(Sequence& sequence, const Runner::Output& output) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <numeric>
+#include <string_view>
 #include <utility>
 
 #include "tilewright/rope.h"
@@ -17,6 +19,19 @@ DeviceBuffer upload(const std::vector<Value>& values, Device device) {
   stream.copy(buffer.data(), values.data(), buffer.size());
   stream.synchronize();
   return buffer;
+}
+
+void add_tables(Network& network, const Ranks& ranks, std::int64_t tokens) {
+  const Device device = network.block.device();
+  network.one = upload(std::vector{1.0F}, device);
+  if (ranks.experts.empty()) return;
+  std::vector<std::int32_t> own(ranks.experts.back(), -1);
+  std::iota(own.begin() + ranks.experts[ranks.rank], own.begin() + ranks.experts[ranks.rank + 1],
+            0);
+  network.own_experts = upload(own, device);
+  std::vector<std::int32_t> places(tokens * network.options.experts_per_token);
+  std::iota(places.begin(), places.end(), 0);
+  network.places = upload(places, device);
 }
 
 Network make_network(ModelWeights weights, const ModelOptions& options, const StepShape& largest) {
@@ -38,6 +53,7 @@ Runner::Runner(ModelWeights weights, const ModelOptions& options, const StepShap
     : network_(make_network(std::move(weights), options, largest)),
       stream_(network_.block.device()),
       staged_(network_.block.size(), Device::cpu()) {
+  if (options.ranks) add_tables(network_, *options.ranks, largest.tokens);
   swap_weights(network_.weights);
 }
 
@@ -96,7 +112,9 @@ StepShape Runner::shape_for(std::span<const Chunk> chunks) {
     keeps_logits |= chunk.sequence->request.keeps_logits;
   }
   logits_.resize(keeps_logits ? shape.outputs * network_.vocabulary() : 0);
-  only_decodes_ = !keeps_logits && shape.tokens == shape.sequences && shape.outputs == shape.tokens;
+  // A graph can't hold the calls with which ranks exchange their parts.
+  only_decodes_ = !keeps_logits && !network_.options.ranks && shape.tokens == shape.sequences &&
+                  shape.outputs == shape.tokens;
   if (!only_decodes_) return shape;
 
   constexpr std::int64_t kStep = 8;
@@ -201,7 +219,19 @@ void Runner::issue_step() {
   choose_tokens(network_, step_, run);
 }
 
+// Of all that was staged but the pages, which each rank chooses for itself.
+std::uint64_t Runner::fingerprint() const {
+  const std::string_view bytes(reinterpret_cast<const char*>(staged_.data()), step_.bytes);
+  const auto between = [&](const auto& first, const auto& end) {
+    return std::hash<std::string_view>{}(
+        bytes.substr(first.offset(), end.offset() - first.offset()));
+  };
+  return between(step_.tokens, step_.slots) ^ between(step_.q_lengths, step_.page_table) ^
+         between(step_.rows, step_.drawn);
+}
+
 void Runner::run(int times) {
+  if (const auto& ranks = network_.options.ranks) ranks->agree(fingerprint(), 0);
   if (step_.shape.tokens == 0) return;
   const std::size_t results = step_.drawn.offset();
   stream_.copy(network_.block.data(), staged_.data(), results);

@@ -42,6 +42,7 @@ class Runner {
   [[nodiscard]] KVCacheSpec cache_spec(std::int64_t pages) const;
   [[nodiscard]] StepShape shape_for(std::span<const Chunk> chunks);
   [[nodiscard]] Context context();
+  [[nodiscard]] std::uint64_t fingerprint() const;
   void replay();
   void issue_step();
 

@@ -1,6 +1,7 @@
 """What the commands that load a model share: options, inputs and progress bars."""
 
 import contextlib
+import io
 import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ import typer
 from rich.console import Console
 
 import tilewright as tw
+from tilewright._cli import ranks
 from tilewright._cli.output import say
 from tilewright._json import read_list, strict
 from tilewright._model.checkpoint import Progress
@@ -53,7 +55,7 @@ def bar(title: str) -> Iterator[Progress]:
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
+        disable=not (sys.stderr.isatty() and ranks.is_first()),
     )
     task = shown.add_task(title)
 
@@ -69,15 +71,23 @@ def bar(title: str) -> Iterator[Progress]:
 
 
 def load(name: str, device: str | None, **options: Any) -> tw.Model:
-    """Call `load_model`, with a progress bar."""
+    """Call `load_model`, with a progress bar. Of several ranks, only the first prints from now on."""
+    if not ranks.is_first():
+        sys.stdout = io.StringIO()
     with bar("Loading") as progress:
         device = device or ("cuda" if tw.cuda_device_count() else "cpu")
-        return tw.load_model(name, device=device, progress=progress, **options)
+        return tw.load_model(name, progress=progress, **ranks.joined(device), **options)
+
+
+def write(files: Mapping[Path, bytes]) -> None:
+    """Write files, unless the first rank does."""
+    if ranks.is_first():
+        write_files(files)
 
 
 def check_writable(source: Path | None, *paths: Path | None) -> None:
     """Refuse now what could only fail after the work, or would replace the input."""
-    given = [path for path in paths if path is not None]
+    given = [path for path in paths if path is not None and ranks.is_first()]
     for path in given:
         if path.is_dir() or not path.parent.is_dir():
             problem = "is a folder" if path.is_dir() else f"there is no folder {path.parent}"
@@ -160,6 +170,4 @@ def emit(
     ]
     if out is None:
         say(*lines)
-    write_files(
-        {**others, **({out: "".join(f"{line}\n" for line in lines).encode()} if out else {})}
-    )
+    write({**others, **({out: "".join(f"{line}\n" for line in lines).encode()} if out else {})})

@@ -13,7 +13,6 @@ from tilewright._cli.output import AsJson, say, say_json, say_prose
 from tilewright._json import strict
 from tilewright._model import record as records
 from tilewright._model.saving import check_is_free
-from tilewright._writing import write_files
 
 _SHOWN_DIFFERENCES = 10
 
@@ -116,7 +115,7 @@ def generate(
             ]
             files[record] = records.record_of(name, loading, model, pairs, progress)
     if streams:
-        write_files(files)
+        shared.write(files)
     else:
         shared.emit(lines, list(map(records.described, generations)), out, files)
     if any(one.finish_reason == "nan" for one in generations):

@@ -1,10 +1,11 @@
 """A model's folder, and the tensors in its safetensors files."""
 
 import contextlib
+import hashlib
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -109,10 +110,11 @@ def _files_in(folder: Path) -> list[Path]:
 class Checkpoint:
     """Reads one tensor at a time, and remembers which it has read."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, files: Sequence[Path] | None = None) -> None:
         self.folder = folder
         self._entries: dict[str, tuple[Path, _safetensors.Entry]] = {}
-        for path in _files_in(folder):
+        self._files = files or _files_in(folder)
+        for path in self._files:
             if not path.is_file():
                 raise ArgumentError(f"{path}: this file of the model's weights is missing")
             try:
@@ -130,7 +132,13 @@ class Checkpoint:
     @property
     def nbytes(self) -> int:
         """Of all the files."""
-        return sum(path.stat().st_size for path in {path for path, _ in self._entries.values()})
+        return sum(path.stat().st_size for path in self._files)
+
+    @property
+    def identity(self) -> tuple[tuple[int, ...], ...]:
+        """Is equal for two checkpoints on one machine only if they are the same files."""
+        found = (path.stat() for path in self._files)
+        return tuple((one.st_dev, one.st_ino, one.st_mtime_ns) for one in found)
 
     def fail(self, name: str, problem: str) -> ArgumentError:
         """Return an error about a tensor."""
@@ -144,8 +152,23 @@ class Checkpoint:
         code = self._entries[name][1].code
         return _safetensors.DTYPES[code].name if code in _safetensors.DTYPES else code
 
-    def read(self, name: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...]) -> Array:
-        """Return a tensor, which must have one of these dtypes and shapes."""
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Return a tensor's shape."""
+        self.dtype(name)
+        return self._entries[name][1].shape
+
+    def read(
+        self,
+        name: str,
+        dtypes: tuple[str, ...],
+        *shapes: tuple[int, ...],
+        span: range | None = None,
+        axis: int = 0,
+    ) -> Array:
+        """Return a tensor, which must have one of these dtypes and shapes.
+
+        With a span, it is taken to have the first shape, and only that part of an axis is read.
+        """
         if (dtype := self.dtype(name)) not in dtypes:
             raise self.fail(name, f"must be {' or '.join(dtypes)}, and is {dtype}")
         path, (_, shape, offset) = self._entries[name]
@@ -153,8 +176,33 @@ class Checkpoint:
             raise self.fail(
                 name, f"has shape {list(shape)}, and the config needs {list(shapes[0])}"
             )
-        values = np.fromfile(
-            path, np.uint8, math.prod(shape) * np.dtype(dtype).itemsize, offset=offset
-        )
         self.unread.discard(name)
+        starts, size = [offset], np.dtype(dtype).itemsize
+        if span is not None:
+            shape = shapes[0]
+        if span is not None and len(span) < shape[axis]:
+            step = math.prod(shape[axis + 1 :]) * size
+            lines = range(math.prod(shape[:axis]))
+            starts = [offset + (line * shape[axis] + span.start) * step for line in lines]
+            shape = (*shape[:axis], len(span), *shape[axis + 1 :])
+        values = np.empty((len(starts), math.prod(shape) * size // len(starts)), np.uint8)
+        with path.open("rb", buffering=0) as file:
+            for start, run in zip(starts, values, strict=True):
+                file.seek(start)
+                while len(run):
+                    if not (count := file.readinto(run.data)):
+                        raise self.fail(name, "is cut short")
+                    run = run[count:]  # noqa: PLW2901
         return values.view(dtype).reshape(shape)
+
+    def digest(self, name: str) -> str:
+        """Return a hash of a tensor, which is read a piece at a time."""
+        path, (code, shape, offset) = self._entries[name]
+        digest = hashlib.sha256(f"{code} {shape}".encode())
+        left = math.prod(shape) * _safetensors.DTYPES.get(code, np.dtype("u1")).itemsize
+        with path.open("rb") as file:
+            file.seek(offset)
+            while piece := file.read(min(left, 1 << 24)):
+                digest.update(piece)
+                left -= len(piece)
+        return digest.hexdigest()

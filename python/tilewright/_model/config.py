@@ -96,6 +96,8 @@ class Member:
     """Of the mixture that it is part of."""
     is_stack: bool = False
     """Whether its rows are those of all the experts, one after another."""
+    span: range | None = None
+    """The rows to read, if not all."""
 
 
 class Config:
@@ -137,6 +139,7 @@ class Config:
         self.options = self._read_options()
         """The decoder's options that only some architectures set."""
         self.mixed_layers: set[int] = set()
+        self.experts = 0
         if mixture := self.architecture.mixture:
             self._read_experts(mixture)
 
@@ -162,11 +165,9 @@ class Config:
     def _read_experts(self, mixture: Mixture) -> None:
         fields = self._fields
         count = "num_local_experts" if fields.get("num_experts") is None else "num_experts"
-        self._experts = fields.integer(count, most=_MOST_EXPERTS)
+        self.experts = fields.integer(count, most=_MOST_EXPERTS)
         self._expert_inner = self.inner
-        self.options["experts_per_token"] = fields.integer(
-            "num_experts_per_tok", most=self._experts
-        )
+        self.options["experts_per_token"] = fields.integer("num_experts_per_tok", most=self.experts)
         self.mixed_layers = set(range(self.layers))
         if mixture.is_qwen:
             self._expert_inner = fields.integer("moe_intermediate_size")
@@ -266,7 +267,7 @@ class Config:
         }
 
     def _mixture(self, mixture: Mixture, block: str) -> dict[str, list[Member]]:
-        count, inner, bias = self._experts, self._expert_inner, self.architecture.mlp_bias is True
+        count, inner, bias = self.experts, self._expert_inner, self.architecture.mlp_bias is True
 
         def members(names: tuple[str, ...], rows: int, columns: int) -> list[Member]:
             if "{}" not in names[0]:

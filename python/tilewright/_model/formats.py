@@ -1,5 +1,6 @@
 """How each kind of checkpoint stores a linear layer."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,6 +24,13 @@ FORMAT_VERSION = 1
 _FLOAT8 = "float8_e4m3fn"
 # Where in a word AWQ keeps each of 8 neighbours.
 _AWQ_PLACES = [0, 4, 1, 5, 2, 6, 3, 7]
+# The layer of a `QuantMLP` that has a checkpoint's layer, and as which half.
+_IN_BLOCK: dict[str, tuple[str, int | None]] = {
+    **dict.fromkeys(["gate_proj", "w1"], ("gate_up", 0)),
+    **dict.fromkeys(["up_proj", "w3"], ("gate_up", 1)),
+    **dict.fromkeys(["gate_up_proj", "input_linear"], ("gate_up", None)),
+    **dict.fromkeys(["down_proj", "w2", "output_linear"], ("down", None)),
+}
 
 
 def unpacked(words: Array, bits: int, count: int, places: list[int] | None = None) -> Array:
@@ -45,19 +53,40 @@ class _Stored:
     def __init__(self, checkpoint: Checkpoint, member: Member) -> None:
         self.checkpoint, self.name = checkpoint, member.name
         self.rows, self.columns = self.shape = member.rows, member.columns
+        self.span = range(member.rows) if member.span is None else member.span
         self.stacked = member.experts if member.is_stack else 0
 
     def __contains__(self, part: str) -> bool:
         return f"{self.name}.{part}" in self.checkpoint
 
     def read(self, part: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...]) -> Array:
-        """A stack of experts may have an axis for them, or only their rows."""
-        name, shape = f"{self.name}.{part}", shapes[0]
-        if not self.stacked or not shape or shape[0] % self.stacked:
-            return self.checkpoint.read(name, dtypes, *shapes)
-        apart = self.stacked, shape[0] // self.stacked, *shape[1:]
-        values = self.checkpoint.read(name, dtypes, apart, *shapes)
-        return values.reshape(shape) if values.shape == apart else values
+        return self.checkpoint.read(f"{self.name}.{part}", dtypes, *shapes)
+
+    def by_row(
+        self,
+        part: str,
+        dtypes: tuple[str, ...],
+        *shapes: tuple[int, ...],
+        each: int = 1,
+        axis: int = 0,
+    ) -> Array:
+        """Read the span's part of a tensor, which has an entry along `axis` for `each` rows."""
+        shape = shapes[0]
+        if self.stacked and shape[0] % self.stacked == 0:  # It may have an axis of experts.
+            shapes = (*shapes, (self.stacked, shape[0] // self.stacked, *shape[1:]))
+        span = range(self.span.start // each, ceil_div(self.span.stop, each))
+        return self.checkpoint.read(f"{self.name}.{part}", dtypes, *shapes, span=span, axis=axis)
+
+    def in_words(
+        self, part: str, count: int, bits: int, axis: int, places: list[int] | None = None
+    ) -> Array:
+        """Return centred codes [rows, count], from int32 that each have those of several rows."""
+        each = 32 // bits
+        shape = (ceil_div(self.rows, each), count)[:: -1 if axis else 1]
+        words = self.by_row(part, ("int32",), shape, each=each, axis=axis)
+        skipped = self.span.start % each
+        codes = unpacked(words if axis else words.T, bits, skipped + len(self.span), places)
+        return _centred(codes[:, skipped:], bits).T
 
     def optional(
         self, part: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...]
@@ -72,8 +101,11 @@ class _Stored:
     def table(self, part: str, dtypes: tuple[str, ...], block: Block) -> Array:
         """Return a value for each block. Without blocks, one may serve all rows."""
         grid = self.grid(block)
-        table = self.read(part, dtypes, grid, *([] if block else [(self.rows,), (), (1,), (1, 1)]))
-        return np.broadcast_to(table.reshape(-1, grid[1]), grid)
+        if not block and math.prod(self.checkpoint.shape(f"{self.name}.{part}")) == 1:
+            one = self.read(part, dtypes, (), (1,), (1, 1))
+            return np.broadcast_to(one.reshape(1, 1), (len(self.span), 1))
+        each = block[0] if isinstance(block, tuple) else 1
+        return self.by_row(part, dtypes, grid, *([] if block else [(self.rows,)]), each=each)
 
     def scale(self, part: str, block: Block) -> Array:
         return self.table(part, FLOATS, block).astype("float32")
@@ -128,15 +160,14 @@ def _gptq(settings: Fields, stored: _Stored) -> Linear | None:
     key = "checkpoint_format" if settings.get("checkpoint_format") else "format"
     is_first_format = settings.choice(key, ("gptq", "gptq_v2"), "gptq") == "gptq"
     each, groups = 32 // bits, stored.grid(block)[1]
-    words = stored.read("qweight", ("int32",), (ceil_div(stored.columns, each), stored.rows))
-    zeros = unpacked(
-        stored.read("qzeros", ("int32",), (groups, ceil_div(stored.rows, each))), bits, stored.rows
-    )
+    shape = ceil_div(stored.columns, each), stored.rows
+    words = stored.by_row("qweight", ("int32",), shape, axis=1)
     linear = Linear(
         _centred(unpacked(words.T, bits, stored.columns), bits),
         f"int{bits}",
-        stored.read("scales", FLOATS, (groups, stored.rows)).T.astype("float32"),
-        _centred(zeros + np.uint8(is_first_format), bits).T,  # That format stores each less 1.
+        stored.by_row("scales", FLOATS, (groups, stored.rows), axis=1).T.astype("float32"),
+        # That format stores each less 1.
+        stored.in_words("qzeros", groups, bits, axis=1) + np.int8(is_first_format),
         block,
         keeps_floats=True,
     )
@@ -148,15 +179,13 @@ def _awq(settings: Fields, stored: _Stored) -> Linear | None:
         return None
     settings.choice("bits", (4,), 4)
     settings.choice("format" if settings.get("format") else "version", ("gemm", "GEMM"), "gemm")
-    block, words = _group_size(settings), ceil_div(stored.rows, 8)
+    block = _group_size(settings)
     groups = stored.grid(block)[1]
     codes, zero = (
-        _centred(
-            unpacked(stored.read(part, ("int32",), (count, words)), 4, stored.rows, _AWQ_PLACES), 4
-        ).T
+        stored.in_words(part, count, 4, 1, _AWQ_PLACES)
         for part, count in (("qweight", stored.columns), ("qzeros", groups))
     )
-    scale = stored.read("scales", FLOATS, (groups, stored.rows)).T.astype("float32")
+    scale = stored.by_row("scales", FLOATS, (groups, stored.rows), axis=1).T.astype("float32")
     return Linear(codes, "int4", scale, zero, block, keeps_floats=True)
 
 
@@ -166,7 +195,7 @@ def _float8(settings: Fields, stored: _Stored) -> Linear | None:
         return None
     block = _block(settings, "weight_block_size")
     is_static = settings.choice("activation_scheme", ("dynamic", "static"), "dynamic") == "static"
-    codes = stored.read("weight", (_FLOAT8,), stored.shape)
+    codes = stored.by_row("weight", (_FLOAT8,), stored.shape)
     input_scale = stored.input_scale() if is_static else None
     return Linear(codes, _FLOAT8, stored.scale(part, block), block=block, input_scale=input_scale)
 
@@ -200,24 +229,23 @@ def _compressed_weight(scheme: Fields, stored: _Stored) -> Linear:
     stored.optional("weight_shape", ("int32", "int64"), (2,))
     if is_float and bits == 4:
         scheme.choice("group_size", (32,))  # Blocks of 16 are NVFP4.
-        pairs = stored.read("weight_packed", ("uint8",), (stored.rows, ceil_div(stored.columns, 2)))
+        pairs = stored.by_row(
+            "weight_packed", ("uint8",), (stored.rows, ceil_div(stored.columns, 2))
+        )
         exponents = stored.table("weight_scale", ("uint8",), block)
         return Linear(unpacked(pairs, 4, stored.columns), "mxfp4", exponents, block=block)
     scale, each = stored.scale("weight_scale", block), 32 // bits
     if "weight_packed" in stored:
-        words = stored.read(
+        words = stored.by_row(
             "weight_packed", ("int32",), (stored.rows, ceil_div(stored.columns, each))
         )
         codes = _centred(unpacked(words, bits, stored.columns), bits)
     else:
-        codes = stored.read("weight", (_FLOAT8 if is_float else "int8",), stored.shape)
+        codes = stored.by_row("weight", (_FLOAT8 if is_float else "int8",), stored.shape)
     zero = None
     if not scheme.flag("symmetric", default=True) or "weight_zero_point" in stored:
         if stored.checkpoint.dtype(f"{stored.name}.weight_zero_point") == "int32":
-            words = stored.read(
-                "weight_zero_point", ("int32",), (ceil_div(stored.rows, each), scale.shape[1])
-            )
-            zero = _centred(unpacked(words.T, bits, stored.rows), bits).T
+            zero = stored.in_words("weight_zero_point", scale.shape[1], bits, axis=0)
         else:
             zero = stored.table("weight_zero_point", ("int8", _FLOAT8), block).astype("int8")
     return stored.reordered(
@@ -245,23 +273,28 @@ def _compressed_tensors(settings: Fields, stored: _Stored) -> Linear | None:
     return replace(linear, input_scale=stored.input_scale())
 
 
+def saved_codes(stored: Array, format: str, columns: int) -> Array:
+    """Return codes that `Model.save` stored, as `pack_weight` takes them."""
+    if format not in ("int4", "mxfp4"):
+        return stored
+    nibbles = unpacked(stored, 4, columns)
+    return _centred(nibbles, 4) if format == "int4" else nibbles
+
+
 def _saved(settings: Fields, stored: _Stored) -> Linear | None:
-    """As `Model.save` writes it."""
-    if "codes" not in stored:
+    """As `Model.save` and `PackedLinear` write it."""
+    if "codes" not in stored or "format_version" in stored:
         return None
-    own = settings.part("linears").part(stored.name)
+    linears, name = settings.part("linears"), stored.name
+    own = linears.part(name if linears.get(name) else name.replace(".block_sparse_moe.", ".mlp."))
     format, block = own.choice("format", WEIGHT_FORMATS[3:]), _block(own, "block")
-    if format in ("int4", "mxfp4"):
-        pairs = stored.read("codes", ("uint8",), (stored.rows, ceil_div(stored.columns, 2)))
-        nibbles = unpacked(pairs, 4, stored.columns)
-        codes = _centred(nibbles, 4) if format == "int4" else nibbles
-    else:
-        codes = stored.read("codes", (format,), stored.shape)
+    dtype, each = ("uint8", 2) if format in ("int4", "mxfp4") else (format, 1)
+    codes = stored.by_row("codes", (dtype,), (stored.rows, ceil_div(stored.columns, each)))
     return Linear(
-        codes,
+        saved_codes(codes, format, stored.columns),
         format,
         stored.scale("scale", block),
-        stored.optional("zero", ("int8",), stored.grid(block)),
+        stored.table("zero", ("int8",), block) if "zero" in stored else None,
         block,
         own.flag("rotated"),
         keeps_floats=own.flag("keeps_floats"),
@@ -271,28 +304,36 @@ def _saved(settings: Fields, stored: _Stored) -> Linear | None:
     )
 
 
-def _converted(checkpoint: Checkpoint, member: Member) -> Linear | None:
-    """As `quantize_model` leaves it, where a block has `gate_up` and `down`."""
-    half = {"gate_proj": 0, "up_proj": 1}.get(member.name.rpartition(".")[2])
-    name = re.sub(r"\.(gate|up|gate_up)_proj$", ".gate_up", member.name).replace(
-        ".down_proj", ".down"
+def _in_block(member: Member) -> Member:
+    """Return a layer's place in a `QuantMLP`, whose `gate_up` and `down` have all experts' rows."""
+    found = re.fullmatch(r"(.*?)(?:\.experts(?:\.(\d+))?)?\.(\w+)", member.name)
+    if found is None or found[3] not in _IN_BLOCK:
+        return member
+    name, half = _IN_BLOCK[found[3]]
+    each = member.rows * (1 if half is None else 2)
+    span, first = member.span or range(member.rows), int(found[2] or 0) * each + (half or 0) * member.rows
+    return replace(
+        member,
+        name=f"{found[1]}{'.experts' * bool(member.experts)}.{name}",
+        rows=each * (member.experts if found[2] else 1),
+        span=range(first + span.start, first + span.stop),
     )
-    stored = _Stored(
-        checkpoint, replace(member, name=name, rows=member.rows * (1 if half is None else 2))
-    )
+
+
+def _converted(stored: _Stored) -> Linear | None:
+    """As `QuantLinear` writes it."""
     if "format_version" not in stored:
         return None
     if (version := stored.read("format_version", ("int32",), ())) != 1:
-        raise checkpoint.fail(name, f"is in format version {version}, of a later Tilewright")
+        raise stored.checkpoint.fail(stored.name, f"is in format version {version}, of a later Tilewright")
     smooth_scale = stored.read("smooth_scale", ("float32",), (stored.columns,))
-    linear = Linear(
-        stored.read("codes", ("int8",), stored.shape),
+    return Linear(
+        stored.by_row("codes", ("int8",), stored.shape),
         "int8",
         stored.scale("scale", None),
-        bias=stored.optional("bias", FLOATS, (stored.rows,)),
+        bias=stored.by_row("bias", FLOATS, (stored.rows,)) if "bias" in stored else None,
         smooth_scale=None if (smooth_scale == 1).all() else smooth_scale,
     )
-    return linear.rows((half or 0) * member.rows, ((half or 0) + 1) * member.rows)
 
 
 def _gpt_oss(stored: _Stored) -> Linear | None:
@@ -301,16 +342,16 @@ def _gpt_oss(stored: _Stored) -> Linear | None:
     if not count or f"{name}_bias" not in checkpoint:
         return None
     each = count, stored.rows // count
-    bias = checkpoint.read(f"{name}_bias", FLOATS, each).astype("float32").reshape(-1)
+    experts = range(stored.span.start // each[1], stored.span.stop // each[1])
+    read, rows = partial(checkpoint.read, span=experts), len(stored.span)
+    bias = read(f"{name}_bias", FLOATS, each).astype("float32").reshape(-1)
     if f"{name}_blocks" not in checkpoint:
-        values = checkpoint.read(name, FLOATS, (count, stored.columns, each[1]))
-        return Linear(
-            transpose(values, (0, 2, 1)).reshape(stored.shape), values.dtype.name, bias=bias
-        )
+        values = read(name, FLOATS, (count, stored.columns, each[1]))
+        return Linear(transpose(values, (0, 2, 1)).reshape(rows, -1), values.dtype.name, bias=bias)
     grid = stored.grid(32)
-    pairs = checkpoint.read(f"{name}_blocks", ("uint8",), (*each, grid[1], 16))
-    exponents = checkpoint.read(f"{name}_scales", ("uint8",), (*each, grid[1])).reshape(grid)
-    codes = unpacked(pairs.reshape(stored.rows, -1), 4, stored.columns)
+    pairs = read(f"{name}_blocks", ("uint8",), (*each, grid[1], 16))
+    exponents = read(f"{name}_scales", ("uint8",), (*each, grid[1])).reshape(rows, -1)
+    codes = unpacked(pairs.reshape(rows, -1), 4, stored.columns)
     return Linear(codes, "mxfp4", exponents, block=32, bias=bias, keeps_floats=True)
 
 
@@ -327,16 +368,18 @@ _READERS = {
 def _read(
     reader: Callable[[_Stored], Linear | None], checkpoint: Checkpoint, member: Member
 ) -> Linear:
-    stored = _Stored(checkpoint, member)
-    linear = reader(stored) or _gpt_oss(stored) or _converted(checkpoint, member)
+    if "codes" not in (stored := _Stored(checkpoint, _in_block(member))):
+        stored = _Stored(checkpoint, member)
+    linear = reader(stored) or _gpt_oss(stored) or _converted(stored)
     if linear is None:
-        codes = stored.read("weight", FLOATS, stored.shape)
+        codes = stored.by_row("weight", FLOATS, stored.shape)
         linear = Linear(codes, codes.dtype.name)
-    if linear.zero is not None and not linear.zero.any():
-        linear = replace(linear, zero=None)
+    if skipped := stored.span.start % linear.block_rows:
+        linear = linear.with_scales_by_row(skipped)
+    linear = linear.without_idle_zeros()
     if linear.bias is not None or not (member.has_bias or "bias" in stored):
         return linear
-    bias = stored.read("bias", FLOATS, (member.rows,)).astype("float32")
+    bias = stored.by_row("bias", FLOATS, (stored.rows,)).astype("float32")
     if not member.has_bias and bias.any():  # Some tools give every layer one, of zeros.
         raise checkpoint.fail(f"{member.name}.bias", "is there, and the config has no such bias")
     return replace(linear, bias=bias if member.has_bias else None)

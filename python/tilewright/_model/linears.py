@@ -2,9 +2,9 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from tilewright._ops.results import ceil_div
 from tilewright._weight import Block, Weight, moved, pack_weight, quantize_weight
 
 FLOATS = ("bfloat16", "float16", "float32")
+_BY_ROW = ("codes", "scale", "zero", "bias")
+_Key = TypeVar("_Key")
 
 
 def _by_expert(rows: Array | None, experts: int) -> Array:
@@ -87,6 +89,26 @@ class Linear:
             self, **{name: part[cuts[name]] for name, part in parts.items() if part is not None}
         )
 
+    def with_scales_by_row(self, skipped: int = 0) -> "Linear":
+        """Return it with blocks of one row. Its first row may lie some way into a block."""
+        if not isinstance(self.block, tuple):
+            return self
+        scale, zero = (
+            None if one is None else one.repeat(self.block[0], 0)[skipped:][: len(self.codes)]
+            for one in (self.scale, self.zero)
+        )
+        return replace(self, scale=scale, zero=zero, block=self.block[1])
+
+    def without_idle_zeros(self) -> "Linear":
+        """Return it without zero points, if they are all 0."""
+        return self if self.zero is None or self.zero.any() else replace(self, zero=None)
+
+    def picked(self, rows: Array) -> "Linear":
+        """Return any of its rows."""
+        own = self.with_scales_by_row()
+        parts = {name: getattr(own, name) for name in _BY_ROW}
+        return replace(own, **{name: one[rows] for name, one in parts.items() if one is not None})
+
     def can_precede(self, other: "Linear") -> bool:
         """Return whether the two can be one weight."""
 
@@ -104,13 +126,9 @@ class Linear:
                 *(one is None for one in (linear.scale, linear.zero, linear.bias)),
             )
 
-        return (
-            form(self) == form(other)
-            and len(self.codes) % self.block_rows == 0
-            and all(
-                np.array_equal(getattr(self, name), getattr(other, name))
-                for name in ("order", "smooth_scale")
-            )
+        return form(self) == form(other) and all(
+            np.array_equal(getattr(self, name), getattr(other, name))
+            for name in ("order", "smooth_scale")
         )
 
 
@@ -142,7 +160,10 @@ class Packed:
         rest["bias"] = None if self.bias is None else rest["bias"].reshape(-1)
         whole = Linear(codes, weight.format, scale, zero, weight.block, weight.rotated, **rest)
         ends = itertools.pairwise(itertools.accumulate(self.members.values(), initial=0))
-        return {name: whole.rows(*rows) for name, rows in zip(self.members, ends, strict=True)}
+        return {
+            name: whole.rows(*rows).without_idle_zeros()
+            for name, rows in zip(self.members, ends, strict=True)
+        }
 
 
 def _runs(linears: dict[str, Linear]) -> Iterator[list[str]]:
@@ -167,35 +188,50 @@ def _stacked(parts: list[Array]) -> Array:
     return whole
 
 
-def _make_alike(linears: dict[str, Linear], experts: int) -> None:
-    """All experts are one weight. Each token finds its own scale, as theirs might differ."""
-    has_zeros = any(one.zero is not None for one in linears.values())
-    for name, one in linears.items():
-        lacks_zero = has_zeros and one.zero is None and one.scale is not None
-        zero = np.zeros_like(one.scale, np.int8) if lacks_zero else one.zero
-        linears[name] = replace(one, zero=zero, input_scale=None)
-    first = next(iter(linears.values()))
-    rows = sum(len(one.codes) for one in linears.values()) // experts
-    if len(list(_runs(linears))) > 1 or first.order is not None or rows % first.block_rows:
-        raise ArgumentError(
-            "the experts must all have one format, with whole blocks and no reordered columns. "
-            'Load it with weights="int8" or another format'
-        )
+def _make_alike(linears: dict[_Key, Linear], experts: int = 0) -> None:
+    """Remove the differences that change no result, so that they never keep layers apart.
+
+    Which layers share a product does change results, and must not depend on which rows a rank has.
+    """
+    heights = {one.block_rows for one in linears.values()}
+    counts = [len(one.codes) for one in linears.values()]
+    counts = counts[:-1] + ([sum(counts) // experts] if experts else [])
+    is_ragged = len(heights) > 1 or any(count % max(heights) for count in counts)
+    with_zeros = {one.format for one in linears.values() if one.zero is not None}
+    for name, given in linears.items():
+        one = given.with_scales_by_row() if is_ragged else given
+        if one.format in with_zeros and one.zero is None and one.scale is not None:
+            one = replace(one, zero=np.zeros_like(one.scale, np.int8))
+        # All experts are one weight. Each token finds its own scale, as theirs might differ.
+        linears[name] = replace(one, input_scale=None) if experts else one
+
+
+def _joined(linears: dict[_Key, Linear], names: Sequence[_Key]) -> Linear:
+    """It takes them out of `linears`, to free them early."""
+    parts = {part: [getattr(linears[name], part) for name in names] for part in _BY_ROW}
+    whole = [replace(linears.pop(name), codes=None) for name in names][0]  # noqa: RUF015
+    return replace(whole, **{part: _stacked(each) for part, each in parts.items()})
+
+
+def joined(runs: Iterable[Linear]) -> Linear:
+    """Return one with the rows of several runs of a layer."""
+    linears = dict(enumerate(runs))
+    _make_alike(linears)
+    return _joined(linears, range(len(linears)))
 
 
 def pack(linears: dict[str, Linear], device: str, experts: int = 0) -> list[Packed]:
     """Return as few weights as the formats allow. It empties `linears`, to free them early."""
-    if experts:
-        _make_alike(linears, experts)
-    packed = []
-    for names in list(_runs(linears)):
+    _make_alike(linears, experts)
+    runs, packed = list(_runs(linears)), []
+    if experts and (len(runs) > 1 or linears[runs[0][0]].order is not None):
+        raise ArgumentError(
+            "the experts must all have one format, with no reordered columns. "
+            'Load it with weights="int8" or another format'
+        )
+    for names in runs:
         members = {name: len(linears[name].codes) for name in names}
-        parts = {
-            part: [getattr(linears[name], part) for name in names]
-            for part in ("codes", "scale", "zero", "bias")
-        }
-        whole = [replace(linears.pop(name), codes=None) for name in names][0]  # noqa: RUF015
-        whole = replace(whole, **{part: _stacked(each) for part, each in parts.items()})
+        whole = _joined(linears, names)
         rest = {one.name: getattr(whole, one.name) for one in dataclasses.fields(Packed)[2:]}
         rest["bias"] = _by_expert(whole.bias, experts)
         weight = whole.weight(experts)

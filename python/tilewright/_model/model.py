@@ -1,10 +1,12 @@
 """`load_model`, and the model that it gives."""
 
 import contextlib
+import hashlib
+import itertools
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -28,6 +30,7 @@ from tilewright._model.generating import (
     is_chat,
     token_array,
 )
+from tilewright._model.share import Share
 from tilewright._model.text import Tokenizer, stop_tokens
 
 CACHES = ("auto", "int8", "bfloat16", "float16")
@@ -38,6 +41,13 @@ Each: TypeAlias = _Value | Sequence[_Value]
 """One for all prompts, or one for each."""
 
 Stop: TypeAlias = str | int | Iterable[str | int]
+
+
+def check_run_options(kv_cache: str, precision: str) -> None:
+    """Raise unless both are among their choices."""
+    for name, value, choices in (("kv_cache", kv_cache, CACHES), ("precision", precision, PRECISIONS)):
+        if value not in choices:
+            raise ArgumentError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
 
 
 @dataclass(frozen=True)
@@ -70,7 +80,7 @@ class Model:
         if kv_cache == "auto":
             narrow = "bfloat16" if weights.dtype == "bfloat16" else "float16"
             kv_cache = "int8" if weights.is_quantized and not weights.has_uneven_keys() else narrow
-        config = weights.config
+        config, share = weights.config, weights.share
         self._weights, self._surroundings, self._kv_cache = weights, surroundings, kv_cache
         self._updating = threading.Lock()
         options = {"cache_tokens": None, "step_tokens": None, "max_sequences": 256} | limits
@@ -78,8 +88,14 @@ class Model:
             weights.for_decoder(),
             config.mathematics()
             | options
-            | {"max_context": config.max_context, "kv_cache": kv_cache, "precision": precision},
+            | {"max_context": config.max_context, "kv_cache": kv_cache, "precision": precision}
+            | {"heads": len(share.own(share.heads)), "kv_heads": len(share.kv_heads)}
+            | {"ranks": weights.ranks},
         )
+
+    def _together(self, doing: str) -> contextlib.AbstractContextManager[None]:
+        ranks = self._weights.ranks
+        return ranks.together(doing) if ranks else contextlib.nullcontext()
 
     @property
     def device(self) -> str:
@@ -103,7 +119,7 @@ class Model:
 
     @property
     def nbytes(self) -> int:
-        """The memory that its weights take."""
+        """The memory that its weights take, on this rank."""
         return self._weights.nbytes
 
     @property
@@ -167,10 +183,13 @@ class Model:
         return self._tokenizer("text").decode(given.tolist())
 
     @contextlib.contextmanager
-    def _submitted(self, requests: list[Request]) -> Iterator[Any]:
+    def _submitted(self, requests: list[Request], stops: Sequence[str] = ()) -> Iterator[Any]:
+        if ranks := self._weights.ranks:
+            ranks.check_same("a call", _fingerprints(requests) | {"the stop strings": stops})
         job = self._decoder.submit(requests)
         try:
-            yield job
+            with ranks.turn() if ranks else contextlib.nullcontext():
+                yield job
         finally:  # A traceback would keep the job alive.
             for index in range(len(requests)):
                 job.cancel(index)
@@ -274,9 +293,10 @@ class Model:
         followers = self._followers(
             as_batch(prompts), stop, ignore_eos, max_tokens=max_tokens, **sampling
         )
-        with self._submitted([one.request for one in followers]) as job:
+        stops = followers[0].stops if followers else ()
+        with self._submitted([one.request for one in followers], stops) as job:
             while job.advance():
-                for index in job.changed() if followers[0].stops else ():
+                for index in job.changed() if stops else ():
                     followers[index].poll(job, index)
                 if progress:
                     progress(*job.progress())
@@ -306,7 +326,7 @@ class Model:
             "seed": seed,
         }
         (follower,) = self._followers([prompt], stop, ignore_eos, max_tokens=max_tokens, **sampling)
-        with self._submitted([follower.request]) as job:
+        with self._submitted([follower.request], follower.stops) as job:
             yield from follower.pieces(job)
 
     def update_weights(
@@ -317,7 +337,8 @@ class Model:
         Each is brought to the format that it has now. Unfinished sequences are read again.
         """
         with self._updating:
-            weights = self._weights.updated(dict(named_float_tensors))
+            with self._together("updates the weights"):
+                weights = self._weights.updated(dict(named_float_tensors))
             # Both stay alive until the decoder has one of them, whatever interrupts this.
             self._candidates = self._weights, weights
             self._decoder.update_weights(weights.for_decoder())
@@ -326,11 +347,21 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str], *, progress: Progress | None = None) -> None:
         """Write a new folder, from which `load_model` gives the same results on any device."""
-        saving.save(self._weights, self._surroundings.files, Path(folder), progress)
+        with self._together("saves the model"):
+            saving.save(self._weights, self._surroundings.files, Path(folder), progress)
 
     def digest(self, *, progress: Progress | None = None) -> str:
         """Return a SHA-256 of the weights and the config, which is the same on any device."""
         return saving.digest_of(self._weights, progress)
+
+
+def _fingerprints(requests: list[Request]) -> dict[str, object]:
+    """Return a hash of each field, over all the requests."""
+    digests = {one.name: hashlib.sha256() for one in fields(Request)}
+    for request, (name, digest) in itertools.product(requests, digests.items()):
+        digest.update(repr(np.asarray(getattr(request, name)).tolist()).encode())
+    names = {"tokens": "the prompts"}
+    return {names.get(name, name): digest.digest() for name, digest in digests.items()}
 
 
 def load_model(
@@ -346,6 +377,7 @@ def load_model(
     step_tokens: int | None = None,
     max_sequences: int = 256,
     progress: Progress | None = None,
+    group: Any = None,
 ) -> Model:
     """Load a model of one of the architectures in docs/checkpoints.md. None of its code is run.
 
@@ -364,27 +396,43 @@ def load_model(
         step_tokens: The most tokens in one step. Like `cache_tokens`, it changes no result.
         max_sequences: The most sequences in one step.
         progress: Is called with the layers that are loaded, and their number.
+        group: A `torch.distributed` process group, whose ranks each load a share of the model. All
+            of them must then make the same calls.
     """
     place, _ = device_named("load_model", device)
-    format = None if weights is None else dtype_name(weights)
-    recipe = loading.Recipe("float8_e4m3fn" if format == "float8" else format, block)
-    for name, value, choices in (
-        ("kv_cache", dtype_name(kv_cache), CACHES),
-        ("precision", precision, PRECISIONS),
-    ):
-        if value not in choices:
-            raise ArgumentError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
-    source = Source(name_or_folder)
-    folder = source.folder
-    config = Config(read_object(folder / "config.json"), folder / "config.json", max_context)
-    formats.reader_for(config.quantization)  # Refuses before any weights are downloaded.
-    tokenizer = Tokenizer(folder) if (folder / "tokenizer.json").exists() else None
-    files = {name: (folder / name).read_bytes() for name in SIDE_FILES if (folder / name).exists()}
-    surroundings = Surroundings(tokenizer, stop_tokens(folder, config.stored, tokenizer), files)
-    loaded = loading.load(config, source.checkpoint(), recipe, place, progress)
     limits = {
         "cache_tokens": cache_tokens,
         "step_tokens": step_tokens,
         "max_sequences": max_sequences,
     }
-    return Model(loaded, surroundings, dtype_name(kv_cache), precision, **limits)
+    ranks = None
+    if group is not None:
+        from tilewright._model.ranks import Ranks
+
+        ranks = Ranks(group, place)
+    with ranks.together("loads the model") if ranks else contextlib.nullcontext():
+        recipe = loading.Recipe(loading.format_named(weights), block)
+        check_run_options(dtype_name(kv_cache), precision)
+        source = Source(name_or_folder)
+        folder = source.folder
+        config = Config(read_object(folder / "config.json"), folder / "config.json", max_context)
+        formats.reader_for(config.quantization)  # Refuses before any weights are downloaded.
+        tokenizer = Tokenizer(folder) if (folder / "tokenizer.json").exists() else None
+        files = {
+            name: (folder / name).read_bytes() for name in SIDE_FILES if (folder / name).exists()
+        }
+        surroundings = Surroundings(tokenizer, stop_tokens(folder, config.stored, tokenizer), files)
+        checkpoint = source.checkpoint()
+        if ranks:
+            options = {"weights": recipe.format, "block": block, "precision": precision}
+            options |= {"kv_cache": dtype_name(kv_cache), "max_context": config.max_context}
+            options |= {
+                "the kind of device": place.partition(":")[0],
+                "the release": _core.__version__,
+            }
+            stored = {f"the config's {name}": one for name, one in config.stored.items()}
+            ranks.check_same("load_model", options | limits | stored | files)
+            ranks.check_same_weights(checkpoint)
+            ranks.share = Share(config, ranks.rank, ranks.count)
+        loaded = loading.load(config, checkpoint, recipe, place, progress, ranks)
+        return Model(loaded, surroundings, dtype_name(kv_cache), precision, **limits)

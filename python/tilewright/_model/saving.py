@@ -12,7 +12,6 @@ import numpy as np
 from tilewright._arrays import Array
 from tilewright._core import ArgumentError
 from tilewright._json import to_json
-from tilewright._memory import fetched
 from tilewright._model import formats
 from tilewright._model.checkpoint import INDEX, Progress
 from tilewright._model.linears import FLOATS, Linear
@@ -34,7 +33,8 @@ def _in_pairs(linear: Linear) -> Array:
     return codes[:, ::2] | codes[:, 1::2] << 4
 
 
-def _parts(linear: Linear) -> dict[str, Array | None]:
+def parts_of(linear: Linear) -> dict[str, Array | None]:
+    """Return the tensors that a layer is stored as, by the ends of their names."""
     if linear.scale is None:
         return {"weight": linear.codes, "bias": linear.bias}
     narrow = (linear.scale.astype(dtype) for dtype in FLOATS)
@@ -48,13 +48,14 @@ def _parts(linear: Linear) -> dict[str, Array | None]:
 
 
 def _tensors(
-    weights: Weights, linears: dict[str, Any], progress: Progress | None
+    weights: Weights, linears: dict[str, Any], progress: Progress | None, *, by_row: bool = False
 ) -> Iterator[tuple[str, Array]]:
     """Yield what is stored, and describe each quantized layer in `linears`."""
-    for name, one in weights.on_host(progress):
-        if not isinstance(one, Linear):
-            yield name, np.ascontiguousarray(one)
+    for name, given in weights.on_host(progress):
+        if not isinstance(given, Linear):
+            yield name, np.ascontiguousarray(given)
             continue
+        one = given.with_scales_by_row() if by_row else given
         if one.scale is not None:
             block = [1, one.block] if isinstance(one.block, int) else one.block
             linears[name] = {
@@ -65,7 +66,7 @@ def _tensors(
             }
         elif name == HEAD and weights.config.is_tied and _is_embedding(one.codes, weights):
             continue
-        parts = _parts(one).items()
+        parts = parts_of(one).items()
         yield from (
             (f"{name}.{part}", np.ascontiguousarray(array))
             for part, array in parts
@@ -74,17 +75,25 @@ def _tensors(
 
 
 def _is_embedding(values: Array, weights: Weights) -> bool:
-    return np.array_equal(values.view(np.uint8), fetched(weights.tensors[EMBEDDING]).view(np.uint8))
+    return np.array_equal(values.view(np.uint8), weights.tensor_on_host(EMBEDDING).view(np.uint8))
 
 
 def digest_of(weights: Weights, progress: Progress | None = None) -> str:
     """Return a SHA-256 of the weights and the config's mathematics. Any device gives the same."""
     digest, linears = hashlib.sha256(), dict[str, Any]()
-    for name, array in _tensors(weights, linears, progress):
+    for name, array in _tensors(weights, linears, progress, by_row=True):  # As ranks may have them.
         digest.update(f"{name} {array.dtype.name} {list(array.shape)}\n".encode())
         digest.update(array.view(np.uint8).data)
     digest.update(json.dumps([weights.config.mathematics(), linears], sort_keys=True).encode())
     return digest.hexdigest()
+
+
+def _guarded(tensors: Iterator[tuple[str, Array]]) -> Iterator[tuple[str, Array]]:
+    """transformers would give a layer with no `weight` a random one. It refuses an empty one."""
+    for name, array in tensors:
+        yield name, array
+        if name.endswith("o_proj.codes"):
+            yield name.removesuffix("codes") + "weight", np.empty(0, "float32")
 
 
 def _shards(tensors: Iterator[tuple[str, Array]]) -> Iterator[dict[str, Array]]:
@@ -119,9 +128,13 @@ def save(
     weights: Weights, side_files: Mapping[str, bytes], folder: Path, progress: Progress | None
 ) -> None:
     """Write a folder, whole or not at all."""
+    if weights.ranks and weights.ranks.rank > 0:
+        for _ in _tensors(weights, {}, progress):  # The first rank needs this one's share.
+            pass
+        return
     with staged_folder(folder, check_is_free) as new:
         places, linears, size = dict[str, str](), dict[str, Any](), 0
-        for number, shard in enumerate(_shards(_tensors(weights, linears, progress)), 1):
+        for number, shard in enumerate(_shards(_guarded(_tensors(weights, linears, progress))), 1):
             name = f"model-{number:05}.safetensors"
             _write_shard(shard, new / name)
             places |= dict.fromkeys(shard, name)

@@ -1,29 +1,53 @@
 """All of a model's weights on its device: loading them, replacing some, and getting them back."""
 
+import hashlib
 import itertools
+import math
 import re
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from tilewright import _core
-from tilewright._arrays import Array, dtype_name
+from tilewright._arrays import Array, DTypeLike, dtype_name
 from tilewright._core import ArgumentError
 from tilewright._memory import described, device_named, fetched, placed
 from tilewright._model import formats
 from tilewright._model.checkpoint import Checkpoint, Progress, naming
 from tilewright._model.config import Config, Member
-from tilewright._model.linears import FLOATS, Linear, Packed, pack
+from tilewright._model.linears import FLOATS, Linear, Packed, joined, pack
+from tilewright._model.share import Share
+
+if TYPE_CHECKING:
+    from tilewright._model.ranks import Ranks
+
+_Value = TypeVar("_Value")
 
 EMBEDDING, FINAL_NORM, HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head"
-_BLOCKS = {"int4": 128, "mxfp4": 32}
+BLOCKS = {"int4": 128, "mxfp4": 32}
 _BITS = {"float32": 32, "float16": 16, "bfloat16": 16, "int4": 4.125, "mxfp4": 4.5}
 # Frequencies that the config gives too, and scales for a float8 cache, which isn't used.
 _UNNEEDED = re.compile(r".*\.(rotary_emb\.inv_freq|[kvq]_scale|kv_scale|[kv]_zero_point)")
 # An int8 key has one scale, so channels that are this much larger than usual drown the others.
 _UNEVEN_KEYS = 20
+
+
+def are_uneven(key_norms: list[Array], key_biases: list[Array]) -> bool:
+    """Return whether any of these makes a few channels of the keys far larger than most."""
+    sizes = [abs(one.astype("float32")) for one in key_norms]
+    # The product adds about 1.
+    sizes += [np.maximum(abs(one.astype("float32")), 1) for one in key_biases]
+    return any(one.max() > _UNEVEN_KEYS * np.median(one) for one in sizes)
+
+
+def format_named(name: DTypeLike | None) -> str | None:
+    """Return the full name of a format."""
+    format = None if name is None else dtype_name(name)
+    return "float8_e4m3fn" if format == "float8" else format
 
 
 @dataclass(frozen=True)
@@ -48,7 +72,7 @@ class Recipe:
         """Return a layer that packing will bring to this format, beside activations of `dtype`."""
         if self.format is None:
             return replace(linear, format=dtype) if linear.scale is None else linear
-        block = _BLOCKS.get(self.format) if self.block is None else self.block
+        block = BLOCKS.get(self.format) if self.block is None else self.block
         if linear.rotated and (linear.format, linear.block) == (self.format, block):
             return linear  # It was made this way, and rounding again would move it.
         return Linear(
@@ -70,6 +94,21 @@ class Weights:
     """The embedding and the norms, by name."""
     projections: dict[str, list[Packed]]
     """By the name of their first member."""
+    ranks: "Ranks | None" = None
+    """If there are any, these are only this rank's share."""
+
+    @property
+    def share(self) -> Share:
+        return self.ranks.share if self.ranks else Share(self.config)
+
+    def _gathered(self, value: _Value) -> list[_Value]:
+        return self.ranks.gathered("collects the weights", value) if self.ranks else [value]
+
+    def _own_rows(self, role: str, members: list[Member]) -> dict[str, Array]:
+        return {
+            name: np.concatenate([one.span or () for one in runs])
+            for name, runs in self.share.parts(role, members)
+        }
 
     @property
     def dtype(self) -> str:
@@ -85,22 +124,26 @@ class Weights:
 
     @property
     def nbytes(self) -> int:
-        embedding = self.config.vocabulary * self.config.hidden * np.dtype(self.dtype).itemsize
+        embedding = (
+            math.prod(described(self.tensors[EMBEDDING]).shape) * np.dtype(self.dtype).itemsize
+        )
         return embedding + sum(one.weight.nbytes for one in self._packed())
 
     def has_uneven_keys(self) -> bool:
-        """Return whether a bias or a norm makes a few channels of the keys far larger than most."""
-        config = self.config
-        sizes = [
+        """Return whether an int8 cache would serve its keys badly."""
+        config, heads = self.config, self.share.kv_heads
+        biases = []
+        norms = [
             fetched(one) for name, one in self.tensors.items() if name.endswith("k_norm.weight")
         ]
         for layer in range(config.layers):
             parts = self.projections[config.projections(layer)["qkv"][0].name]
             if all(one.bias is not None for one in parts):
                 bias = np.concatenate([fetched(one.bias) for one in parts])
-                keys = bias[config.heads * config.head_dim :][: config.kv_heads * config.head_dim]
-                sizes.append(np.maximum(abs(keys), 1))  # The product adds about that much.
-        return any(abs(one).max() > _UNEVEN_KEYS * np.median(abs(one)) for one in sizes)
+                own = bias.reshape(-1, config.head_dim)[-2 * len(heads) : -len(heads)]
+                by_head = ChainMap(*self._gathered(dict(zip(heads, own, strict=True))))
+                biases.append(np.array(list(by_head.values())))
+        return are_uneven(norms, biases)
 
     def for_decoder(self) -> SimpleNamespace:
         """Return them as include/tilewright/model.h arranges them."""
@@ -123,35 +166,58 @@ class Weights:
         )
 
     def on_host(self, progress: Progress | None = None) -> Iterator[tuple[str, Array | Linear]]:
-        """Yield them one by one, in an order and a form that don't depend on the device."""
-        yield from ((name, fetched(self.tensors[name])) for name in sorted(self.tensors))
-        for done, name in enumerate(sorted(self.projections), 1):
-            for packed in self.projections[name]:
-                yield from packed.unpack().items()
+        """Yield the whole model's, in an order and a form that don't depend on the device."""
+        yield from ((name, self.tensor_on_host(name)) for name in sorted(self.tensors))
+        products = sorted(_products(self.config), key=lambda product: product[1][0].name)
+        for done, (role, members) in enumerate(products, 1):
+            linears = _unpacked(self.projections[members[0].name])
+            if self.ranks is None:
+                yield from linears.items()
+            else:
+                found = self._gathered((linears, self._own_rows(role, members)))
+                for name in (one.name for one in members):
+                    rows = np.concatenate([own[name] for _, own in found if name in own])
+                    whole = joined(own[name] for own, _ in found if name in own)
+                    yield name, whole.picked(np.unique(rows, return_index=True)[1])
             if progress:
-                progress(done, len(self.projections))
+                progress(done, len(products))
+
+    def tensor_on_host(self, name: str) -> Array:
+        """Return the whole embedding, or a norm."""
+        own = fetched(self.tensors[name])
+        return np.concatenate(self._gathered(own)) if self.ranks and name == EMBEDDING else own
 
     def updated(self, given: Mapping[str, Array]) -> "Weights":
         """Return others, in which the named tensors have these values."""
         given = self._by_member(given)
         shapes = {name: described(one).shape for name, one in self.tensors.items()}
-        for packed in self._packed():
-            for name, rows in packed.members.items():
-                shapes[f"{name}.weight"] = rows, packed.weight.shape[-1]
-                shapes |= {} if packed.bias is None else {f"{name}.bias": (rows,)}
+        shapes[EMBEDDING] = self.config.vocabulary, self.config.hidden
+        for one in (one for _, members in _products(self.config) for one in members):
+            shapes[f"{one.name}.weight"] = one.rows, one.columns
+            shapes |= {f"{one.name}.bias": (one.rows,)} if one.has_bias else {}
         for name, values in given.items():
             if name not in shapes:
                 raise ArgumentError(f"update_weights: the model has no tensor {name!r}")
             _check_floats(name, values, shapes[name])
         if self.config.is_tied and (shared := given.keys() & {EMBEDDING, f"{HEAD}.weight"}):
             given = {**given, **dict.fromkeys([EMBEDDING, f"{HEAD}.weight"], given[max(shared)])}
+        if self.ranks:
+            self.ranks.check_same("update_weights", {name: _digest(given[name]) for name in given})
+            given = self._own_part(given)
 
         tensors = dict(self.tensors)
         for name in given.keys() & tensors.keys():
             dtype = self.dtype if name == EMBEDDING else "float32"
-            tensors[name] = placed(_on_host(given[name]).astype(dtype), self.device)
+            tensors[name] = placed(on_host(given[name]).astype(dtype), self.device)
         projections = {name: self._updated(one, given) for name, one in self.projections.items()}
         return replace(self, tensors=tensors, projections=projections)
+
+    def _own_part(self, given: Mapping[str, Array]) -> dict[str, Array]:
+        rows = {EMBEDDING: np.array(self.share.own(self.share.vocabulary))}
+        for product in _products(self.config):
+            for name, own in self._own_rows(*product).items():
+                rows |= {f"{name}.weight": own, f"{name}.bias": own}
+        return {name: one[rows[name]] if name in rows else one for name, one in given.items()}
 
     def _by_member(self, given: Mapping[str, Array]) -> dict[str, Array]:
         """In a loaded model, transformers has one tensor for all experts, and names of its own."""
@@ -185,18 +251,31 @@ class Weights:
         names = [name for packed in projection for name in packed.members]
         if not any(f"{name}.{part}" in given for name in names for part in ("weight", "bias")):
             return projection
-        linears = {
-            name: linear for packed in projection for name, linear in packed.unpack().items()
-        }
+        linears = _unpacked(projection)
         for name in names:
             if f"{name}.weight" in given:
                 with naming(f"update_weights: {name}"):
-                    linears[name] = linears[name].with_values(_on_host(given[f"{name}.weight"]))
+                    linears[name] = linears[name].with_values(on_host(given[f"{name}.weight"]))
             if f"{name}.bias" in given:
                 linears[name] = replace(
-                    linears[name], bias=_on_host(given[f"{name}.bias"]).astype("float32")
+                    linears[name], bias=on_host(given[f"{name}.bias"]).astype("float32")
                 )
         return pack(linears, self.device, projection[0].experts)
+
+
+def _products(config: Config) -> Iterator[tuple[str, list[Member]]]:
+    """Yield the role and the members of each."""
+    yield "head", [Member(HEAD, config.vocabulary, config.hidden)]
+    for layer in range(config.layers):
+        yield from config.projections(layer).items()
+
+
+def _unpacked(projection: list[Packed]) -> dict[str, Linear]:
+    return {name: linear for packed in projection for name, linear in packed.unpack().items()}
+
+
+def _digest(values: Array) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(on_host(values)).view(np.uint8).data).digest()
 
 
 def _check_floats(name: str, values: Array, shape: tuple[int, ...]) -> None:
@@ -208,7 +287,8 @@ def _check_floats(name: str, values: Array, shape: tuple[int, ...]) -> None:
         )
 
 
-def _on_host(values: Array) -> Array:
+def on_host(values: Array) -> Array:
+    """Return NumPy's or PyTorch's values as a NumPy array."""
     if isinstance(values, np.ndarray):
         return values
     import torch
@@ -218,7 +298,7 @@ def _on_host(values: Array) -> Array:
 
 
 def _check_memory(
-    config: Config, checkpoint: Checkpoint, recipe: Recipe, device: str, dtype: str
+    config: Config, checkpoint: Checkpoint, recipe: Recipe, device: str, dtype: str, ranks: int
 ) -> None:
     total = table = config.vocabulary * config.hidden
     for layers in filter(
@@ -231,6 +311,7 @@ def _check_memory(
     if recipe.format is not None and total <= 2 * needed:
         linears = total * _BITS.get(recipe.format, 8) / 8
         needed = int(linears) + table * np.dtype(dtype).itemsize
+    needed //= ranks
     if needed > (free := _core.free_memory(device_named("load_model", device)[1])):
         raise MemoryError(
             f"the model needs {needed / 1e9:,.2f} GB on {device}, which has {free / 1e9:,.2f} GB "
@@ -239,7 +320,12 @@ def _check_memory(
 
 
 def load(
-    config: Config, checkpoint: Checkpoint, recipe: Recipe, device: str, progress: Progress | None
+    config: Config,
+    checkpoint: Checkpoint,
+    recipe: Recipe,
+    device: str,
+    progress: Progress | None,
+    ranks: "Ranks | None" = None,
 ) -> Weights:
     """Read a checkpoint, a product at a time."""
     read: Callable[[Checkpoint, Member], Linear] = formats.reader_for(config.quantization)
@@ -253,22 +339,25 @@ def load(
     shape = config.vocabulary, config.hidden
     if dtype not in FLOATS:
         raise checkpoint.fail(embedding, f"must be {' or '.join(FLOATS)}, and is {dtype}")
-    _check_memory(config, checkpoint, recipe, device, dtype)
+    share, elsewhere = ranks.share if ranks else Share(config), set[str]()
+    _check_memory(config, checkpoint, recipe, device, dtype, share.count)
 
     def projection(role: str, members: list[Member], source: str | None = None) -> list[Packed]:
         # A router is tiny, and its errors would change which experts run.
         own = Recipe() if role == "router" and recipe.format not in FLOATS else recipe
         linears = {
-            one.name: read(checkpoint, replace(one, name=source or one.name)) for one in members
+            name: joined(read(checkpoint, replace(one, name=source or name)) for one in runs)
+            for name, runs in share.parts(role, members)
         }
+        elsewhere.update(one.name for one in members if one.name not in linears)
         with naming(f"{checkpoint.folder}: {members[0].name}"):
             linears = {name: own.applied(linears.pop(name), dtype) for name in list(linears)}
-            return pack(linears, device, members[0].experts)
+            return pack(linears, device, members[0].experts and len(share.own(share.experts)))
 
     # The head takes the most memory on its way, so it comes first, and the embedding last.
     has_head = any(name.startswith(f"{HEAD}.") for name in checkpoint.unread)
     source = None if has_head or not config.is_tied else EMBEDDING.removesuffix(".weight")
-    projections = {HEAD: projection(HEAD, [Member(HEAD, *shape)], source)}
+    projections = {HEAD: projection("head", [Member(HEAD, *shape)], source)}
     norms = [(FINAL_NORM, config.hidden)]
     for layer in range(config.layers):
         projections |= {
@@ -283,8 +372,14 @@ def load(
         for name, size in norms
     }
     tensors[EMBEDDING] = placed(
-        checkpoint.read(embedding, FLOATS, shape).astype(dtype, copy=False), device
+        checkpoint.read(embedding, FLOATS, shape, span=share.own(share.vocabulary)).astype(
+            dtype, copy=False
+        ),
+        device,
     )
-    if unread := sorted(name for name in checkpoint.unread if not _UNNEEDED.fullmatch(name)):
+    unread = [name for name in checkpoint.unread if name.rpartition(".")[0] not in elsewhere]
+    # A tensor with no values is a guard, which keeps other libraries from loading the folder.
+    unread = [name for name in unread if all(checkpoint.shape(name))]
+    if unread := sorted(name for name in unread if not _UNNEEDED.fullmatch(name)):
         raise checkpoint.fail(unread[0], "has no place in the model that the config describes")
-    return Weights(config, device, tensors, projections)
+    return Weights(config, device, tensors, projections, ranks)

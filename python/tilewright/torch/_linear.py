@@ -8,11 +8,44 @@ import torch
 from torch import Tensor, nn
 
 import tilewright as tw
+from tilewright._ops.matmul import ProductPrecision
 from tilewright.torch._stored import FORMAT_VERSION, check_on_load
 from tilewright.torch._weight import DequantizedWeight
 
 
-class QuantLinear(nn.Linear):
+class ConvertedLinear(nn.Linear):
+    """A layer that has no float weight, and can still stand where code expects a float layer."""
+
+    groups: int | None
+    bias: Tensor | None  # type: ignore[assignment]
+    precision: ProductPrecision = "strict"
+    """As for `tw.linear`. It changes only products of float8."""
+    _is_hf_initialized = True  # Or transformers would give it random weights, as a new Linear.
+
+    def __init__(
+        self, in_features: int, out_features: int, groups: int | None, device: torch.device | str | None
+    ) -> None:
+        nn.Module.__init__(self)  # Linear's would make a float weight.
+        self.in_features, self.out_features, self.groups = in_features, out_features, groups
+        # Not stored. It gives `weight` and `next(parameters())` the model's dtype.
+        self._like = _empty_parameter(torch.get_default_dtype(), device)
+
+    def extra_repr(self) -> str:
+        groups = "" if self.groups is None else f", groups={self.groups}"
+        return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}{groups}"
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Follow `model.to(...)` to a device, but not to a dtype, which would round the scales."""
+
+        def move(tensor: Tensor) -> Tensor:
+            moved = fn(tensor)
+            is_kept = tensor is self._like or moved.dtype == tensor.dtype
+            return moved if is_kept else tensor.to(moved.device)
+
+        return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
+
+
+class QuantLinear(ConvertedLinear):
     """A linear layer with int8 weights for each output channel, and int8 inputs for each token.
 
     A new one has zero weights, for `load_state_dict` to fill. With `groups`, there is a matrix for
@@ -27,14 +60,9 @@ class QuantLinear(nn.Linear):
         weight: That weight in the model's dtype, computed when its values are used.
     """
 
-    in_features: int
-    out_features: int
-    groups: int | None
     codes: Tensor
     scale: Tensor
     smooth_scale: Tensor
-    bias: Tensor | None  # type: ignore[assignment]
-    _is_hf_initialized = True  # Or transformers would give it random weights, as a new Linear.
     _is_part = False  # Made by `_rows`.
 
     def __init__(
@@ -46,16 +74,13 @@ class QuantLinear(nn.Linear):
         groups: int | None = None,
         device: torch.device | str | None = None,
     ) -> None:
-        nn.Module.__init__(self)  # Linear's would make a float weight.
-        self.in_features, self.out_features, self.groups = in_features, out_features, groups
+        super().__init__(in_features, out_features, groups, device)
         each = () if groups is None else (groups,)
 
         @torch.inference_mode(False)
         def filled(value: int, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.full(shape, value, dtype=dtype, device=device)
 
-        # Not stored. It gives `weight` and `next(parameters())` the model's dtype.
-        self._like = _empty_parameter(torch.get_default_dtype(), device)
         self.register_buffer("format_version", filled(FORMAT_VERSION, dtype=torch.int32))
         self.register_buffer("codes", filled(0, *each, out_features, in_features, dtype=torch.int8))
         self.register_buffer("scale", filled(0, *each, out_features))
@@ -165,6 +190,10 @@ class QuantLinear(nn.Linear):
             )
         return tw.dynamic_quant(x, smooth_scale=self.smooth_scale, group_sizes=group_sizes)
 
+    def _operands(self) -> tuple[Any, Any]:
+        """Return the weight and its scale, as `tw.quant_mlp` takes them."""
+        return self.codes, self.scale
+
     def forward(self, x: Tensor, group_sizes: Tensor | None = None) -> Tensor:
         """Map [..., in_features] to [..., out_features], in the dtype of `x`."""
         codes, scale = self._quantize_input(x, group_sizes)
@@ -180,20 +209,6 @@ class QuantLinear(nn.Linear):
             else tw.grouped_matmul(codes, self.codes.mT, group_sizes, **options)
         )
         return y
-
-    def extra_repr(self) -> str:
-        groups = "" if self.groups is None else f", groups={self.groups}"
-        return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}{groups}"
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Follow `model.to(...)` to a device, but not to a dtype, which would round the scales."""
-
-        def move(tensor: Tensor) -> Tensor:
-            moved = fn(tensor)
-            is_kept = tensor is self._like or moved.dtype == tensor.dtype
-            return moved if is_kept else tensor.to(moved.device)
-
-        return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(state, prefix, keep_vars)

@@ -8,11 +8,12 @@ from torch import Tensor, nn
 import tilewright as tw
 from tilewright._ops.quant import Activation, Gate
 from tilewright.torch._linear import QuantLinear  # Older pickles look for it here.
+from tilewright.torch._packed import PackedLinear
 from tilewright.torch._stored import check_on_load
 
 
 class QuantMLP(nn.Module):
-    """A gated feed-forward block, which runs two `QuantLinear` layers as one `tw.quant_mlp`.
+    """A gated feed-forward block, which runs two quantized layers as one `tw.quant_mlp`.
 
     Args:
         gate_up: From H to 2I.
@@ -20,14 +21,14 @@ class QuantMLP(nn.Module):
         gate: As for `tw.swiglu`, like `activation`, `clamp`, `alpha` and `linear_bias`.
     """
 
-    gate_up: QuantLinear
-    down: QuantLinear
+    gate_up: QuantLinear | PackedLinear
+    down: QuantLinear | PackedLinear
     swiglu_options: dict[str, Any]
 
     def __init__(
         self,
-        gate_up: QuantLinear,
-        down: QuantLinear,
+        gate_up: QuantLinear | PackedLinear,
+        down: QuantLinear | PackedLinear,
         *,
         gate: Gate = "first",
         activation: Activation = "silu",
@@ -53,7 +54,7 @@ class QuantMLP(nn.Module):
         tw.plan(tw.swiglu, tw.Spec((2,), "float32"), **self.swiglu_options)  # Refuses a bad one.
 
     @property
-    def gate_up_proj(self) -> QuantLinear:
+    def gate_up_proj(self) -> QuantLinear | PackedLinear:
         """The layers under their names in a float block, for code that reads their weights."""
         return self.gate_up
 
@@ -66,7 +67,7 @@ class QuantMLP(nn.Module):
         return self.gate_up._rows(self._halves()[1])
 
     @property
-    def down_proj(self) -> QuantLinear:
+    def down_proj(self) -> QuantLinear | PackedLinear:
         return self.down
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -88,16 +89,15 @@ class QuantMLP(nn.Module):
         codes, scale = gate_up._quantize_input(x, group_sizes)
         y: Tensor = tw.quant_mlp(
             codes,
-            gate_up.codes,
-            gate_up.scale,
-            down.codes,
-            down.scale,
+            *gate_up._operands(),
+            *down._operands(),
             x_scale=scale,
             gate_up_bias=gate_up.bias,
             down_bias=down.bias,
             smooth_scale=down.smooth_scale,
             group_sizes=group_sizes,
             out_dtype=x.dtype,
+            precision=down.precision,
             **self.swiglu_options,
         )
         return y

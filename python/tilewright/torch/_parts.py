@@ -17,6 +17,7 @@ from torch.nn import functional
 from tilewright._ops.quant import Activation
 from tilewright.torch._linear import QuantLinear
 from tilewright.torch._modules import QuantMLP, RMSNorm
+from tilewright.torch._packed import PackedLinear
 
 Smoothing: TypeAlias = Callable[[nn.Linear, Tensor], Tensor | None]
 """Gives the `smooth_scale` for a layer's input, and the weight that multiplies that input."""
@@ -38,12 +39,42 @@ class UnsupportedError(Exception):
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """How layers are quantized."""
+
+    format: str
+    rotate: bool
+    smoothing: Smoothing
+
+    def packed(self, weight: Tensor, bias: Tensor | None, scale: Tensor | None = None) -> PackedLinear:
+        return PackedLinear.from_weight(
+            weight, bias, format=self.format, rotate=self.rotate, smooth_scale=scale
+        )
+
+    def quantize(self, layers: list[nn.Linear]) -> QuantLinear | PackedLinear:
+        """Return one layer with the outputs of all."""
+        weight, bias = _joined(layers)
+        scale = self.smoothing(layers[0], weight)
+        if self.format == "int8" and not self.rotate:
+            return QuantLinear.from_weight(weight, bias, smooth_scale=scale)
+        return self.packed(weight, bias, scale)
+
+
+@dataclass(frozen=True)
 class Part:
     """A module that can be replaced."""
 
-    build: Callable[[Smoothing], nn.Module]
+    build: Callable[[Recipe], nn.Module]
     layers: tuple[nn.Linear, ...] = ()
     """Those whose inputs will be quantized."""
+
+
+def carry_settings(old: nn.Module, new: nn.Module) -> None:
+    """Keep the attributes that a parent may read, such as `variance_epsilon` and `act_fn`."""
+    stateless = {name: child for name, child in old.named_children() if not child.state_dict()}
+    for name, value in (vars(old) | stateless).items():
+        if not (name.startswith("_") or hasattr(new, name)):
+            vars(new)[name] = value
 
 
 def looks_gated(module: nn.Module) -> bool:
@@ -66,7 +97,8 @@ def recognize(name: str, module: nn.Module, *, lm_head: bool) -> Callable[[nn.Mo
     return _projection if own_name in _PROJECTIONS or (lm_head and own_name == "lm_head") else None
 
 
-def _check_storage(weight: Tensor) -> None:
+def check_storage(weight: Tensor) -> None:
+    """Raise unless the operators can read a weight."""
     if type(weight) not in (Tensor, nn.Parameter):
         raise UnsupportedError(f"its weight is a {type(weight).__name__}, not a plain tensor")
     if weight.layout != torch.strided:
@@ -83,7 +115,7 @@ def _plain_linear(module: object, name: str) -> nn.Linear:
     weight = getattr(module, "weight", None)
     if not isinstance(weight, Tensor):
         raise UnsupportedError(f"{name} has no weight")
-    _check_storage(weight)
+    check_storage(weight)
     shape = [module.out_features, module.in_features]
     if list(weight.shape) != shape:
         raise UnsupportedError(f"{name} has a weight of {list(weight.shape)}, not {shape}")
@@ -100,11 +132,6 @@ def _joined(layers: list[nn.Linear]) -> tuple[Tensor, Tensor | None]:
     return weight, torch.cat(
         [weight.new_zeros(one.out_features) if one.bias is None else one.bias for one in layers]
     )
-
-
-def _quantize(layers: list[nn.Linear], smoothing: Smoothing) -> QuantLinear:
-    weight, bias = _joined(layers)
-    return QuantLinear.from_weight(weight, bias, smooth_scale=smoothing(layers[0], weight))
 
 
 def _probe_rows(width: int, device: torch.device) -> Tensor:
@@ -141,7 +168,7 @@ def _projection(module: nn.Module) -> Part:
         wide, x = _widened(layer), _probe_rows(layer.in_features, layer.weight.device)
         if not _agree(_run(layer, wide, x), functional.linear(x, **wide)):
             raise UnsupportedError("its forward was replaced by one that computes something else")
-    return Part(lambda smoothing: _quantize([layer], smoothing), (layer,))
+    return Part(lambda recipe: recipe.quantize([layer]), (layer,))
 
 
 def _gated_block(block: nn.Module) -> Part:
@@ -170,10 +197,9 @@ def _gated_block(block: nn.Module) -> Part:
 
 
 def _build_block(
-    first: list[nn.Linear], down: nn.Linear, activation: Activation, smoothing: Smoothing
+    first: list[nn.Linear], down: nn.Linear, activation: Activation, recipe: Recipe
 ) -> QuantMLP:
-    gate_up = _quantize(first, smoothing)
-    return QuantMLP(gate_up, _quantize([down], smoothing), activation=activation)
+    return QuantMLP(recipe.quantize(first), recipe.quantize([down]), activation=activation)
 
 
 def _norm(norm: nn.Module) -> Part:
@@ -181,14 +207,14 @@ def _norm(norm: nn.Module) -> Part:
     eps = getattr(norm, "variance_epsilon", getattr(norm, "eps", None))
     if eps is None or list(norm.state_dict()) != ["weight"] or not isinstance(weight, nn.Parameter):
         raise UnsupportedError("it doesn't have an epsilon and just one weight")
-    _check_storage(weight)
+    check_storage(weight)
     x = _probe_rows(weight.numel(), weight.device)
     trial = x[0, 1]
     expected = functional.rms_norm(x, trial.shape, trial, eps)
     if weight.ndim != 1 or not _agree(_run(norm, {"weight": trial}, x), expected):
         raise UnsupportedError("it doesn't compute x / sqrt(mean(x²) + eps) * weight")
 
-    def build(_smoothing: Smoothing) -> RMSNorm:
+    def build(_recipe: Recipe) -> RMSNorm:
         replacement = RMSNorm(len(weight), eps)
         replacement.weight = weight
         return replacement

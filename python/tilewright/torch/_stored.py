@@ -23,10 +23,18 @@ def check_on_load(module: nn.Module) -> None:
     module.register_load_state_dict_pre_hook(_check)  # type: ignore[no-untyped-call]
 
 
-def _check(module: nn.Module, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+def _check(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Prepare for loading. Pickled modules refer to this function by its name."""
+    for name in [name for name, one in state.items() if _is_guard(name, one)]:
+        del state[name]  # It is `load_state_dict`'s own copy.
     _check_format(module, state, prefix)
     _make_writable(module)
+
+
+def _is_guard(name: str, value: object) -> bool:
+    """Return whether it is the empty tensor that keeps transformers from loading a folder alone."""
+    is_weight = name.endswith(("_proj.weight", "lm_head.weight", "experts.down_proj"))
+    return is_weight and isinstance(value, Tensor) and value.numel() == 0
 
 
 def _make_writable(module: nn.Module) -> None:

@@ -12,8 +12,8 @@ namespace {
 using scalar::RankKey;
 
 // The keys that have asked for a slot. It lies after the slots.
-__device__ __forceinline__ int& count_of(RankKey* keys, int room) {
-  return *reinterpret_cast<int*>(keys + room);
+__device__ __forceinline__ int& count_of(void* keys, int room) {
+  return *reinterpret_cast<int*>(static_cast<RankKey*>(keys) + room);
 }
 
 // Leaves the `kept` greatest keys first and in order, by a bitonic sort, and returns their last.

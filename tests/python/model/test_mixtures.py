@@ -5,14 +5,11 @@ import pytest
 import safetensors.numpy
 import torch
 import transformers
-from decoder_support import copied, distance, float_model, prompts_of, saved
+from decoder_support import EXPERTS, GRANITE, copied, distance, float_model, prompts_of, saved
 from support import assert_same_bits, refused
 
 import tilewright as tw
 
-EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 2, "intermediate_size": 96}
-GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.4, "logits_scaling": 6.0}
-GRANITE |= {"attention_multiplier": 0.1}
 QWEN = EXPERTS | {"moe_intermediate_size": 72}
 CASES = {
     "mixtral": ("mixtral", EXPERTS),

@@ -23,6 +23,21 @@ SIZES = {
     "bos_token_id": None,
     "eos_token_id": None,
 }
+EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 2, "intermediate_size": 96}
+GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.4, "logits_scaling": 6.0}
+GRANITE |= {"attention_multiplier": 0.1}
+ARCHITECTURES = {
+    "llama": {},
+    "mistral": {"sliding_window": 40},
+    "qwen2": {},
+    "qwen3": {"head_dim": 48},
+    "phi3": {"partial_rotary_factor": 0.5},
+    "granite": GRANITE,
+    "mixtral": EXPERTS,
+    "qwen3_moe": EXPERTS | {"moe_intermediate_size": 72},
+    "granitemoe": EXPERTS | GRANITE,
+    "gpt_oss": EXPERTS | {"sliding_window": 40},
+}
 TEMPLATE = (
     "{% for message in messages %}<|start|>{{ message.role }}: "
     "{{ message.content }}<|end|>{% endfor %}"

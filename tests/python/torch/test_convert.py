@@ -149,7 +149,7 @@ def spoiled():
     [
         (lambda: tiny("gpt2"), {}, "GPT2LMHeadModel is not supported: none of its submodules"),
         (lambda: tiny(hidden_act="relu"), {}, "model.layers.0.mlp can't be converted, as it doesn"),
-        (lambda: tiny("mixtral"), {}, "MixtralForCausalLM is not supported"),
+        (lambda: tiny("olmoe"), {}, "OlmoeForCausalLM is not supported"),
         (lambda: tiny().double(), {}, "its weight is torch.float64"),
         (spoiled, {}, "model.layers.1.self_attn.v_proj: QuantLinear: weight must be finite"),
         (spoiled, {"calibration": TOKENS}, "the model gave NaN or infinity in calibration"),
