@@ -71,7 +71,7 @@ def bar(title: str) -> Iterator[Progress]:
 
 
 def load(name: str, device: str | None, **options: Any) -> tw.Model:
-    """Call `load_model`, with a progress bar. Of several ranks, only the first prints from now on."""
+    """Call `load_model`, with a progress bar. From now on, only the first rank prints."""
     if not ranks.is_first():
         sys.stdout = io.StringIO()
     with bar("Loading") as progress:

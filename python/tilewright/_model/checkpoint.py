@@ -157,6 +157,15 @@ class Checkpoint:
         self.dtype(name)
         return self._entries[name][1].shape
 
+    def check(self, name: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...]) -> None:
+        """Raise unless a tensor has one of these dtypes and shapes."""
+        if (dtype := self.dtype(name)) not in dtypes:
+            raise self.fail(name, f"must be {' or '.join(dtypes)}, and is {dtype}")
+        if (shape := self.shape(name)) not in shapes:
+            raise self.fail(
+                name, f"has shape {list(shape)}, and the config needs {list(shapes[0])}"
+            )
+
     def read(
         self,
         name: str,
@@ -169,13 +178,8 @@ class Checkpoint:
 
         With a span, it is taken to have the first shape, and only that part of an axis is read.
         """
-        if (dtype := self.dtype(name)) not in dtypes:
-            raise self.fail(name, f"must be {' or '.join(dtypes)}, and is {dtype}")
-        path, (_, shape, offset) = self._entries[name]
-        if shape not in shapes:
-            raise self.fail(
-                name, f"has shape {list(shape)}, and the config needs {list(shapes[0])}"
-            )
+        self.check(name, dtypes, *shapes)
+        dtype, (path, (_, shape, offset)) = self.dtype(name), self._entries[name]
         self.unread.discard(name)
         starts, size = [offset], np.dtype(dtype).itemsize
         if span is not None:
@@ -192,7 +196,7 @@ class Checkpoint:
                 while len(run):
                     if not (count := file.readinto(run.data)):
                         raise self.fail(name, "is cut short")
-                    run = run[count:]  # noqa: PLW2901
+                    run = run[count:]
         return values.view(dtype).reshape(shape)
 
     def digest(self, name: str) -> str:

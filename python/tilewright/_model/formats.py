@@ -73,7 +73,10 @@ class _Stored:
         """Read the span's part of a tensor, which has an entry along `axis` for `each` rows."""
         shape = shapes[0]
         if self.stacked and shape[0] % self.stacked == 0:  # It may have an axis of experts.
-            shapes = (*shapes, (self.stacked, shape[0] // self.stacked, *shape[1:]))
+            apart = self.stacked, shape[0] // self.stacked, *shape[1:]
+            if len(self.checkpoint.shape(f"{self.name}.{part}")) == len(apart):
+                self.checkpoint.check(f"{self.name}.{part}", dtypes, apart)
+                shapes = (shape, apart)
         span = range(self.span.start // each, ceil_div(self.span.stop, each))
         return self.checkpoint.read(f"{self.name}.{part}", dtypes, *shapes, span=span, axis=axis)
 
@@ -311,7 +314,10 @@ def _in_block(member: Member) -> Member:
         return member
     name, half = _IN_BLOCK[found[3]]
     each = member.rows * (1 if half is None else 2)
-    span, first = member.span or range(member.rows), int(found[2] or 0) * each + (half or 0) * member.rows
+    span, first = (
+        member.span or range(member.rows),
+        int(found[2] or 0) * each + (half or 0) * member.rows,
+    )
     return replace(
         member,
         name=f"{found[1]}{'.experts' * bool(member.experts)}.{name}",
@@ -325,7 +331,9 @@ def _converted(stored: _Stored) -> Linear | None:
     if "format_version" not in stored:
         return None
     if (version := stored.read("format_version", ("int32",), ())) != 1:
-        raise stored.checkpoint.fail(stored.name, f"is in format version {version}, of a later Tilewright")
+        raise stored.checkpoint.fail(
+            stored.name, f"is in format version {version}, of a later Tilewright"
+        )
     smooth_scale = stored.read("smooth_scale", ("float32",), (stored.columns,))
     return Linear(
         stored.by_row("codes", ("int8",), stored.shape),

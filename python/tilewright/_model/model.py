@@ -45,7 +45,10 @@ Stop: TypeAlias = str | int | Iterable[str | int]
 
 def check_run_options(kv_cache: str, precision: str) -> None:
     """Raise unless both are among their choices."""
-    for name, value, choices in (("kv_cache", kv_cache, CACHES), ("precision", precision, PRECISIONS)):
+    for name, value, choices in (
+        ("kv_cache", kv_cache, CACHES),
+        ("precision", precision, PRECISIONS),
+    ):
         if value not in choices:
             raise ArgumentError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
 

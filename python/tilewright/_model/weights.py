@@ -127,7 +127,7 @@ class Weights:
         embedding = (
             math.prod(described(self.tensors[EMBEDDING]).shape) * np.dtype(self.dtype).itemsize
         )
-        return embedding + sum(one.weight.nbytes for one in self._packed())
+        return int(embedding) + sum(one.weight.nbytes for one in self._packed())
 
     def has_uneven_keys(self) -> bool:
         """Return whether an int8 cache would serve its keys badly."""

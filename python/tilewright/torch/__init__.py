@@ -9,6 +9,14 @@ from tilewright.torch._linear import QuantLinear
 from tilewright.torch._modules import QuantMLP, RMSNorm
 from tilewright.torch._packed import PackedLinear
 
-__all__ = ["ConversionReport", "PackedLinear", "QuantLinear", "QuantMLP", "RMSNorm", "make_reproducible", "quantize_model"]
+__all__ = [
+    "ConversionReport",
+    "PackedLinear",
+    "QuantLinear",
+    "QuantMLP",
+    "RMSNorm",
+    "make_reproducible",
+    "quantize_model",
+]
 
 _library.register_operators()

@@ -19,7 +19,14 @@ from tilewright._model.checkpoint import naming
 from tilewright._model.config import Config
 from tilewright.torch._linear import ConvertedLinear
 from tilewright.torch._packed import quantized_format
-from tilewright.torch._parts import Part, Recipe, UnsupportedError, carry_settings, looks_gated, recognize
+from tilewright.torch._parts import (
+    Part,
+    Recipe,
+    UnsupportedError,
+    carry_settings,
+    looks_gated,
+    recognize,
+)
 from tilewright.torch._smoothing import Calibration, Sample, Tokenizer
 from tilewright.torch._stored import check_on_load
 
@@ -108,7 +115,11 @@ def _why_keep(module: nn.Module, skipped: set[nn.Module]) -> str | None:
 
 
 def _survey(
-    name: str, module: nn.Module, skipped: set[nn.Module], lm_head: bool, experts: Mapping[nn.Module, Callable[[nn.Module], Part]],
+    name: str,
+    module: nn.Module,
+    skipped: set[nn.Module],
+    lm_head: bool,
+    experts: Mapping[nn.Module, Callable[[nn.Module], Part]],
 ) -> Iterator[tuple[str, Part | str]]:
     """Yield the outermost parts, and a reason for each other module with weights."""
     if name and (examine := experts.get(module) or recognize(name, module, lm_head=lm_head)):
@@ -144,7 +155,10 @@ def _takeover(op: str, model: nn.Module, *options: Any, is_quantized: bool) -> "
 def _config_without_dense_blocks(model: nn.Module) -> Config | None:
     """Return the config of a mixture that has nothing but its experts to convert."""
     with suppress(ArgumentError):
-        if _HAS_TRANSFORMERS and len((config := whole.config_of(model)).mixed_layers) == config.layers:
+        if (
+            _HAS_TRANSFORMERS
+            and len((config := whole.config_of(model)).mixed_layers) == config.layers
+        ):
             return config
     return None
 
@@ -214,10 +228,16 @@ def quantize_model(
     if any(isinstance(module, ConvertedLinear) for module in model.modules()):
         raise ArgumentError(f"quantize_model: this {type(model).__name__} is already converted")
     observed, options = Calibration(), (kv_cache, precision, max_context)
-    recipe = Recipe(quantized_format("quantize_model: weights", weights), bool(rotate), observed.smooth_scale)
-    takeover = _takeover("quantize_model", model, *options, is_quantized=True) if attention else None
+    recipe = Recipe(
+        quantized_format("quantize_model: weights", weights), bool(rotate), observed.smooth_scale
+    )
+    takeover = (
+        _takeover("quantize_model", model, *options, is_quantized=True) if attention else None
+    )
     if not attention and options != ("auto", "strict", None):
-        raise ArgumentError("quantize_model: kv_cache, precision and max_context need attention=True")
+        raise ArgumentError(
+            "quantize_model: kv_cache, precision and max_context need attention=True"
+        )
     config = takeover.config if takeover else _config_without_dense_blocks(model)
     experts = whole.experts_in(model, config) if config else {}
     replacements: dict[nn.Module, nn.Module] = {}

@@ -16,6 +16,8 @@ from tilewright.torch._weight import DequantizedWeight
 class ConvertedLinear(nn.Linear):
     """A layer that has no float weight, and can still stand where code expects a float layer."""
 
+    in_features: int
+    out_features: int
     groups: int | None
     bias: Tensor | None  # type: ignore[assignment]
     precision: ProductPrecision = "strict"
@@ -23,7 +25,11 @@ class ConvertedLinear(nn.Linear):
     _is_hf_initialized = True  # Or transformers would give it random weights, as a new Linear.
 
     def __init__(
-        self, in_features: int, out_features: int, groups: int | None, device: torch.device | str | None
+        self,
+        in_features: int,
+        out_features: int,
+        groups: int | None,
+        device: torch.device | str | None,
     ) -> None:
         nn.Module.__init__(self)  # Linear's would make a float weight.
         self.in_features, self.out_features, self.groups = in_features, out_features, groups

@@ -42,7 +42,9 @@ class PackedLinear(ConvertedLinear):
         bias: float32 [out_features], with a first axis for any groups, or None.
     """
 
-    storage: Tensor | None
+    _storage: Tensor | None
+    format: str
+    rotated: bool
     smooth_scale: Tensor | None
 
     def __init__(
@@ -60,7 +62,11 @@ class PackedLinear(ConvertedLinear):
         self.format, self.rotated = quantized_format("PackedLinear: format", format), rotated
         self._description: tuple[int, ...] = ()
         zeros = torch.zeros(self._shape[:-1], dtype=torch.float32, device=device)
-        for name, value in {"storage": None, "smooth_scale": None, "bias": zeros if bias else None}.items():
+        for name, value in {
+            "_storage": None,
+            "smooth_scale": None,
+            "bias": zeros if bias else None,
+        }.items():
             self.register_buffer(name, value, persistent=False)  # They are stored in other forms.
 
     @classmethod
@@ -85,22 +91,26 @@ class PackedLinear(ConvertedLinear):
         layer.to(weight.dtype)
         layer.bias = None if bias is None else bias.detach().to(torch.float32, copy=True)
         layer.smooth_scale = smooth_scale
-        layer.weight = weight
+        layer._quantize(weight)
         return layer
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        return (*([] if self.groups is None else [self.groups]), self.out_features, self.in_features)
+        return (
+            *([] if self.groups is None else [self.groups]),
+            self.out_features,
+            self.in_features,
+        )
 
     @property
     def packed(self) -> tw.Weight:
         """The weight, divided by any `smooth_scale`."""
-        if self.storage is None:
+        if self._storage is None:
             raise tw.ArgumentError("PackedLinear: it has no weight yet. Load or assign one")
-        return tw.Weight((self.storage, self._description))
+        return tw.Weight((self._storage, self._description))
 
     def _hold(self, packed: tw.Weight) -> None:
-        self.storage, self._description = packed.to(self._like.device)._parts
+        self._storage, self._description = packed.to(self._like.device)._parts
 
     @property
     def weight(self) -> Tensor:  # type: ignore[override]
@@ -113,21 +123,28 @@ class PackedLinear(ConvertedLinear):
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "weight":
             super().__setattr__(name, value)
-            return
+        else:
+            self._quantize(value)
+
+    def _quantize(self, value: object) -> None:
         if not isinstance(value, Tensor) or value.shape != self._shape:
             raise tw.ArgumentError(f"PackedLinear: weight must be a tensor of {list(self._shape)}")
-        value = value.contiguous() if isinstance(value, DequantizedWeight) else value.detach()
-        value = value if self.smooth_scale is None else value / self.smooth_scale
+        values = value.contiguous() if isinstance(value, DequantizedWeight) else value.detach()
+        values = values if self.smooth_scale is None else values / self.smooth_scale
         block = BLOCKS.get(self.format)
-        self._hold(tw.quantize_weight(value, self.format, block=block, rotate=self.rotated))
+        self._hold(tw.quantize_weight(values, self.format, block=block, rotate=self.rotated))
 
-    def _rows(self, rows: slice) -> QuantLinear:
+    def _rows(self, _rows: slice) -> QuantLinear:
         raise AttributeError("a packed weight has no halves")
 
     def _quantize_input(self, x: Tensor, group_sizes: Tensor | None) -> tuple[Tensor, Tensor]:
         dtype = "float8_e4m3fn" if self.format == "float8_e4m3fn" else "int8"
         return tw.dynamic_quant(
-            x, smooth_scale=self.smooth_scale, group_sizes=group_sizes, dtype=dtype, rotate=self.rotated
+            x,
+            smooth_scale=self.smooth_scale,
+            group_sizes=group_sizes,
+            dtype=dtype,
+            rotate=self.rotated,
         )
 
     def _operands(self) -> tuple[Any, Any]:
@@ -153,17 +170,17 @@ class PackedLinear(ConvertedLinear):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Each kind of device has its own layout, so a weight that moves is packed again."""
-        if self.storage is None or fn(self._like).device == self.storage.device:
+        if self._storage is None or fn(self._like).device == self._storage.device:
             return super()._apply(fn, recurse)
         packed = self.packed.to(fn(self._like).device)
-        self.storage = None
+        self._storage = None
         super()._apply(fn, recurse)
         self._hold(packed)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_buffers": self._buffers | {"storage": None}}
-        return state | {"_packed": None if self.storage is None else self.packed}
+        state = vars(self) | {"_buffers": self._buffers | {"_storage": None}}
+        return state | {"_packed": None if self._storage is None else self.packed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         packed = state.pop("_packed")
@@ -172,11 +189,11 @@ class PackedLinear(ConvertedLinear):
             self._hold(packed)
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, _keep_vars: bool) -> None:
-        codes, scale, _ = (one if one is None else on_host(one) for one in self.packed.unpack())
+        codes, scale = map(on_host, self.packed.unpack()[:2])
         linear = Linear(
             codes.reshape(-1, self.in_features),
             self.format,
-            np.reshape(scale, (-1, np.shape(scale)[-1])),
+            scale.reshape(-1, scale.shape[-1]),
             bias=None if self.bias is None else on_host(self.bias).reshape(-1),
             smooth_scale=None if self.smooth_scale is None else on_host(self.smooth_scale),
         )
@@ -199,13 +216,19 @@ class PackedLinear(ConvertedLinear):
             return
         for name, shape in shapes.items():
             dtype = "uint8" if block else self.format
-            if given[name].shape != shape or (name == "codes" and dtype_name(given[name].dtype) != dtype):
+            if given[name].shape != shape or (
+                name == "codes" and dtype_name(given[name].dtype) != dtype
+            ):
                 raise tw.ArgumentError(
                     f"{prefix}{name} is {given[name].dtype} {list(given[name].shape)}, which isn't "
                     f"from a layer of {list(self._shape)} in {self.format}"
                 )
         codes = formats.saved_codes(on_host(given["codes"]), self.format, self.in_features)
-        floats = {name: given[name].to(self._like.device, torch.float32, copy=True) for name in shapes if name != "codes"}
+        floats = {
+            name: given[name].to(self._like.device, torch.float32, copy=True)
+            for name in shapes
+            if name != "codes"
+        }
         self._hold(
             tw.pack_weight(
                 as_tensor(codes).reshape(self._shape),

@@ -46,7 +46,9 @@ class Recipe:
     rotate: bool
     smoothing: Smoothing
 
-    def packed(self, weight: Tensor, bias: Tensor | None, scale: Tensor | None = None) -> PackedLinear:
+    def packed(
+        self, weight: Tensor, bias: Tensor | None, scale: Tensor | None = None
+    ) -> PackedLinear:
         return PackedLinear.from_weight(
             weight, bias, format=self.format, rotate=self.rotate, smooth_scale=scale
         )

@@ -13,6 +13,7 @@ import typer
 
 import tilewright as tw
 from tilewright import _cli
+from tilewright.torch._linear import ConvertedLinear
 
 MODULES = ["tilewright", "tilewright.torch", "tilewright.npu"]
 
@@ -28,9 +29,13 @@ def signature_of(function):
     return str(inspect.Signature([one.replace(annotation=one.empty) for one in parameters]))
 
 
+def with_private_bases(cls):
+    return [cls, ConvertedLinear] if cls.__base__ is ConvertedLinear else [cls]
+
+
 def describe(value):
     if inspect.isclass(value):
-        return f"class({value.__base__.__name__})"
+        return f"class({with_private_bases(value)[-1].__base__.__name__})"
     return signature_of(value) if callable(value) else "attribute"
 
 
@@ -39,7 +44,13 @@ def members_of(cls):
     own.pop("extra_repr", None)
     if cls in (tw.Spec, tw.KVCache) or issubclass(cls, torch.nn.Module):  # Users make these.
         own["__init__"] = cls.__init__
-    return dict.fromkeys(inspect.get_annotations(cls)) | own
+    declared = [
+        name
+        for one in with_private_bases(cls)
+        for name in inspect.get_annotations(one)
+        if not name.startswith("_")
+    ]
+    return dict.fromkeys(declared) | own
 
 
 def usage_of(parameter):

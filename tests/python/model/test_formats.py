@@ -83,7 +83,7 @@ def test_inputs_with_static_scales_that_differ(llama, tmp_path, device, random):
 
 
 def test_float8_blocks_are_as_the_config_says(llama, tmp_path, device, random):
-    """328 rows end in a short block, so the gate and the linear term can't share a weight."""
+    """328 rows end in a short block, which the linear term's rows must not continue."""
     scale = np.float32([[1, 2], [3, 4], [5, 6]]) / 64
     codes = random.standard_normal((328, 192)).astype("float8_e4m3fn")
     layers = {

@@ -28,7 +28,9 @@ def pool(tmp_path_factory):
 def assert_as_one(pool, folder, counts=(3,), device="cpu", **options):
     wanted = behaviour(tw.load_model(folder, **options))
     for count in counts:
-        assert pool.run(count, rank_pool.loaded, folder, device=device, **options) == [wanted] * count
+        assert (
+            pool.run(count, rank_pool.loaded, folder, device=device, **options) == [wanted] * count
+        )
 
 
 @pytest.mark.parametrize("weights", ["int8", "int4", "bfloat16"])
@@ -36,7 +38,9 @@ def assert_as_one(pool, folder, counts=(3,), device="cpu", **options):
 def test_any_number_of_ranks_gives_the_same_bits(pool, tmp_path, device, kind, weights):
     """6 heads and 2 key heads divide by neither 3 nor 4."""
     counts = (1, 2, 3, 4) if device == "cpu" else (2, 3)
-    assert_as_one(pool, saved(tmp_path, kind, **ARCHITECTURES[kind]), counts, device, weights=weights)
+    assert_as_one(
+        pool, saved(tmp_path, kind, **ARCHITECTURES[kind]), counts, device, weights=weights
+    )
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
@@ -78,7 +82,9 @@ def test_four_bits_with_zero_points_and_reordered_columns(pool, llama, tmp_path,
         scales, groups = random.uniform(0.01, 0.02, zeros.shape), random.permutation(192) // 64
         layers[name] = gptq_layer(codes, zeros, scales, groups if method == "gptq" else None)
         layers[name] |= {"qweight": nibbles(codes.T)} if method == "awq" else {}
-    assert_as_one(pool, with_layers(llama, tmp_path, GPTQ | {"quant_method": method}, layers), (2, 3))
+    assert_as_one(
+        pool, with_layers(llama, tmp_path, GPTQ | {"quant_method": method}, layers), (2, 3)
+    )
 
 
 @pytest.mark.parametrize("kind", ["llama", "mixtral"])
@@ -94,7 +100,9 @@ def test_each_rank_reads_and_holds_its_share(pool, tmp_path, kind):
 
 @pytest.mark.parametrize("kind", ["phi3", "gpt_oss"])
 def test_updating_and_saving(pool, tmp_path, kind):
-    folder, other = (saved(tmp_path / str(seed), kind, seed=seed, **ARCHITECTURES[kind]) for seed in (0, 1))
+    folder, other = (
+        saved(tmp_path / str(seed), kind, seed=seed, **ARCHITECTURES[kind]) for seed in (0, 1)
+    )
     values = float_model(kind, 1, **ARCHITECTURES[kind]).bfloat16().state_dict()
     wanted = behaviour(tw.load_model(other, weights="int8"))
     assert pool.run(3, rank_pool.updated, folder, values, tmp_path / "saved") == [wanted] * 3
@@ -108,15 +116,21 @@ def test_a_rank_with_other_weights_or_options(pool, llama, tmp_path):
     changed = float_model().bfloat16().state_dict()[name].view(torch.int16).numpy().copy()
     changed[-1, -1] ^= 1
     for message, loading in {
-        f"differ in the weights of {name}": {"name_or_folder": copied(llama, tmp_path / "a", {name: changed.view("bfloat16")})},
-        "differ in the config's rms_norm_eps": {"name_or_folder": copied(llama, tmp_path / "b", rms_norm_eps=0.1)},
+        f"differ in the weights of {name}": {
+            "name_or_folder": copied(llama, tmp_path / "a", {name: changed.view("bfloat16")})
+        },
+        "differ in the config's rms_norm_eps": {
+            "name_or_folder": copied(llama, tmp_path / "b", rms_norm_eps=0.1)
+        },
         "ranks 0 and 2 differ in weights": {"weights": "int8"},
         "there is no such folder": {"name_or_folder": tmp_path / "absent"},
     }.items():
         for error in pool.run(3, rank_pool.with_a_stranger, llama, loading):
             assert message in error
     copy = {"name_or_folder": saved(tmp_path / "sharded", shard="200KB")}
-    assert pool.run(3, rank_pool.with_a_stranger, llama, copy) == [behaviour(tw.load_model(llama))] * 3
+    assert (
+        pool.run(3, rank_pool.with_a_stranger, llama, copy) == [behaviour(tw.load_model(llama))] * 3
+    )
 
 
 @pytest.mark.parametrize(
@@ -152,7 +166,9 @@ def test_nccl_carries_one_rank(tmp_path):
     folder = saved(tmp_path / "model", "mixtral", **ARCHITECTURES["mixtral"])
     torch.distributed.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1)
     try:
-        found = rank_pool.loaded(torch.distributed.group.WORLD, folder, device="cuda", weights="int8")
+        found = rank_pool.loaded(
+            torch.distributed.group.WORLD, folder, device="cuda", weights="int8"
+        )
     finally:
         torch.distributed.destroy_process_group()
     assert found == behaviour(tw.load_model(folder, weights="int8"))
@@ -162,10 +178,21 @@ def test_torchrun(chat, tmp_path, device):
     words = ["-m", "tilewright", "generate", chat, "Why?", "--weights", "int8", "--json"]
     words += ["--max-tokens", "9", "--device", device, "--record", tmp_path / "run.json"]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    launcher += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    launcher += [
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
     local = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    printed = subprocess.run([*launcher, *words], check=True, stdout=subprocess.PIPE, env=local, timeout=200)
-    (wanted,) = tw.load_model(chat, weights="int8").generate([[{"role": "user", "content": "Why?"}]], max_tokens=9)
+    printed = subprocess.run(
+        [*launcher, *words], check=True, stdout=subprocess.PIPE, env=local, timeout=200
+    )
+    (wanted,) = tw.load_model(chat, weights="int8").generate(
+        [[{"role": "user", "content": "Why?"}]], max_tokens=9
+    )
     assert np.array_equal(json.loads(printed.stdout)["logprobs"], wanted.logprobs)
     recheck = ["-m", "tilewright", "recheck", tmp_path / "run.json", "--device", "cpu"]
     subprocess.run([sys.executable, *recheck], check=True)

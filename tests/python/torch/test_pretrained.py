@@ -23,7 +23,10 @@ FORMS = {
     "float8": {"weights": "float8", "calibration": TOKENS},
     "mxfp4": {"weights": "mxfp4", "skip": "*.self_attn"},
 }
-CASES = [("llama", form) for form in (*FORMS, "float")] + [("mixtral", "mxfp4"), ("mixtral", "float")]
+CASES = [("llama", form) for form in (*FORMS, "float")] + [
+    ("mixtral", "mxfp4"),
+    ("mixtral", "float"),
+]
 CASES += [(kind, form) for kind in ARCHITECTURES if kind != "llama" for form in ("plain", "int4")]
 load = transformers.AutoModelForCausalLM.from_pretrained
 
@@ -65,7 +68,11 @@ def test_no_float_weight_is_made(tmp_path):
     class Watch(torch.utils._python_dispatch.TorchDispatchMode):
         def __torch_dispatch__(self, function, _types, args=(), kwargs=None):
             result = function(*args, **kwargs or {})
-            if isinstance(result, torch.Tensor) and result.is_floating_point() and not result.is_meta:
+            if (
+                isinstance(result, torch.Tensor)
+                and result.is_floating_point()
+                and not result.is_meta
+            ):
                 shapes.add(tuple(result.shape))
             return result
 
@@ -113,4 +120,8 @@ def test_damaged_folders(tmp_path):
     }
     for index, (message, (tensors, changes)) in enumerate(cases.items()):
         with refused(message):
-            load(copied(folder, tmp_path / str(index), tensors, quantization_config=settings | changes))
+            load(
+                copied(
+                    folder, tmp_path / str(index), tensors, quantization_config=settings | changes
+                )
+            )

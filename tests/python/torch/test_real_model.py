@@ -79,3 +79,23 @@ def test_the_example_keeps_the_perplexity_within_3_percent():
     assert after == pytest.approx(before, rel=0.03)
     assert "on 2,700 tokens" in printed
     assert "model.layers.*.mlp (30): QuantMLP" in printed
+
+
+def test_logits_in_transformers_depend_only_on_the_tokens_before():
+    own = load_or_skip().bfloat16()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    tokens = torch.tensor(tokenizer((EXAMPLE / "evaluation.txt").read_text("utf-8"))["input_ids"])
+    quantize_model(own, attention=True)
+    alone, batch = own(tokens[None, 10:150]).logits[0], torch.stack([tokens[:150], tokens[150:300]])
+    mask = torch.ones_like(batch)
+    mask[0, :10] = 0
+    assert torch.equal(own(batch, mask).logits[0, 10:], alone)
+    for cache in (
+        transformers.DynamicCache(),
+        transformers.StaticCache(own.config, max_cache_len=150),
+    ):
+        own(batch[:, :130], mask[:, :130], past_key_values=cache)
+        for end in range(131, 151):
+            logits = own(batch[:, end - 1 : end], mask[:, :end], past_key_values=cache).logits
+            assert torch.equal(logits[0, 0], alone[end - 11])
+    assert torch.equal(torch.compile(own, fullgraph=True)(batch, mask).logits[0, 10:], alone)

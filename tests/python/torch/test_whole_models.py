@@ -62,21 +62,24 @@ def test_logits_depend_only_on_the_tokens_before(device, kind, form):
             transformers.DynamicCache(config=model.config),
             transformers.StaticCache(model.config, max_cache_len=160),
         )
-        found = [in_steps(model, tokens, mask, one, [0, 63, 64, 65, 147, 148, 149]) for one in caches]
+        found = [
+            in_steps(model, tokens, mask, one, [0, 63, 64, 65, 147, 148, 149]) for one in caches
+        ]
         for logits in [*found, model(tokens, mask).logits]:
             assert torch.equal(logits[mask == 1].cpu(), alone)
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_float_logits_are_near_transformers_and_equal_the_decoders(tmp_path, kind):
+    """A near tie in a router may go either way, which moves all that follow it in its row."""
     model = float_model(kind, **ARCHITECTURES[kind])
-    wanted = model(TOKENS[:1]).logits[0].numpy()
+    wanted = model(TOKENS).logits.flatten(0, 1).numpy()
     model.save_pretrained(tmp_path)
     make_reproducible(model)
-    found = model(TOKENS[:1]).logits[0].numpy()
-    assert sorted(map(distance, found, wanted))[75] < 0.002
+    found = model(TOKENS).logits.flatten(0, 1).numpy()
+    assert sorted(map(distance, found, wanted))[len(found) // 2] < 0.002
     if "granite" not in kind:  # PyTorch divides its logits, and the decoder multiplies them.
-        assert (found == tw.load_model(tmp_path).logits(TOKENS[0])).all()
+        assert (found[:150] == tw.load_model(tmp_path).logits(TOKENS[0])).all()
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
@@ -92,10 +95,17 @@ def test_generating(device, kind):
     tokens, mask = padded(rows, "left")
     options = {"max_new_tokens": 6, "do_sample": False, "pad_token_id": 0}
     for search in ({}, {"num_beams": 3}):
-        alone = [model.generate(row[None], use_cache=False, **options, **search)[0, -6:] for row in rows]
+        alone = [
+            model.generate(row[None], use_cache=False, **options, **search)[0, -6:] for row in rows
+        ]
         for cache in ("dynamic", "static"):
             found = model.generate(
-                tokens, attention_mask=mask, cache_implementation=cache, disable_compile=True, **options, **search
+                tokens,
+                attention_mask=mask,
+                cache_implementation=cache,
+                disable_compile=True,
+                **options,
+                **search,
             )
             assert torch.equal(found[:, -6:], torch.stack(alone))
     repeating = rows[1].repeat(4)[None]  # Guesses that are dropped crop the cache.
@@ -105,7 +115,11 @@ def test_generating(device, kind):
 
 @pytest.mark.parametrize(
     ("kind", "form", "backend"),
-    [("llama", "int8", "inductor"), ("granitemoe", "int4", "aot_eager"), ("qwen3", "float", "aot_eager")],
+    [
+        ("llama", "int8", "inductor"),
+        ("granitemoe", "int4", "aot_eager"),
+        ("qwen3", "float", "aot_eager"),
+    ],
 )
 def test_compiled(device, kind, form, backend):
     torch.compiler.reset()
@@ -114,7 +128,10 @@ def test_compiled(device, kind, form, backend):
     wanted = model(tokens, mask).logits[mask == 1]
     compiled = torch.compile(model, fullgraph=True, backend=backend)
     assert torch.equal(compiled(tokens, mask).logits[mask == 1], wanted)
-    for cache in (transformers.StaticCache(model.config, max_cache_len=80), transformers.DynamicCache()):
+    for cache in (
+        transformers.StaticCache(model.config, max_cache_len=80),
+        transformers.DynamicCache(),
+    ):
         first = model(tokens[:, :67], mask[:, :67], past_key_values=cache).logits
         rest = in_steps(compiled, tokens, mask, cache, [67, 68, 69])
         assert torch.equal(torch.cat([first, rest], 1)[mask == 1], wanted)
@@ -191,12 +208,17 @@ def test_inputs_that_would_be_misread():
     hidden = torch.cat([ones.tril(), ones], 1)
     for message, arguments in {
         "attention_mask must be [3, tokens]": {"attention_mask": torch.zeros(3, 1, 150, 150)},
-        "attention_mask has 150 columns": {"attention_mask": ones, "past_key_values": filled(model)},
+        "attention_mask has 150 columns": {
+            "attention_mask": ones,
+            "past_key_values": filled(model),
+        },
         "must begin with the mask": {"attention_mask": hidden, "past_key_values": filled(model)},
         "position_ids start again": {"position_ids": torch.arange(150)[None] % 50},
         "max_context is 2048": {"position_ids": torch.arange(150)[None] + 2000},
         "filled by another model": {"past_key_values": filled(float_model().bfloat16())},
-        "room for 100": {"past_key_values": transformers.StaticCache(model.config, max_cache_len=100)},
+        "room for 100": {
+            "past_key_values": transformers.StaticCache(model.config, max_cache_len=100)
+        },
     }.items():
         with refused(message):
             model(TOKENS, **arguments)

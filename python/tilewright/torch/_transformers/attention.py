@@ -15,13 +15,20 @@ from tilewright._ops.matmul import ProductPrecision
 from tilewright.torch._transformers.cache import PAGE, PagedLayer, adopt
 
 _ABSENT = torch.uint8  # The dtype of positions that only stand in for none.
-_ARGUMENTS = ("input_ids", "attention_mask", "position_ids", "past_key_values", "inputs_embeds", "use_cache")
+_ARGUMENTS = (
+    "input_ids",
+    "attention_mask",
+    "position_ids",
+    "past_key_values",
+    "inputs_embeds",
+    "use_cache",
+)
 
 
 def _padding_mask(
     attention_mask: Tensor | None, kv_length: int, q_length: int = 0, q_offset: int = 0, **_: Any
 ) -> Tensor | None:
-    """Return the mask as it came. For a static cache it gets one width, so that one graph serves."""
+    """Return the mask. For a static cache it gets one width, so that one graph serves."""
     if attention_mask is None or (width := attention_mask.shape[1]) >= kv_length:
         return attention_mask
     if not torch.compiler.is_compiling() and width < q_offset + q_length:
@@ -68,13 +75,19 @@ class Step:
             first.reserve(first.length + count)
         self._check(mask, batch, count)
         columns = torch.arange(count, device=x.device) + first.length
-        is_token = x.new_ones((batch, count), dtype=torch.bool) if mask is None else mask[:, columns]
+        is_token = (
+            x.new_ones((batch, count), dtype=torch.bool) if mask is None else mask[:, columns]
+        )
         first.is_token.index_copy_(1, columns, is_token)
         places = first.is_token.cumsum(1)[:, columns] - 1
         rows = torch.arange(batch, device=x.device)[:, None]
-        self.slots = ((places // PAGE * batch + rows) * PAGE + places % PAGE).where(is_token, -1).flatten()
+        self.slots = (
+            ((places // PAGE * batch + rows) * PAGE + places % PAGE).where(is_token, -1).flatten()
+        )
         self.positions = (places if self.given is None else self.given).where(is_token, 0).flatten()
-        self.page_table = torch.arange(first.is_token.shape[1] // PAGE, device=x.device) * batch + rows
+        self.page_table = (
+            torch.arange(first.is_token.shape[1] // PAGE, device=x.device) * batch + rows
+        )
         self.kv_lengths = places[:, -1] + 1
         self.q_lengths, self.order = torch.full_like(self.kv_lengths, count), None
         if mask is not None and count > 1:  # Each sequence's queries must follow the last one's.
@@ -104,7 +117,9 @@ class Step:
                 "position_ids start again within a row. Give each sequence a row of its own"
             )
         if given is None:
-            real = first.is_token[:, :seen].sum(1) + (count if mask is None else mask[:, seen:][:, :count].sum(1))
+            real = first.is_token[:, :seen].sum(1) + (
+                count if mask is None else mask[:, seen:][:, :count].sum(1)
+            )
         if (end := int(real.max() if given is None else given.max() + 1)) > len(self.table):
             raise tw.ArgumentError(
                 f"a sequence has {end} tokens, and the model's max_context is {len(self.table)}"

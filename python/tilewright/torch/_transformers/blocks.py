@@ -24,7 +24,9 @@ class FloatLinear(nn.Linear):
     precision: ProductPrecision
 
     def forward(self, x: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
-        y: Tensor = tw.linear(x, self.weight, self.bias, precision=self.precision, out_dtype=out_dtype)
+        y: Tensor = tw.linear(
+            x, self.weight, self.bias, precision=self.precision, out_dtype=out_dtype
+        )
         return y
 
 
@@ -43,7 +45,7 @@ class FloatMLP(nn.Module):
 
 @dataclass(frozen=True)
 class Scaled:
-    """A forward hook that multiplies a result. A compiler would fuse PyTorch's product with a sum."""
+    """A hook that multiplies a result. A compiler would fuse PyTorch's product with a sum."""
 
     factor: float
 
@@ -79,7 +81,10 @@ class Mixture(nn.Module):
     def take_over(cls, block: Any, config: Config) -> None:
         """Give one of the model's blocks this class."""
         block.__class__, options = cls, config.options
-        block.routing = {"top_k": options["experts_per_token"], "renormalize": options["renormalize"]}
+        block.routing = {
+            "top_k": options["experts_per_token"],
+            "renormalize": options["renormalize"],
+        }
         block.swiglu_options = swiglu_options(config)
         block.is_gpt_oss = config.architecture.is_gpt_oss
 
@@ -88,11 +93,13 @@ class Mixture(nn.Module):
         if router._forward_hooks:  # They record its logits.
             router(x.flatten(0, -2))
         bias = getattr(router, "bias", None)
-        logits = tw.linear(x, router.weight, bias, precision=self.precision, out_dtype=torch.float32)
+        logits = tw.linear(
+            x, router.weight, bias, precision=self.precision, out_dtype=torch.float32
+        )
         weights, chosen = tw.moe_route(logits, **self.routing)
         own = self.experts
         gate_up, down = (
-            [(one.packed, one.bias) for one in (own.gate_up, own.down)]  # type: ignore[union-attr]
+            [(one.packed, one.bias) for one in (own.gate_up, own.down)]
             if isinstance(own, QuantMLP)
             else list(_float_experts(own, self.is_gpt_oss))
         )

@@ -37,7 +37,9 @@ class PagedLayer(CacheLayerMixin):
         self.length: Any = 0 if limit is None else self.storage.new_zeros((), dtype=torch.int64)
         if limit is not None:
             self.reserve(limit)
-            for tensor in () if torch.compiler.is_compiling() else (self.storage, self.is_token, self.length):
+            for tensor in (
+                () if torch.compiler.is_compiling() else (self.storage, self.is_token, self.length)
+            ):
                 torch._dynamo.mark_static_address(tensor)
 
     @property
@@ -98,7 +100,7 @@ class PagedLayer(CacheLayerMixin):
 
 def adopt(cache: Cache, form: KVCache, batch: int, windows: list[int | None]) -> None:
     """Give an empty cache our layers, unless it has them."""
-    first = cache.layers[0] if cache.layers else None
+    first: Any = cache.layers[0] if cache.layers else None
     if isinstance(first, PagedLayer):
         if first.description == form._parts[1] and first.batch_size == batch:
             return

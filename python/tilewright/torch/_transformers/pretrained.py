@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
-from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
+from transformers.quantizers.auto import register_quantization_config, register_quantizer
+from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from tilewright._core import ArgumentError
@@ -108,13 +109,15 @@ class Quantizer(HfQuantizer):
         guards = (_guard(*one) for one in modules.items() if one[1]["class"] != "RMSNorm")
         return model.state_dict() | next(guards, {}), {}
 
-    def _process_model_before_weight_loading(  # type: ignore[override]
+    def _process_model_before_weight_loading(
         self, model: Any, checkpoint_files: list[str] | None = None, **_: Any
     ) -> None:
         settings = Fields(vars(self.quantization_config), "quantization_config")
         reader_for(settings)  # Refuses a later version.
         if settings.get("modules") is None:
-            raise ArgumentError("this folder is from Model.save. Open it with tilewright.load_model")
+            raise ArgumentError(
+                "this folder is from Model.save. Open it with tilewright.load_model"
+            )
         self._settings, self._floats = settings, {}
         self._files = [Path(one) for one in checkpoint_files or ()]
         modules = settings.part("modules")

@@ -74,7 +74,11 @@ def _check_modules(model: nn.Module) -> None:
             if name and "forward" in vars(module):
                 raise UnsupportedError("its forward was replaced")
             is_product = name.endswith(("_proj", "lm_head")) or isinstance(module, nn.Linear)
-            if is_product and type(module) is not nn.Linear and not isinstance(module, ConvertedLinear):
+            if (
+                is_product
+                and type(module) is not nn.Linear
+                and not isinstance(module, ConvertedLinear)
+            ):
                 raise UnsupportedError(f"it is a {type(module).__name__}, not a Linear")
             for parameter in module.parameters(recurse=False):
                 check_storage(parameter)
@@ -93,7 +97,13 @@ class Takeover:
     """Checks all that could fail, before `apply` changes the model."""
 
     def __init__(
-        self, model: Any, kv_cache: Any, precision: str, max_context: int | None, *, is_quantized: bool
+        self,
+        model: Any,
+        kv_cache: Any,
+        precision: str,
+        max_context: int | None,
+        *,
+        is_quantized: bool,
     ) -> None:
         self._model, self.config = model, config_of(model, max_context)
         self._precision = precision
@@ -116,7 +126,10 @@ class Takeover:
             if index in config.mixed_layers:
                 blocks.Mixture.take_over(block, config)
             elif not isinstance(block, QuantMLP):
-                block.__class__, block.swiglu_options = blocks.FloatMLP, blocks.swiglu_options(config)
+                block.__class__, block.swiglu_options = (
+                    blocks.FloatMLP,
+                    blocks.swiglu_options(config),
+                )
             if (factor := config.options["residual_scale"]) != 1:
                 layer.residual_multiplier = 1.0
                 layer.self_attn.register_forward_hook(blocks.Scaled(factor))
