@@ -63,7 +63,7 @@ class _Scrambled(Checkpoint):
         return "bfloat16"
 
     def read(
-        self, name: str, _dtypes: tuple[str, ...], *shapes: tuple[int, ...], **_: Any
+        self, name: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...], **_: Any
     ) -> Array:
         shape = shapes[0]
         values = scrambled(zlib.crc32(name.encode()), min(math.prod(shape), _MADE)) + np.float32(
@@ -72,7 +72,7 @@ class _Scrambled(Checkpoint):
         values = (
             values / 512 + 1 if len(shape) == 1 else values / np.float32(64 * math.sqrt(shape[1]))
         )
-        return np.resize(values.astype("bfloat16"), shape)
+        return np.resize(values.astype(dtypes[0]), shape)
 
 
 def _copied(packed: Packed, device: str) -> Packed:

@@ -6,7 +6,7 @@ import pickle
 import pytest
 import torch
 import transformers
-from decoder_support import ARCHITECTURES, VOCABULARY, distance, float_model
+from decoder_support import ARCHITECTURES, VOCABULARY, distance, float_model, saved
 from support import refused
 
 import tilewright as tw
@@ -80,6 +80,13 @@ def test_float_logits_are_near_transformers_and_equal_the_decoders(tmp_path, kin
     assert sorted(map(distance, found, wanted))[len(found) // 2] < 0.002
     if "granite" not in kind:  # PyTorch divides its logits, and the decoder multiplies them.
         assert (found[:150] == tw.load_model(tmp_path).logits(TOKENS[0])).all()
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen3", "gpt_oss"])
+def test_bfloat16_logits_are_the_decoders_rounded(tmp_path, kind):
+    wanted = tw.load_model(saved(tmp_path, kind, **ARCHITECTURES[kind])).logits(TOKENS[0])
+    found = converted(kind, "float")(TOKENS[:1]).logits[0]
+    assert torch.equal(found, torch.from_numpy(wanted).bfloat16())
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)

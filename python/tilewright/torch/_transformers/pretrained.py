@@ -1,4 +1,4 @@
-"""`save_pretrained` and `from_pretrained` for converted models. docs/pytorch.md has the format."""
+"""`save_pretrained` and `from_pretrained` for converted models. docs/transformers.md has the format."""
 
 import re
 from collections.abc import Iterator
