@@ -62,9 +62,7 @@ class _Scrambled(Checkpoint):
     def dtype(self, _name: str) -> str:
         return "bfloat16"
 
-    def read(
-        self, name: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...], **_: Any
-    ) -> Array:
+    def read(self, name: str, dtypes: tuple[str, ...], *shapes: tuple[int, ...], **_: Any) -> Array:
         shape = shapes[0]
         values = scrambled(zlib.crc32(name.encode()), min(math.prod(shape), _MADE)) + np.float32(
             0.5

@@ -194,7 +194,8 @@ def quantize(
     model = shared.load(name, "cpu", weights=weights, block=block)
     with shared.bar("Saving") as progress:
         model.save(target, progress=progress)
-    say(f"Wrote {target}: {weights} weights, {model.nbytes / 1e6:,.1f} MB")
+    size = sum(one.stat().st_size for one in target.glob("*.safetensors"))
+    say(f"Wrote {target}: {weights} weights, {size / 1e6:,.1f} MB")
 
 
 def recheck(

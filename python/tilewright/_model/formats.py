@@ -12,7 +12,7 @@ from tilewright._arrays import Array
 from tilewright._core import WEIGHT_FORMATS
 from tilewright._model.checkpoint import Checkpoint
 from tilewright._model.config import Fields, Member
-from tilewright._model.linears import FLOATS, Linear
+from tilewright._model.linears import BLOCKS, FLOATS, Linear
 from tilewright._ops.layout import transpose
 from tilewright._ops.results import ceil_div
 from tilewright._weight import Block
@@ -22,6 +22,8 @@ FORMAT_VERSION = 1
 """Of the folders that `Model.save` writes."""
 
 _FLOAT8 = "float8_e4m3fn"
+PACKED_FORMATS = ("int8", "int4", _FLOAT8, "mxfp4")
+"""A `PackedLinear` stores its format as a place in this."""
 # Where in a word AWQ keeps each of 8 neighbours.
 _AWQ_PLACES = [0, 4, 1, 5, 2, 6, 3, 7]
 # The layer of a `QuantMLP` that has a checkpoint's layer, and as which half.
@@ -285,12 +287,26 @@ def saved_codes(stored: Array, format: str, columns: int) -> Array:
 
 
 def _saved(settings: Fields, stored: _Stored) -> Linear | None:
-    """As `Model.save` and `PackedLinear` write it."""
-    if "codes" not in stored or "format_version" in stored:
+    """As `Model.save` writes it."""
+    if "codes" not in stored or "format_version" in stored or "form" in stored:
         return None
-    linears, name = settings.part("linears"), stored.name
-    own = linears.part(name if linears.get(name) else name.replace(".block_sparse_moe.", ".mlp."))
-    format, block = own.choice("format", WEIGHT_FORMATS[3:]), _block(own, "block")
+    own = settings.part("linears").part(stored.name)
+    linear = _in_codes(stored, own.choice("format", WEIGHT_FORMATS[3:]), _block(own, "block"))
+    return replace(linear, rotated=own.flag("rotated"), keeps_floats=own.flag("keeps_floats"))
+
+
+def _packed(stored: _Stored) -> Linear | None:
+    """As `PackedLinear` writes it."""
+    if "form" not in stored:
+        return None
+    version, number, rotated = stored.read("form", ("int32",), (3,))
+    if version != FORMAT_VERSION or not 0 <= number < len(PACKED_FORMATS):
+        raise stored.checkpoint.fail(f"{stored.name}.form", "needs a later Tilewright")
+    format = PACKED_FORMATS[number]
+    return replace(_in_codes(stored, format, BLOCKS.get(format)), rotated=bool(rotated))
+
+
+def _in_codes(stored: _Stored, format: str, block: Block) -> Linear:
     dtype, each = ("uint8", 2) if format in ("int4", "mxfp4") else (format, 1)
     codes = stored.by_row("codes", (dtype,), (stored.rows, ceil_div(stored.columns, each)))
     return Linear(
@@ -299,8 +315,6 @@ def _saved(settings: Fields, stored: _Stored) -> Linear | None:
         stored.scale("scale", block),
         stored.table("zero", ("int8",), block) if "zero" in stored else None,
         block,
-        own.flag("rotated"),
-        keeps_floats=own.flag("keeps_floats"),
         order=stored.optional("order", ("int32",), (stored.columns,)),
         smooth_scale=stored.optional("smooth_scale", ("float32",), (stored.columns,)),
         input_scale=stored.input_scale() if "input_scale" in stored else None,
@@ -378,7 +392,7 @@ def _read(
 ) -> Linear:
     if "codes" not in (stored := _Stored(checkpoint, _in_block(member))):
         stored = _Stored(checkpoint, member)
-    linear = reader(stored) or _gpt_oss(stored) or _converted(stored)
+    linear = reader(stored) or _gpt_oss(stored) or _converted(stored) or _packed(stored)
     if linear is None:
         codes = stored.by_row("weight", FLOATS, stored.shape)
         linear = Linear(codes, codes.dtype.name)

@@ -15,6 +15,8 @@ from tilewright._ops.results import ceil_div
 from tilewright._weight import Block, Weight, moved, pack_weight, quantize_weight
 
 FLOATS = ("bfloat16", "float16", "float32")
+BLOCKS = {"int4": 128, "mxfp4": 32}
+"""The columns that share a scale, unless a user says. Other formats have one for a row."""
 _BY_ROW = ("codes", "scale", "zero", "bias")
 _Key = TypeVar("_Key")
 

@@ -1,14 +1,15 @@
 """`load_model`, and the model that it gives."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from tilewright import _core
 from tilewright._arrays import Array, DTypeLike, dtype_name
 from tilewright._core import ArgumentError
+from tilewright._json import whole
 from tilewright._memory import device_named
 from tilewright._model import formats, saving
 from tilewright._model import weights as loading
@@ -37,6 +39,7 @@ CACHES = ("auto", "int8", "bfloat16", "float16")
 PRECISIONS = ("strict", "fast")
 
 _Value = TypeVar("_Value")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 Each: TypeAlias = _Value | Sequence[_Value]
 """One for all prompts, or one for each."""
 
@@ -60,6 +63,25 @@ class Surroundings:
     tokenizer: Tokenizer | None = None
     stop_tokens: Sequence[int] = ()
     files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+def _joint(ranks: Any, doing: str) -> contextlib.AbstractContextManager[None]:
+    """Let work fail on all ranks if it fails on one."""
+    return ranks.together(doing) if ranks else contextlib.nullcontext()
+
+
+def _together(doing: str) -> Callable[[_Method], _Method]:
+    """Do that for a whole method."""
+
+    def decorate(method: _Method) -> _Method:
+        @functools.wraps(method)
+        def joint(self: "Model", *args: Any, **options: Any) -> Any:
+            with _joint(self._weights.ranks, doing):
+                return method(self, *args, **options)
+
+        return cast(_Method, joint)
+
+    return decorate
 
 
 class Model:
@@ -95,10 +117,6 @@ class Model:
             | {"heads": len(share.own(share.heads)), "kv_heads": len(share.kv_heads)}
             | {"ranks": weights.ranks},
         )
-
-    def _together(self, doing: str) -> contextlib.AbstractContextManager[None]:
-        ranks = self._weights.ranks
-        return ranks.together(doing) if ranks else contextlib.nullcontext()
 
     @property
     def device(self) -> str:
@@ -191,8 +209,7 @@ class Model:
             ranks.check_same("a call", _fingerprints(requests) | {"the stop strings": stops})
         job = self._decoder.submit(requests)
         try:
-            with ranks.turn() if ranks else contextlib.nullcontext():
-                yield job
+            yield job
         finally:  # A traceback would keep the job alive.
             for index in range(len(requests)):
                 job.cancel(index)
@@ -204,12 +221,14 @@ class Model:
                     progress(*job.progress())
         return job
 
+    @_together("scores")
     def logits(self, tokens: Prompt) -> NDArray[np.float32]:
         """Return [T, vocabulary]: what the model expects after each token."""
         job = self._finished([Request(self._tokens(tokens), 1, scored_from=1, keeps_logits=True)])
         raw: NDArray[np.uint8] = job.take_logits(0)
         return raw.view(np.float32).reshape(-1, self.vocabulary)
 
+    @_together("scores")
     def score(
         self, sequences: Iterable[Prompt], *, progress: Progress | None = None
     ) -> list[NDArray[np.float32]]:
@@ -258,6 +277,7 @@ class Model:
             for index, given in enumerate(self._batch(prompts))
         ]
 
+    @_together("generates")
     def generate(
         self,
         prompts: Iterable[Prompt],
@@ -328,9 +348,20 @@ class Model:
             "min_p": min_p,
             "seed": seed,
         }
-        (follower,) = self._followers([prompt], stop, ignore_eos, max_tokens=max_tokens, **sampling)
-        with self._submitted([follower.request], follower.stops) as job:
-            yield from follower.pieces(job)
+        ranks = self._weights.ranks
+        with contextlib.ExitStack() as stack:
+            with _joint(ranks, "starts a stream"):
+                (follower,) = self._followers(
+                    [prompt], stop, ignore_eos, max_tokens=max_tokens, **sampling
+                )
+                job = stack.enter_context(self._submitted([follower.request], follower.stops))
+            pieces = follower.pieces(job)
+            while True:  # Another thread may ask for the next piece.
+                with ranks.turn() if ranks else contextlib.nullcontext():
+                    piece = next(pieces, None)
+                if piece is None:
+                    return
+                yield piece
 
     def update_weights(
         self, named_float_tensors: Mapping[str, Array] | Iterable[tuple[str, Array]]
@@ -340,7 +371,7 @@ class Model:
         Each is brought to the format that it has now. Unfinished sequences are read again.
         """
         with self._updating:
-            with self._together("updates the weights"):
+            with _joint(self._weights.ranks, "updates the weights"):
                 weights = self._weights.updated(dict(named_float_tensors))
             # Both stay alive until the decoder has one of them, whatever interrupts this.
             self._candidates = self._weights, weights
@@ -350,7 +381,7 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str], *, progress: Progress | None = None) -> None:
         """Write a new folder, from which `load_model` gives the same results on any device."""
-        with self._together("saves the model"):
+        with _joint(self._weights.ranks, "saves the model"):
             saving.save(self._weights, self._surroundings.files, Path(folder), progress)
 
     def digest(self, *, progress: Progress | None = None) -> str:
@@ -362,7 +393,8 @@ def _fingerprints(requests: list[Request]) -> dict[str, object]:
     """Return a hash of each field, over all the requests."""
     digests = {one.name: hashlib.sha256() for one in fields(Request)}
     for request, (name, digest) in itertools.product(requests, digests.items()):
-        digest.update(repr(np.asarray(getattr(request, name)).tolist()).encode())
+        value = np.asarray(getattr(request, name)).tolist()
+        digest.update(repr(whole(value) if isinstance(value, float) else value).encode())
     names = {"tokens": "the prompts"}
     return {names.get(name, name): digest.digest() for name, digest in digests.items()}
 
@@ -413,12 +445,17 @@ def load_model(
         from tilewright._model.ranks import Ranks
 
         ranks = Ranks(group, place)
-    with ranks.together("loads the model") if ranks else contextlib.nullcontext():
+    with _joint(ranks, "loads the model"):
         recipe = loading.Recipe(loading.format_named(weights), block)
         check_run_options(dtype_name(kv_cache), precision)
         source = Source(name_or_folder)
         folder = source.folder
         config = Config(read_object(folder / "config.json"), folder / "config.json", max_context)
+        if (saved := config.quantization.part("attention")).values:  # As it ran in transformers.
+            kv_cache = saved.choice("kv_cache", CACHES) if kv_cache == "auto" else kv_cache
+            config = Config(
+                config.stored, folder / "config.json", max_context or saved.integer("max_context")
+            )
         formats.reader_for(config.quantization)  # Refuses before any weights are downloaded.
         tokenizer = Tokenizer(folder) if (folder / "tokenizer.json").exists() else None
         files = {

@@ -5,6 +5,7 @@ import itertools
 import re
 import socket
 import threading
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -38,6 +39,8 @@ class Ranks:
         self._turn = threading.RLock()
         self._known_to_all: Exception | None = None
         self._loss: str | None = None
+        self._model = ""
+        self._model = self.gathered("loads a model", uuid.uuid4().hex)[0]
 
     @contextlib.contextmanager
     def _sending(self, stream: int = 0) -> Iterator[None]:
@@ -94,22 +97,24 @@ class Ranks:
     def _exchanged(self, doing: str | None, value: object) -> list[Any]:
         found: list[Any] = [None] * self.count
         with self._sending():
-            dist.all_gather_object(found, (doing, value), self._group)
+            dist.all_gather_object(found, (self._model, doing, value), self._group)
         return found
 
     def gathered(self, doing: str, value: _Value) -> list[_Value]:
         """Return every rank's value, or raise if one has failed or is doing something else."""
         with self.turn():
             found = self._exchanged(doing, value)
-        for rank, (other, problem) in enumerate(found):
+        for rank, (_, other, problem) in enumerate(found):
             if other is None:
                 raise self._common(f"rank {rank} failed: {problem}")
-        if (rank := _first_that_differs([one for one, _ in found]) or 0) > 0:
+        if (rank := _first_that_differs([model for model, *_ in found]) or 0) > 0:
+            raise self._common(f"ranks 0 and {rank} are calling different models")
+        if (rank := _first_that_differs([one for _, one, _ in found]) or 0) > 0:
             raise self._common(
-                f"rank 0 {found[0][0]} while rank {rank} {found[rank][0]}. All ranks must make the "
+                f"rank 0 {found[0][1]} while rank {rank} {found[rank][1]}. All ranks must make the "
                 "same calls"
             )
-        return [one for _, one in found]
+        return [one for *_, one in found]
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:

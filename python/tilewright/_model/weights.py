@@ -19,7 +19,7 @@ from tilewright._memory import described, device_named, fetched, placed
 from tilewright._model import formats
 from tilewright._model.checkpoint import Checkpoint, Progress, naming
 from tilewright._model.config import Config, Member
-from tilewright._model.linears import FLOATS, Linear, Packed, joined, pack
+from tilewright._model.linears import BLOCKS, FLOATS, Linear, Packed, joined, pack
 from tilewright._model.share import Share
 
 if TYPE_CHECKING:
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 _Value = TypeVar("_Value")
 
 EMBEDDING, FINAL_NORM, HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head"
-BLOCKS = {"int4": 128, "mxfp4": 32}
 _BITS = {"float32": 32, "float16": 16, "bfloat16": 16, "int4": 4.125, "mxfp4": 4.5}
 # Frequencies that the config gives too, and scales for a float8 cache, which isn't used.
 _UNNEEDED = re.compile(r".*\.(rotary_emb\.inv_freq|[kvq]_scale|kv_scale|[kv]_zero_point)")

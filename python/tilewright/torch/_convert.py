@@ -36,6 +36,8 @@ _HAS_TRANSFORMERS = bool(importlib.util.find_spec("transformers")) and (
 if _HAS_TRANSFORMERS:
     from tilewright.torch._transformers import pretrained, whole
 
+    pretrained.register()
+
 _SKIPPED = "skip names it"
 
 
@@ -184,7 +186,6 @@ def make_reproducible(
     is_quantized = any(isinstance(module, ConvertedLinear) for module in model.modules())
     options = kv_cache, precision, max_context
     converted = _takeover("make_reproducible", model, *options, is_quantized=is_quantized).apply()
-    pretrained.let_save(model)
     return ConversionReport(converted, is_quantized=False)
 
 
@@ -266,8 +267,6 @@ def quantize_model(
         whole.route_to_converted_experts(model, config)
     if takeover:
         converted |= takeover.apply()
-    if _HAS_TRANSFORMERS:
-        pretrained.let_save(model)
     check_on_load(model.eval().requires_grad_(False))
     return ConversionReport(
         converted=converted,

@@ -10,13 +10,11 @@ from torch import Tensor
 import tilewright as tw
 from tilewright._arrays import Array, dtype_name
 from tilewright._model import formats, saving
-from tilewright._model.linears import Linear
-from tilewright._model.weights import BLOCKS, format_named, on_host
+from tilewright._model.linears import BLOCKS, Linear
+from tilewright._model.weights import format_named, on_host
 from tilewright._ops.results import ceil_div
 from tilewright.torch._linear import ConvertedLinear, QuantLinear
 from tilewright.torch._weight import DequantizedWeight
-
-FORMATS = ("int8", "int4", "float8_e4m3fn", "mxfp4")
 
 
 def as_tensor(array: Array) -> Tensor:
@@ -27,7 +25,7 @@ def as_tensor(array: Array) -> Tensor:
 
 def quantized_format(op: str, name: Any) -> str:
     """Return the full name of a format that isn't a float dtype."""
-    if (format := format_named(name)) not in FORMATS:
+    if (format := format_named(name)) not in formats.PACKED_FORMATS:
         raise tw.ArgumentError(f"{op} must be one of int8, int4, float8 and mxfp4, got {name!r}")
     return str(format)
 
@@ -101,6 +99,14 @@ class PackedLinear(ConvertedLinear):
             self.out_features,
             self.in_features,
         )
+
+    @property
+    def _form(self) -> list[int]:
+        return [
+            formats.FORMAT_VERSION,
+            formats.PACKED_FORMATS.index(self.format),
+            int(self.rotated),
+        ]
 
     @property
     def packed(self) -> tw.Weight:
@@ -197,7 +203,7 @@ class PackedLinear(ConvertedLinear):
             bias=None if self.bias is None else on_host(self.bias).reshape(-1),
             smooth_scale=None if self.smooth_scale is None else on_host(self.smooth_scale),
         )
-        parts = saving.parts_of(linear).items()
+        parts = (saving.parts_of(linear) | {"form": np.array(self._form, np.int32)}).items()
         state |= {prefix + name: as_tensor(one) for name, one in parts if one is not None}
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
@@ -210,6 +216,13 @@ class PackedLinear(ConvertedLinear):
             **({} if self.bias is None else {"bias": (rows,)}),
             **({"smooth_scale": (self.in_features,)} if "smooth_scale" in given else {}),
         }
+        form = given.pop("form", None)
+        if form is not None and form.tolist() != self._form:
+            raise tw.ArgumentError(
+                f"{prefix}form is {form.tolist()}, which isn't from a layer in {self.format} with "
+                f"rotated={self.rotated} and format version {formats.FORMAT_VERSION}"
+            )
+        missing += [prefix + "form"] if form is None else []
         unexpected += [prefix + name for name in given.keys() - shapes.keys()]
         if absent := [prefix + name for name in shapes if name not in given]:
             missing += absent

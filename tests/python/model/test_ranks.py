@@ -143,6 +143,19 @@ def test_a_rank_with_another_call(pool, llama, calling, name):
         assert after == behaviour(tw.load_model(llama))
 
 
+def test_a_call_that_fails_on_one_rank_fails_on_all(pool, llama):
+    for error, after in pool.run(3, rank_pool.with_a_stranger, llama, calling={"prompts": [[0.5]]}):
+        assert "a token must be an integer" in error
+        assert after == behaviour(tw.load_model(llama))
+    for error in pool.run(2, rank_pool.with_two_models, llama):
+        assert "ranks 0 and 1 are calling different models" in error
+
+
+def test_a_stream_may_change_threads(pool, llama):
+    (wanted,) = tw.load_model(llama).generate(rank_pool.PROMPTS[:1], max_tokens=3)
+    assert pool.run(2, rank_pool.streamed_by_threads, llama) == [wanted.tokens] * 2
+
+
 def test_too_many_ranks(pool, tmp_path):
     for error in pool.run(3, rank_pool.loaded, saved(tmp_path, num_attention_heads=2)):
         assert "3 ranks are more than the model's 2 heads" in error

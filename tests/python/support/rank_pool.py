@@ -3,6 +3,7 @@
 import datetime
 import multiprocessing
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -92,9 +93,22 @@ def with_a_stranger(group, folder, loading=None, calling=None):
     arguments = {"prompts": PROMPTS, "max_tokens": 3} | ((calling or {}) if is_odd else {})
     try:
         model.generate(**arguments)
-    except tw.ArgumentError as error:
+    except (tw.ArgumentError, TypeError) as error:
         return str(error), behaviour(model)
     return behaviour(model)
+
+
+def with_two_models(group, folder):
+    models = [tw.load_model(folder, group=group) for _ in range(2)]
+    return behaviour(models[dist.get_rank(group)])
+
+
+def streamed_by_threads(group, folder):
+    stream, tokens = tw.load_model(folder, group=group).stream(PROMPTS[0], max_tokens=3), []
+    for _ in range(4):
+        with ThreadPoolExecutor(1) as thread:
+            tokens += getattr(thread.submit(next, stream, None).result(), "tokens", [])
+    return tokens
 
 
 def with_a_death(group, folder):

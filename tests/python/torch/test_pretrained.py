@@ -125,3 +125,33 @@ def test_damaged_folders(tmp_path):
                     folder, tmp_path / str(index), tensors, quantization_config=settings | changes
                 )
             )
+
+
+def test_a_converted_part_and_other_heads(tmp_path):
+    model = float_model()
+    quantize_model(model.model)
+    model.save_pretrained(tmp_path / "whole")
+    model.model.save_pretrained(tmp_path / "base")
+    assert not hasattr(model.config, "quantization_config")
+    wanted = model.model(TOKENS).last_hidden_state
+    for folder in tmp_path.iterdir():
+        for loaded in (load(folder).model, transformers.AutoModel.from_pretrained(folder)):
+            assert torch.equal(loaded(TOKENS).last_hidden_state, wanted)
+
+
+def test_a_given_state_dict_is_the_one_saved(tmp_path):
+    model, other = float_model(), float_model(seed=1)
+    for one in (model, other):
+        quantize_model(one, attention=True, kv_cache="float16", max_context=100)
+    model.save_pretrained(tmp_path, state_dict=other.state_dict())
+    assert torch.equal(load(tmp_path)(TOKENS).logits, other(TOKENS).logits)
+    assert (tw.load_model(tmp_path).logits(TOKENS[0]) == other(TOKENS).logits[0].numpy()).all()
+
+
+def test_a_model_that_wraps_another():
+    class Reward(transformers.PreTrainedModel):
+        def __init__(self, inner):
+            super().__init__(transformers.LlamaConfig())
+            self.backbone = inner
+
+    assert quantize_model(Reward(float_model())).converted["backbone.model.norm"] == "RMSNorm"

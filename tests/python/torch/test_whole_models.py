@@ -157,7 +157,8 @@ def test_generate_compiles_a_static_cache_into_a_cuda_graph():
 def test_a_cache_is_copied_and_reset():
     model, cache = converted(), transformers.DynamicCache()
     wanted = model(TOKENS[:1]).logits
-    model(TOKENS[:1, :100], past_key_values=cache)
+    with torch.inference_mode():
+        model(TOKENS[:1, :100], past_key_values=cache)
     model(TOKENS[1:2], past_key_values=copy.deepcopy(cache))
     assert torch.equal(model(TOKENS[:1, 100:], past_key_values=cache).logits, wanted[:, 100:])
     cache.reset()
@@ -205,8 +206,12 @@ def test_a_packed_layer_stands_for_its_weight():
     assert distance(layer.weight.numpy(), weight.numpy()) < 0.04
     layer.weight = -weight
     assert distance(layer(x).numpy(), -(x @ weight.T).numpy()) < 0.06
-    with refused("isn't from a layer of [40, 200] in int8"):
-        PackedLinear(200, 40, bias=False).load_state_dict(layer.state_dict())
+    with refused("isn't from a layer of [40, 100] in float8"):
+        PackedLinear(100, 40, bias=False, format="float8").load_state_dict(layer.state_dict())
+    with refused("isn't from a layer in float8_e4m3fn with rotated=True"):
+        PackedLinear(200, 40, bias=False, format="float8", rotated=True).load_state_dict(
+            layer.state_dict()
+        )
 
 
 def test_inputs_that_would_be_misread():
@@ -221,6 +226,7 @@ def test_inputs_that_would_be_misread():
         },
         "must begin with the mask": {"attention_mask": hidden, "past_key_values": filled(model)},
         "position_ids start again": {"position_ids": torch.arange(150)[None] % 50},
+        "always causal": {"is_causal": False},
         "max_context is 2048": {"position_ids": torch.arange(150)[None] + 2000},
         "filled by another model": {"past_key_values": filled(float_model().bfloat16())},
         "room for 100": {

@@ -167,8 +167,11 @@ class Attention(nn.Module):
         position_embeddings: Step,
         attention_mask: Tensor | None = None,
         past_key_values: Any = None,
+        is_causal: bool | None = True,
         **_: Any,
     ) -> tuple[Tensor, None]:
+        if is_causal is False:
+            raise tw.ArgumentError("Tilewright's attention in a model is always causal")
         x, step, parts = hidden_states, position_embeddings, self._modules
         if self.layer_idx == 0:
             step.place(x, attention_mask, past_key_values)

@@ -56,6 +56,12 @@ class PagedLayer(CacheLayerMixin):
         self.storage = torch.cat([self.storage, room])
         self.is_token = torch.nn.functional.pad(self.is_token, (0, added * PAGE))
 
+    def make_writable(self) -> None:
+        """Replace tensors from `inference_mode`, as only that mode may write to them."""
+        for name in ("storage", "is_token", "length"):
+            if isinstance(one := getattr(self, name), Tensor) and one.is_inference():
+                setattr(self, name, one.clone())
+
     def update(self, *_: Any, **__: Any) -> NoReturn:
         raise ArgumentError("this cache is in Tilewright's form, which only its attention reads")
 
@@ -100,9 +106,13 @@ class PagedLayer(CacheLayerMixin):
 
 def adopt(cache: Cache, form: KVCache, batch: int, windows: list[int | None]) -> None:
     """Give an empty cache our layers, unless it has them."""
-    first: Any = cache.layers[0] if cache.layers else None
+    layers: list[Any] = cache.layers
+    first = layers[0] if layers else None
     if isinstance(first, PagedLayer):
         if first.description == form._parts[1] and first.batch_size == batch:
+            if not torch.compiler.is_compiling() and not torch.is_inference_mode_enabled():
+                for layer in layers:
+                    layer.make_writable()
             return
         limit = first.limit
     else:

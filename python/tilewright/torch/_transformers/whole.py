@@ -26,7 +26,12 @@ def config_of(model: Any, max_context: int | None = None) -> Config:
         raise ArgumentError(f"{type(model).__name__} is not one of transformers' models")
     stored = model.config.to_dict() | {"architectures": None, "quantization_config": None}
     config = Config(stored, f"{type(model).__name__}'s config", max_context)
-    for module in (model.base_model, *model.base_model.layers):  # type: ignore[misc]
+    layers = getattr(model.base_model, "layers", None)
+    if not isinstance(layers, nn.ModuleList) or len(layers) != config.layers:
+        raise ArgumentError(
+            f"this {type(model).__name__} hasn't its config's {config.layers} layers"
+        )
+    for module in (model.base_model, *layers):
         if not type(module).__module__.startswith("transformers.models."):
             raise ArgumentError(f"{type(module).__name__} is not transformers' own class")
     return config
@@ -54,7 +59,7 @@ def route_to_converted_experts(model: Any, config: Config) -> None:
             blocks.Mixture.take_over(block, config)
 
 
-def own_config(model: Any) -> Any:
+def _own_config(model: Any) -> Any:
     """Give a model a copy of its config, which other models may share, and return that."""
     shared, own = model.config, copy.deepcopy(model.config)
     for module in model.modules():
@@ -118,11 +123,12 @@ class Takeover:
         """Return the class that each changed module now has."""
         model, config, base = self._model, self.config, self._model.base_model
         before = {name: type(module) for name, module in model.named_modules()}
-        own_config(model)._attn_implementation = METHOD
+        _own_config(model)._attn_implementation = METHOD
         base.rotary_emb = self._rotary
         base.register_forward_pre_hook(attention.mark_absent_positions, with_kwargs=True)
         for index, layer in enumerate(base.layers):
             layer.self_attn.__class__, block = attention.Attention, _feed_forward(layer)
+            layer.self_attn.layer_idx = index  # Layers may have been removed.
             if index in config.mixed_layers:
                 blocks.Mixture.take_over(block, config)
             elif not isinstance(block, QuantMLP):
