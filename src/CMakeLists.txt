@@ -28,8 +28,8 @@ target_link_libraries(tilewright_objects PUBLIC tilewright_options PRIVATE nlohm
 set(unused "HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_NEON|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV")
 set_source_files_properties(${host_sources} PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused}|HWY_AVX3_DL|HWY_NEON_BF16)")
-# Products and attention also have the sets with 8-bit dot products, which the harness lists for the tests.
-set_source_files_properties(cpu/matmul/kernels.cpp cpu/matmul/weight_kernels.cpp cpu/attention/kernels.cpp cpu/runtime/harness.cpp PROPERTIES
+# Products and attention also have the sets with 8-bit dot products, which instruction_sets.cpp must list.
+set_source_files_properties(cpu/matmul/kernels.cpp cpu/matmul/weight_kernels.cpp cpu/attention/kernels.cpp cpu/runtime/instruction_sets.cpp PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused})")
 # Loops that leave vectorizing to the compiler. Neither errno nor a trap has a bearing on a result.
 set_source_files_properties(cpu/elementwise/function_kernels.cpp cpu/elementwise/library_kernels.cpp cpu/elementwise/integer_kernels.cpp PROPERTIES

@@ -1,4 +1,9 @@
+// What CPU calls run on: their threads, and their instruction set.
 #pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
 
 namespace tilewright {
 
@@ -8,5 +13,16 @@ void set_num_threads(int count);
 /// The value last set, or else OMP_NUM_THREADS, or else the CPUs that the affinity mask and a
 /// container's quota allow.
 int get_num_threads();
+
+/// The vector instructions that both this build and this machine have, best first. Strict results
+/// are the same with any of them, and choosing a lesser set lets you check that on one machine.
+std::vector<std::string> instruction_sets();
+
+/// The one last set, or else the best.
+std::string get_instruction_set();
+
+/// Makes all later CPU calls use one of `instruction_sets`, or throws ArgumentError. No call may be
+/// running.
+void set_instruction_set(std::string_view name);
 
 }  // namespace tilewright

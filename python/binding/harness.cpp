@@ -100,8 +100,6 @@ void bind_harness(nb::module_& module) {
   module.def("time_graph", time_graph);
   module.def("techniques_of", techniques_of);
   module.def("flip_technique", flip_technique, nb::arg().none());
-  module.def("instruction_sets", cpu::instruction_sets);
-  module.def("use_instruction_set", cpu::use_instruction_set);
 }
 
 }  // namespace tilewright::python

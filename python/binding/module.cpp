@@ -167,6 +167,11 @@ void bind_all(nb::module_& module) {
              "Set how many threads a CPU call may use. Results don't depend on it.");
   module.def("get_num_threads", get_num_threads,
              "The value last set, or else OMP_NUM_THREADS, or else the CPUs that may be used.");
+  module.def("instruction_sets", instruction_sets,
+             "The CPU's instruction sets that calls can use, best first.");
+  module.def("get_instruction_set", get_instruction_set, "The one last set, or else the best.");
+  module.def("set_instruction_set", set_instruction_set, "name"_a,
+             "Make later CPU calls use one of `instruction_sets()`. No call may be running.");
   module.def("cuda_device_count", cuda_device_count,
              "The number of usable GPUs: 0 without a driver, or in a build without CUDA.");
   module.attr("FRACTAL_ROWS") = kFractalRows;

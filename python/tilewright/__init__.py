@@ -21,7 +21,10 @@ from tilewright._core import ReplayError as ReplayError
 from tilewright._core import Spec as Spec
 from tilewright._core import __version__ as __version__
 from tilewright._core import cuda_device_count as cuda_device_count
+from tilewright._core import get_instruction_set as get_instruction_set
 from tilewright._core import get_num_threads as get_num_threads
+from tilewright._core import instruction_sets as instruction_sets
+from tilewright._core import set_instruction_set as set_instruction_set
 from tilewright._core import set_num_threads as set_num_threads
 from tilewright._dealing import core_tiles as core_tiles
 from tilewright._model.generating import Generation as Generation

@@ -9,7 +9,6 @@
 #include <string>
 
 #include "attention/random_attention.h"
-#include "cpu/runtime/harness.h"
 #include "cuda/runtime/harness.h"
 #include "elementwise/random_elementwise.h"
 #include "layout/random_layout.h"
@@ -18,6 +17,7 @@
 #include "quant/random_quant.h"
 #include "reduce/random_reduction.h"
 #include "tilewright/device.h"
+#include "tilewright/threads.h"
 
 namespace tilewright {
 namespace {
@@ -27,7 +27,7 @@ using Strategies = std::set<std::string>;
 
 class SameBits : public testing::Test {
  protected:
-  void TearDown() override { cpu::use_instruction_set(cpu::instruction_sets().front()); }
+  void TearDown() override { set_instruction_set(instruction_sets().front()); }
 
   Memory on_cpu(RandomCall& call, const Platform& platform) {
     Memory memory = call.memory();
@@ -90,16 +90,16 @@ class SameBits : public testing::Test {
          .on_chip_bytes = 512,
          .techniques = {.stagger = true}},
         {.name = "many cores", .cores = 24, .near_bytes = 512, .on_chip_bytes = 2048}};
-    const std::vector<std::string> instruction_sets = cpu::instruction_sets();
+    const std::vector<std::string> sets = instruction_sets();
     for (unsigned seed = 0; seed < Family::kSeeds && goes_on(seed, strategies); ++seed) {
       Family call(seed, Size::kSmall);
       const Memory expected = on_cpu(call, platform_of(Device::cpu()));
-      for (const std::string& instruction_set : instruction_sets) {
+      for (const std::string& instruction_set : sets) {
         SCOPED_TRACE(instruction_set + ", seed " + std::to_string(seed));
-        cpu::use_instruction_set(instruction_set);
+        set_instruction_set(instruction_set);
         for (const Platform& platform : platforms) expect_same(on_cpu(call, platform), expected);
       }
-      cpu::use_instruction_set(instruction_sets.front());
+      set_instruction_set(sets.front());
     }
     EXPECT_EQ(strategies_, strategies);
   }

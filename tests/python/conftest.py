@@ -6,7 +6,6 @@ import torch
 from support import Runner
 
 import tilewright as tw
-from tilewright import _core
 
 
 def pytest_runtest_setup(item):
@@ -26,11 +25,11 @@ def run(device):
     return Runner(device)
 
 
-@pytest.fixture(params=_core.instruction_sets())
+@pytest.fixture(params=tw.instruction_sets())
 def instruction_set(request):
-    _core.use_instruction_set(request.param)
+    tw.set_instruction_set(request.param)
     yield
-    _core.use_instruction_set(_core.instruction_sets()[0])
+    tw.set_instruction_set(tw.instruction_sets()[0])
 
 
 @pytest.fixture

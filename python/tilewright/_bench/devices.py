@@ -84,7 +84,7 @@ class Cpu:
 
     @property
     def description(self) -> str:
-        return f"{tw.get_num_threads()} threads, {_core.instruction_sets()[0]}"
+        return f"{tw.get_num_threads()} threads, {tw.get_instruction_set()}"
 
     @cached_property
     def copy_speed(self) -> float:

@@ -50,8 +50,12 @@ def _options(
     _version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
+    instruction_set: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use lesser CPU instructions, such as avx2.")
+    ] = None,
 ) -> None:
-    pass
+    if instruction_set is not None:
+        tw.set_instruction_set(instruction_set)
 
 
 def main() -> None:

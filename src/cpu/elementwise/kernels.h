@@ -44,6 +44,9 @@ StripLoop float_cast_loop(DType target);
 /// Every operand is float32.
 StripLoop library_loop(Function function);
 
+/// The same for `pow`, if this exponent needs no library. Otherwise null.
+StripLoop power_loop(float exponent);
+
 /// For Lanes::kIntegers and Lanes::kFloatBits.
 StripLoop integer_loop(Lanes lanes, Function function, DType dtype);
 

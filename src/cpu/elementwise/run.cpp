@@ -2,6 +2,7 @@
 // dtype that the function's loop takes, passes through buffers in L1.
 
 #include <hwy/cache_control.h>
+#include <bit>
 
 #include <algorithm>
 #include <cstring>
@@ -55,6 +56,13 @@ StripLoop main_loop(const ElementwiseProblem& problem, const ElementwiseTiling& 
     case Lanes::kFloats:
       return float_loop(problem.function);
     case Lanes::kLibrary:
+      if (const auto& exponent = problem.operands[2]; problem.function == Function::kPow &&
+                                                      exponent.is_number &&
+                                                      exponent.dtype == DType::kFloat32) {
+        const StripLoop loop =
+            power_loop(std::bit_cast<float>(static_cast<std::uint32_t>(exponent.bits)));
+        if (loop != nullptr) return loop;
+      }
       return library_loop(problem.function);
     case Lanes::kCast:
       return conversion(input, result);
