@@ -81,7 +81,7 @@ def test_a_cache_that_grows_under_a_running_sequence(llama, device, random):
 
 @each_format
 def test_any_thread_count_and_instruction_set(llama, random, threads, weights):
-    prompts, sets = prompts_of(random, 70, 3), tw.tw.instruction_sets()
+    prompts, sets = prompts_of(random, 70, 3), tw.instruction_sets()
 
     def generate():
         return tw.load_model(llama, weights=weights).generate(prompts, max_tokens=4, **SAMPLING)
@@ -90,10 +90,10 @@ def test_any_thread_count_and_instruction_set(llama, random, threads, weights):
     try:
         for count, name in zip([1, 3, 16, 2], sets * 4, strict=False):
             threads(count)
-            tw.tw.set_instruction_set(name)
+            tw.set_instruction_set(name)
             assert generate() == expected
     finally:
-        tw.tw.set_instruction_set(sets[0])
+        tw.set_instruction_set(sets[0])
 
 
 @pytest.mark.gpu

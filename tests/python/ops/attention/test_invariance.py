@@ -135,14 +135,14 @@ def test_any_thread_count_and_instruction_set(kv_dtype, mixed, precision, thread
     def attend():
         return tuple(Paged("cpu", mixed, kv_dtype).attend(causal=True, precision=precision))
 
-    expected, sets = attend(), tw.tw.instruction_sets()
+    expected, sets = attend(), tw.instruction_sets()
     try:
         for count, name in zip([1, 3, 16, 2], sets * 4, strict=False):
             threads(count)
-            tw.tw.set_instruction_set(name)
+            tw.set_instruction_set(name)
             assert_same_bits(attend(), expected)
     finally:
-        tw.tw.set_instruction_set(sets[0])
+        tw.set_instruction_set(sets[0])
 
 
 @pytest.mark.gpu

@@ -51,7 +51,7 @@ def test_any_device_and_instruction_set(run, random, options):
     logits[random.random(logits.shape) < 0.01] = -np.inf
     logits[:20] = 0
     tokens = run(tw.sample, logits, positions=np.arange(300), **options)
-    tw.tw.set_instruction_set(tw.tw.instruction_sets()[0])
+    tw.set_instruction_set(tw.instruction_sets()[0])
     assert_same_bits(tokens, tw.sample(logits, positions=np.arange(300), **options))
 
 
