@@ -89,6 +89,9 @@ struct Platform {
 
   AscendChip ascend{};
 
+  /// A CPU multiplies int8, and fast bfloat16, with AMX.
+  bool has_amx = false;
+
   [[nodiscard]] bool is_ascend() const { return ascend.architecture != 0; }
 
   // Code asks for the capability that it needs, though Hopper brought these three together.

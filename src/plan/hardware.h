@@ -18,6 +18,8 @@ inline constexpr std::int64_t kTileBytes = 128 << 10;
 /// The rows of the CPU's micro-kernel, and the longest step along K that its panel of A holds.
 inline constexpr int kBaseRows = 6;
 inline constexpr int kMaxCpuStepBytes = 2048;
+/// The rows of the micro-kernel with AMX.
+inline constexpr int kAmxRows = 32;
 /// A CPU's cache line.
 inline constexpr int kCacheLineBytes = 64;
 

@@ -26,6 +26,17 @@ target_link_options(tilewright_tests PRIVATE LINKER:--allow-shlib-undefined)
 include(GoogleTest)
 gtest_discover_tests(tilewright_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 
+# Where the CPU has AVX-512 but no AMX, this makes `amx` one of the instruction sets that are compared.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)
+  add_library(amx_emulator MODULE runtime/amx_emulator.cpp)
+  set_target_properties(amx_emulator PROPERTIES CXX_VISIBILITY_PRESET default)
+  target_link_libraries(amx_emulator PRIVATE ${CMAKE_DL_LIBS})
+  foreach(family Products PackedWeights Attention)
+    add_test(NAME EmulatedAmx.${family} COMMAND tilewright_tests --gtest_filter=SameBits.Of${family}OnEveryCpu)
+    set_tests_properties(EmulatedAmx.${family} PROPERTIES ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:amx_emulator>)
+  endforeach()
+endif()
+
 # It defines the CUDA runtime's functions itself, so it can't share a program with them.
 if(TILEWRIGHT_CUDA)
   add_executable(device_scope_test runtime/device_scope_test.cpp ${PROJECT_SOURCE_DIR}/src/cuda/runtime/context.cpp)

@@ -125,6 +125,11 @@ struct MatmulProblem {
   [[nodiscard]] constexpr DType dtype() const { return (*this)[GemmOperand::kA].dtype; }
   [[nodiscard]] constexpr bool has_runs() const { return runs.length > 0; }
 
+  /// A CPU may then use its bfloat16 instructions, which round in their own ways.
+  [[nodiscard]] constexpr bool is_fast_bfloat16() const {
+    return fast && dtype() == DType::kBFloat16 && (*this)[GemmOperand::kB].dtype == dtype();
+  }
+
   [[nodiscard]] constexpr Accumulation accumulation() const {
     if (has_runs()) return Accumulation::kScaled;
     return dtype() == DType::kInt8 ? Accumulation::kInteger : Accumulation::kFloat;

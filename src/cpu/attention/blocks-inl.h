@@ -19,16 +19,16 @@ HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
 
 /// The keys' panels have a column for each key, and the values' a column for each channel.
-template <DType kDType>
+template <class Format>
 class PackedBlock {
  public:
-  using Format = PackedFormat<kDType>;
   static constexpr std::int64_t kValueWords = Format::words_in(kBlockKeys);
 
   PackedBlock(const AttentionProblem& problem, const QueryTile& tile)
       : problem_(problem),
         tile_(tile),
-        width_(Format::kIsInteger ? stored_bytes(problem.head_dim, kDType) : problem.head_dim),
+        width_(Format::kIsInteger ? stored_bytes(problem.head_dim, Format::kElement)
+                                  : problem.head_dim),
         key_words_(Format::words_in(width_)),
         keys_(words_of(key_room_, kBlockKeys * key_words_)),
         values_(words_of(value_room_, round_up(width_, kCpuStep) * kValueWords)) {
@@ -118,13 +118,13 @@ class PackedBlock {
   HWY_INLINE void pack_floats(int first, int count, const std::byte* keys,
                               const std::byte* values) {
     const Pages& pages = problem_.pages;
-    pack_into<kDType>({.data = keys,
+    pack_into<Format>({.data = keys,
                        .line_stride = pages.keys.token_stride,
                        .depth_stride = pages.keys.channel_stride,
                        .count = count,
                        .depth = width_},
                       key_words_, first, keys_);
-    pack_into<kDType>({.data = values,
+    pack_into<Format>({.data = values,
                        .line_stride = pages.values.channel_stride,
                        .depth_stride = pages.values.token_stride,
                        .count = width_,

@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include "cpu/attention/blocks-inl.h"
+#include "cpu/simd/best_kernel-inl.h"
 #include "cpu/simd/hopper-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -58,14 +59,14 @@ void join_segment(RowSums all, RowSums next, int rows) {
 }
 
 // A tile's queries against one block after another. Each block is packed once, and then meets
-// kBaseRows rows at a time.
-template <DType kDType>
+// a panel of rows at a time.
+template <class Kernel>
 class TileAttention {  // NOLINT(*-member-init): the arrays are written before they are read.
  public:
   TileAttention(const AttentionProblem& problem, const QueryTile& tile)
       : problem_(problem), tile_(tile), block_(problem, tile), rows_(tile.rows) {
     auto* words =
-        reinterpret_cast<std::uint32_t*>(queries_.reserve(std::int64_t{tile.rows} * kPitchOfA));
+        reinterpret_cast<std::uint32_t*>(queries_.reserve(round_up(tile.rows, kRows) * kPitchOfA));
     HeadBuffer head(problem.q.dtype, kDType, problem.head_dim);
     for (int row = 0; row < tile.rows; ++row) {
       head.load(problem.q, problem.address(problem.q, tile, row));
@@ -82,8 +83,8 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
     } else if (tile_.needs_mask(block)) {
       scrub_values(block, found);
     }
-    for (int first = 0; first < tile_.rows; first += kBaseRows) {
-      const int rows = std::min(tile_.rows - first, int{kBaseRows});
+    for (int first = 0; first < tile_.rows; first += kRows) {
+      const int rows = std::min(tile_.rows - first, int{kRows});
       KeyRange seen{.first = kBlockKeys, .end = 0};
       for (int row = first; row < first + rows; ++row) {
         const KeyRange own = rows_[row].visible.in_block(block);
@@ -99,9 +100,10 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
   }
 
  private:
-  using Format = PackedFormat<kDType>;
+  using Format = Kernel::Format;
+  static constexpr int kRows = Kernel::kRows;
+  static constexpr DType kDType = Format::kElement;
   static constexpr bool kIsInt8 = Format::kIsInteger;
-  static constexpr DType kPacked = kIsInt8 ? DType::kInt8 : DType::kFloat32;
 
   struct Row {
     float factor;
@@ -119,7 +121,8 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
         return;
       }
     }
-    micro_kernel_for<kPacked>(rows)(a, excess_.data(), b, words, accumulators, is_first);
+    kernel_.multiply({.a = a, .rows = rows, .b = b, .words = words}, excess_.data(), accumulators,
+                     is_first);
   }
 
   void scrub_values(int block, RowSums found) {
@@ -275,26 +278,27 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
     }
   }
 
-  HWY_ALIGN std::array<std::array<float, kBlockKeys>, kBaseRows> scores_{};
-  HWY_ALIGN std::array<std::uint32_t, kBaseRows * kPitchOfA> weights_;
+  HWY_ALIGN std::array<std::array<float, kBlockKeys>, kRows> scores_{};
+  HWY_ALIGN std::array<std::uint32_t, kRows * kPitchOfA> weights_;
   // These two hold int32.
-  HWY_ALIGN std::array<std::array<float, kMaxHeadDim>, kBaseRows> products_;
+  HWY_ALIGN std::array<std::array<float, kMaxHeadDim>, kRows> products_;
   HWY_ALIGN std::array<float, kMaxHeadDim> of_zeros_;
-  std::array<std::uint32_t, kBaseRows> excess_{};
-  std::array<float, kBaseRows> steps_{};
+  std::array<std::uint32_t, kRows> excess_{};
+  std::array<float, kRows> steps_{};
   const AttentionProblem& problem_;
   const QueryTile& tile_;
-  PackedBlock<kDType> block_;
+  Kernel kernel_;
+  PackedBlock<Format> block_;
   ScratchVector<Row> rows_;
   Buffer queries_;
 };
 
-template <DType kDType>
+template <class Kernel>
 void attend(const AttentionProblem& problem, const QueryTile& tile, int first_block, int end_block,
             RowSums found) {
   clear(found, tile.rows);
   if (first_block >= end_block) return;
-  TileAttention<kDType> attention(problem, tile);
+  TileAttention<Kernel> attention(problem, tile);
   ScratchVector<scalar::Seen> seen(tile.rows);
   Buffer sums;
   const RowSums later{
@@ -341,9 +345,15 @@ void turn(float* values, const float* angles, int rotary_dim, bool interleaved) 
 
 AttentionKernels pick_attention_kernels(DType dtype) {
   AttentionKernels kernels{
-      .attend = attend<DType::kInt8>, .join = join_segment, .finish = finish, .turn = turn};
-  if (dtype == DType::kFloat16) kernels.attend = attend<DType::kFloat16>;
-  if (dtype == DType::kBFloat16) kernels.attend = attend<DType::kBFloat16>;
+      .attend = with_best_kernel<DType::kInt8>(
+          false, []<class Kernel>(std::type_identity<Kernel>) { return &attend<Kernel>; }),
+      .join = join_segment,
+      .finish = finish,
+      .turn = turn};
+  if (dtype == DType::kFloat16)
+    kernels.attend = attend<VectorKernel<PackedFormat<DType::kFloat16>>>;
+  if (dtype == DType::kBFloat16)
+    kernels.attend = attend<VectorKernel<PackedFormat<DType::kBFloat16>>>;
   return kernels;
 }
 

@@ -19,99 +19,110 @@ namespace tilewright::cpu::HWY_NAMESPACE {
 
 static_assert(kCpuStep == kWeightPanel);
 
-template <DType kDType>
+template <class Format>
 Panels pack(const Lines& b, const Summation& /*summation*/, Buffer& room) {
-  const std::int64_t words = PackedFormat<kDType>::words_in(b.depth);
+  const std::int64_t words = Format::words_in(b.depth);
   auto* panels =
       reinterpret_cast<std::uint32_t*>(room.reserve(round_up(b.count, kCpuStep) * words));
-  pack_into<kDType>(b, words, 0, panels);
+  pack_into<Format>(b, words, 0, panels);
   clear_around(0, b.count, words, panels);
   return {.data = room.bytes(), .words = words};
 }
 
-/// Up to kBaseRows of one step of A.
-struct PanelOfA {
-  static constexpr int kMaxRuns = kMaxCpuStepBytes / kShortRun;
-  HWY_ALIGN std::array<std::uint32_t, kBaseRows * kPitchOfA> words;
-  /// Without runs: what B's offset adds to each row's sums.
-  std::array<std::uint32_t, kBaseRows> excess;
-  std::array<std::array<RunRow, kBaseRows>, kMaxRuns> runs;
-};
-
-/// Multiplies a panel of A by one of B, with the micro-kernel that the summation asks for.
-template <DType kDType>
-class PanelProduct {
+/// Holds a panel of A, which is a few rows of one step, and multiplies it by panels of B.
+template <class Kernel>
+class PanelProduct {  // NOLINT(*-member-init): `load` writes the arrays.
  public:
-  PanelProduct(const Lines& rows, const Summation& at)
-      : at_(at), rows_(rows.count), depth_(rows.depth) {
-    const int run = at.problem->runs.length;
-    for (int row = 0; row < rows.count; ++row) {
-      const std::byte* line = rows.data + row * rows.line_stride;
-      const std::uint32_t excess = Format::widen_line(line, depth_, &a_.words[row * kPitchOfA]);
-      a_.excess[row] = run > 0 ? 0 : excess;
-      for (int k = 0, index = 0; run > 0 && k < depth_; k += run, ++index) {
-        a_.runs[index][row] = run_row<Format::kIsInteger>(at.from(row, 0, k), line + k,
-                                                          std::min<std::int64_t>(run, depth_ - k));
-      }
+  explicit PanelProduct(const MatmulProblem& problem)  // NOLINT(*-member-init)
+      : run_(problem.runs.length), kernel_(Format::words_in(run_ > 0 ? run_ : kLongRun)) {}
+
+  void load(const Lines& rows, const Summation& at) {
+    at_ = at;
+    rows_ = static_cast<int>(rows.count);
+    depth_ = rows.depth;
+    std::array<std::byte, kBaseRows * kMaxCpuStepBytes> gathered;
+    for (int first = 0; first < rows_; first += kBaseRows) {
+      Lines some = rows.lines(first, kBaseRows);
+      if (some.depth_stride != Format::kSize)
+        some = Format::gather(some, gathered.data(), kMaxCpuStepBytes);
+      for (int row = 0; row < some.count; ++row)
+        load_row(first + row, some.data + row * some.line_stride);
     }
   }
 
   HWY_INLINE void multiply(const std::uint32_t* b, std::int64_t column, Accumulators accumulators,
                            bool is_first) const {
-    const int run = at_.problem->runs.length;
-    if (run == 0) {
-      add_products(0, depth_, b, accumulators, is_first);
+    if (run_ == 0) {
+      const PanelPair pair = pair_of(b, 0, depth_);
+      if (!as_hopper(pair, accumulators, is_first))
+        kernel_.multiply(pair, excess_.data(), accumulators, is_first);
       return;
     }
-    HWY_ALIGN std::array<std::byte, kBaseRows * 4 * kPanelColumns> held;
+    HWY_ALIGN std::array<std::byte, Kernel::kRows * 4 * kPanelColumns> held;
     const Accumulators sums{.data = held.data(), .row_stride = 4 * kPanelColumns};
-    for (int k = 0, index = 0; k < depth_; k += run, ++index) {
-      add_products(k, std::min<std::int64_t>(run, depth_ - k), b, sums, true);
-      promote_panel<Format::kIsInteger>(at_.from(0, column, k), a_.runs[index].data(), rows_, sums,
-                                        accumulators, is_first && k == 0);
+    for (int k = 0, index = 0; k < depth_; k += run_, ++index) {
+      const PanelPair pair = pair_of(b, k, std::min<std::int64_t>(run_, depth_ - k));
+      if (!as_hopper(pair, sums, true)) kernel_.set_sums(pair, sums);
+      promote_panel<typename Format::Words>(at_.from(0, column, k), runs_[index].data(), rows_,
+                                            sums, accumulators, is_first && k == 0);
     }
   }
 
  private:
-  using Format = PackedFormat<kDType>;
-  // All floats are packed alike.
-  static constexpr DType kPacked = Format::kIsInteger ? DType::kInt8 : DType::kFloat32;
+  using Format = Kernel::Format;
+  static constexpr int kMaxRuns = kMaxCpuStepBytes / kShortRun;
 
-  HWY_INLINE void add_products(std::int64_t k, std::int64_t depth, const std::uint32_t* b,
-                               Accumulators accumulators, bool is_first) const {
-    const std::int64_t first = Format::words_in(k);
-    b += first * kPanelColumns;
-    if constexpr (!Format::kIsInteger && kDType != DType::kFloat32) {
-      if (at_.problem->hopper) {
-        HopperKernel<kDType>::multiply(&a_.words[first], rows_, b, Format::words_in(depth),
-                                       accumulators, is_first);
-        return;
-      }
+  HWY_INLINE void load_row(int row, const std::byte* line) {
+    excess_[row] = Format::widen_line(line, depth_, &words_[row * kPitchOfA]);
+    for (int k = 0, index = 0; run_ > 0 && k < depth_; k += run_, ++index) {
+      runs_[index][row] = run_row<Format::kIsInteger>(at_.from(row, 0, k), line + k,
+                                                      std::min<std::int64_t>(run_, depth_ - k));
     }
-    kernel_(&a_.words[first], a_.excess.data(), b, Format::words_in(depth), accumulators, is_first);
   }
 
-  PanelOfA a_;
+  HWY_INLINE PanelPair pair_of(const std::uint32_t* b, std::int64_t k, std::int64_t depth) const {
+    const PanelPair all{
+        .a = words_.data(), .rows = rows_, .b = b, .words = Format::words_in(k + depth)};
+    return all.after(Format::words_in(k));
+  }
+
+  // Returns false, with nothing done, unless the summation asks for Hopper's rounding.
+  [[nodiscard]] HWY_INLINE bool as_hopper([[maybe_unused]] const PanelPair& pair,
+                                          [[maybe_unused]] Accumulators accumulators,
+                                          [[maybe_unused]] bool is_first) const {
+    if constexpr (!Format::kIsInteger && Format::kExpansion > 1) {
+      if (at_.problem->hopper) {
+        HopperKernel<Format::kElement>::multiply(pair.a, pair.rows, pair.b, pair.words,
+                                                 accumulators, is_first);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  HWY_ALIGN std::array<std::uint32_t, Kernel::kRows * kPitchOfA> words_;
+  // What B's offset adds to each row's sums, which runs take off in their own way.
+  std::array<std::uint32_t, Kernel::kRows> excess_;
+  std::array<std::array<RunRow, Kernel::kRows>, kMaxRuns> runs_;
+  int run_;
+  Kernel kernel_;
   Summation at_;
-  std::int64_t rows_;
-  std::int64_t depth_;
-  decltype(micro_kernel_for<kPacked>(0)) kernel_ = micro_kernel_for<kPacked>(rows_);
+  int rows_ = 0;
+  std::int64_t depth_ = 0;
 };
 
 /// Each panel of A stays in L1 while B's panels come from L2.
-template <DType kDType>
+template <class Kernel>
 void multiply(const Lines& a, Panels b, std::int64_t columns, const Summation& summation,
               Accumulators accumulators, bool is_first, const Lines& next_b) {
-  using Format = PackedFormat<kDType>;
+  constexpr int kSize = Kernel::Format::kSize;
+  constexpr int kRows = Kernel::kRows;
   const std::int64_t turns = ceil_div(columns, kPanelColumns);
-  Prefetcher ahead_in_b(next_b, Format::kSize, turns * ceil_div(a.count, kBaseRows));
-  std::array<std::byte, kBaseRows * kMaxCpuStepBytes> gathered;
-  for (std::int64_t first = 0; first < a.count; first += kBaseRows) {
-    Lines rows = a.lines(first, kBaseRows);
-    if (rows.depth_stride != Format::kSize)
-      rows = Format::gather(rows, gathered.data(), kMaxCpuStepBytes);
-    const PanelProduct<kDType> product(rows, summation.from(first, 0, 0));
-    Prefetcher ahead_in_a(a.lines(first + kBaseRows, kBaseRows), Format::kSize, turns);
+  Prefetcher ahead_in_b(next_b, kSize, turns * ceil_div(a.count, kRows));
+  PanelProduct<Kernel> product(*summation.problem);
+  for (std::int64_t first = 0; first < a.count; first += kRows) {
+    product.load(a.lines(first, kRows), summation.from(first, 0, 0));
+    Prefetcher ahead_in_a(a.lines(first + kRows, kRows), kSize, turns);
     for (std::int64_t column = 0; column < columns; column += kPanelColumns) {
       ahead_in_a.take_turn();
       ahead_in_b.take_turn();

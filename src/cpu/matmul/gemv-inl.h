@@ -17,7 +17,7 @@ namespace tilewright::cpu::HWY_NAMESPACE {
 /// The loops take a cache line of each column at a time.
 inline constexpr int kVectorBytes = 64;
 
-template <DType kDType, int kRows>
+template <class Format, int kRows>
 class MatrixVector {
  public:
   MatrixVector(const Lines& a, const Lines& b, Accumulators accumulators, Buffer& scratch)
@@ -50,7 +50,6 @@ class MatrixVector {
   }
 
  private:
-  using Format = PackedFormat<kDType>;
   using Held = std::array<Bits, kRows>;
   static constexpr int kVectors = kVectorColumns / kLanes;
 
@@ -192,16 +191,16 @@ class MatrixVector {
   std::array<std::uint32_t, kRows> excess_{};
 };
 
-template <DType kDType, int kRows = kGemvRows>
+template <class Format, int kRows = kGemvRows>
 void gemv(const Lines& a, const Lines& b, [[maybe_unused]] const Summation& summation,
           Accumulators accumulators, Buffer& scratch) {
   if constexpr (kRows > 1) {
     if (a.count < kRows) {
-      gemv<kDType, kRows - 1>(a, b, summation, accumulators, scratch);
+      gemv<Format, kRows - 1>(a, b, summation, accumulators, scratch);
       return;
     }
   }
-  MatrixVector<kDType, kRows>(a, b, accumulators, scratch).run();
+  MatrixVector<Format, kRows>(a, b, accumulators, scratch).run();
 }
 
 }  // namespace tilewright::cpu::HWY_NAMESPACE

@@ -12,6 +12,7 @@
 #include "cpu/matmul/dots-inl.h"
 #include "cpu/matmul/gemm-inl.h"
 #include "cpu/matmul/gemv-inl.h"
+#include "cpu/simd/best_kernel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
@@ -50,28 +51,31 @@ void apply(const EpilogueRow& epilogue_row, std::int64_t columns, std::byte* acc
   });
 }
 
-template <DType kDType>
-MatmulKernels kernels_for(const MatmulProblem& problem) {
-  using Format = PackedFormat<kDType>;
+template <class Kernel>
+MatmulKernels kernels_for(const MatmulProblem& problem, std::type_identity<Kernel> /*kernel*/) {
+  using Format = Kernel::Format;
+  constexpr DType kDType = Format::kElement;
   constexpr auto kPlain = Format::kIsInteger ? Accumulation::kInteger : Accumulation::kFloat;
   MatmulKernels kernels{.packed_bytes = Format::kSize * Format::kExpansion,
                         .vector_depth = kVectorBytes / Format::kSize,
-                        .pack = pack<kDType>,
-                        .multiply = multiply<kDType>,
+                        .pack = pack<Format>,
+                        .multiply = multiply<Kernel>,
                         .gemv = nullptr,
                         .dots = nullptr,
                         .add = add<Format::kIsInteger>,
                         .apply = problem.has_runs() ? apply<Accumulation::kScaled> : apply<kPlain>};
   if constexpr (kDType != DType::kFloat8E4M3) {  // It always has runs, which these loops lack.
-    kernels.gemv = gemv<kDType>;
+    kernels.gemv = gemv<typename Format::Strict>;
     kernels.dots = dots<kDType>;
   }
   return kernels;
 }
 
 MatmulKernels pick_matmul_kernels(const MatmulProblem& problem) {
-  return with_factor_type(problem.dtype(),
-                          [&](auto type) { return kernels_for<type.value>(problem); });
+  return with_factor_type(problem.dtype(), [&](auto type) {
+    return with_best_kernel<type.value>(problem.is_fast_bfloat16(),
+                                        [&](auto kernel) { return kernels_for(problem, kernel); });
+  });
 }
 
 }  // namespace

@@ -20,8 +20,9 @@ HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
 
 /// What the integer loops multiply by is B's code, plus this.
+template <class Format>
 constexpr int code_offset(Codes codes) {
-  if (codes == Codes::kElements) return kOffsetsB ? 128 : 0;
+  if (codes == Codes::kElements) return Format::kHasOffset ? 128 : 0;
   return codes == Codes::kInt4 ? 8 : kE2m1Offset;
 }
 
@@ -105,7 +106,7 @@ HWY_INLINE std::int64_t table_entry(const Summation& at) {
 }
 
 /// Adds a micro-kernel's sums to `totals`, or sets them if `is_first`.
-template <bool kInteger>
+template <class Format>
 HWY_NOINLINE void promote_panel(const Summation& at, const RunRow* rows, std::int64_t count,
                                 Accumulators sums, Accumulators totals, bool is_first) {
   const std::int64_t entry = table_entry(at);
@@ -113,7 +114,8 @@ HWY_NOINLINE void promote_panel(const Summation& at, const RunRow* rows, std::in
   std::array<RunColumns, kPanelVectors> columns;
   HWY_UNROLL(4)
   for (int i = 0; i < kPanelVectors; ++i)
-    columns[i] = RunColumns(at.problem->runs, entry + i * kLanes, code_offset(at.problem->codes));
+    columns[i] =
+        RunColumns(at.problem->runs, entry + i * kLanes, code_offset<Format>(at.problem->codes));
   for (std::int64_t row = 0; row < count; ++row) {
     const RunRow terms = rows[row];
     HWY_UNROLL(4)
@@ -121,7 +123,7 @@ HWY_NOINLINE void promote_panel(const Summation& at, const RunRow* rows, std::in
       std::byte* total = totals.from(row, i * kLanes).data;
       const Bits sum = load_lanes(kWords, sums.from(row, i * kLanes).data, Whole{});
       store_lanes(
-          columns[i].template promoted<kInteger>(
+          columns[i].template promoted<Format::kIsInteger>(
               is_first ? splat(0.0F) : load_lanes(kFloats, total, Whole{}), sum, terms, gain),
           total, Whole{});
     }

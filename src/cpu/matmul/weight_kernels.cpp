@@ -13,6 +13,7 @@
 #include <hwy/highway.h>
 
 #include "cpu/matmul/runs-inl.h"
+#include "cpu/simd/best_kernel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
@@ -21,31 +22,35 @@ namespace {
 // From one word of a column to its next.
 constexpr std::int64_t kWordStride = 4 * kWeightPanel;
 
-// Turns stored words into those that the micro-kernel multiplies by integers, or by floats.
-template <DType kDType, Codes kCodes, bool kByIntegers>
+// Turns stored words into those that the micro-kernel multiplies.
+template <DType kDType, Codes kCodes, class WordFormat>
 struct Decoder {
-  static constexpr bool kInteger = kByIntegers;
+  using Format = WordFormat;
+  static constexpr bool kInteger = Format::kIsInteger;
   static constexpr bool kHasBytes = kDType == DType::kInt8;
-  using Format = PackedFormat<kInteger ? DType::kInt8 : DType::kFloat32>;
   /// The terms in a stored word, and the words that they become.
   static constexpr int kDepth = kCodes == Codes::kElements ? 4 / size_of(kDType) : 8;
-  static constexpr int kWordsEach = kInteger ? kDepth / 4 * Format::kExpansion : kDepth;
-  static constexpr bool kIsIdentity = kWordsEach == 1 && (!kInteger || kOffsetsB);
+  static constexpr int kWordsEach = kDepth * Format::kSize / 4 * Format::kExpansion;
+  static constexpr bool kIsIdentity = kWordsEach == 1 && (!kInteger || Format::kHasOffset);
   /// 4-bit codes are too small to saturate AVX2's 8-bit multiply-add, so they needn't be widened.
   static constexpr bool kKeepsBytes =
-      HWY_ARCH_X86 && !kHasDotProducts && kInteger && kCodes != Codes::kElements;
+      HWY_ARCH_X86 && Format::kExpansion > 1 && kInteger&& kCodes != Codes::kElements;
   /// What `RunColumns::zero` must include.
-  static constexpr int kOffset = kInteger || kCodes != Codes::kElements ? code_offset(kCodes) : 128;
+  static constexpr int kOffset =
+      kInteger || kCodes != Codes::kElements ? code_offset<Format>(kCodes) : 128;
 
   /// Calls `take(i, words)`. Floats have `zero` taken off now, and integers when they are promoted.
   template <class Take>
   static HWY_INLINE void decode(Bits stored, Float zero, const Take& take) {
-    if constexpr (!kHasBytes) {
+    if constexpr (kIsIdentity) {
+      take(0, stored);
+    } else if constexpr (!kHasBytes) {
       const auto expanded = PackedFormat<kDType>::expand(stored);
       HWY_UNROLL(4)
       for (int i = 0; i < kWordsEach; ++i) take(i, expanded[i]);
     } else if constexpr (kCodes == Codes::kElements) {
-      decode_bytes(kInteger && !kOffsetsB ? stored ^ Format::offset() : stored, zero, 0, take);
+      decode_bytes(kInteger && !Format::kHasOffset ? stored ^ Format::offset() : stored, zero, 0,
+                   take);
     } else {
       decode_bytes(from_halves(stored), zero, 0, take);
       decode_bytes(from_halves(shift_right<4>(stored)), zero, kWordsEach / 2, take);
@@ -142,9 +147,8 @@ struct FewRows {
   const RunRow* runs;
 };
 
-template <DType kDType>
+template <class Format>
 FewRows prepare_rows(const Lines& a, const Summation& at, bool keeps_bytes, Buffer& scratch) {
-  using Format = PackedFormat<kDType>;
   const int run = at.problem->runs.length;
   // Room for a line as it is, for any that needs gathering, then each as words, then the runs.
   const std::int64_t pitch = Format::words_in(round_up(a.depth, 4 * kCpuStep / Format::kSize));
@@ -276,7 +280,9 @@ template <class Decoder>
 void gemv(const Lines& a, const Lines& b, const Summation& summation, Accumulators accumulators,
           Buffer& scratch) {
   const FewRows rows = with_factor_type(summation.problem->dtype(), [&](auto type) {
-    return prepare_rows<type.value>(a, summation, Decoder::kKeepsBytes, scratch);
+    using OfA =
+        std::conditional_t<Decoder::kInteger, typename Decoder::Format, PackedFormat<type.value>>;
+    return prepare_rows<OfA>(a, summation, Decoder::kKeepsBytes, scratch);
   });
   constexpr std::array kLoops = {PanelGemv<Decoder, 1>::run, PanelGemv<Decoder, 2>::run,
                                  PanelGemv<Decoder, 3>::run};
@@ -286,14 +292,13 @@ void gemv(const Lines& a, const Lines& b, const Summation& summation, Accumulato
 
 template <DType kDType, Codes kCodes>
 void read_codes(const MatmulProblem& problem, MatmulKernels& kernels) {
-  const auto use = [&]<class Decoder>(Decoder) {
-    kernels.pack = decode_panels<Decoder>;
-    kernels.gemv = gemv<Decoder>;
+  const auto use = [&]<class Kernel>(std::type_identity<Kernel>) {
+    using Format = Kernel::Format;
+    kernels.pack = decode_panels<Decoder<kDType, kCodes, typename Format::Words>>;
+    kernels.gemv = gemv<Decoder<kDType, kCodes, typename Format::Strict::Words>>;
   };
-  if constexpr (kDType == DType::kInt8) {
-    if (problem.dtype() == DType::kInt8) return use(Decoder<kDType, kCodes, true>());
-  }
-  use(Decoder<kDType, kCodes, false>());
+  if (problem.dtype() == kDType) return with_best_kernel<kDType>(problem.is_fast_bfloat16(), use);
+  with_best_kernel<DType::kFloat32>(false, use);
 }
 
 void pick_panel_loops(const MatmulProblem& problem, MatmulKernels& kernels) {

@@ -1,3 +1,5 @@
+#include "cpu/runtime/instruction_sets.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <hwy/targets.h>
@@ -5,21 +7,49 @@
 #include <algorithm>
 #include <atomic>
 #include <cctype>
-#include <functional>
 #include <iterator>
-#include <numeric>
 
 #include "tilewright/error.h"
 #include "tilewright/threads.h"
 
+#if HWY_ARCH_X86_64
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#elif HWY_ARCH_ARM_A64
+#include <sys/auxv.h>
+#endif
+
 namespace tilewright {
 namespace {
 
-std::atomic<std::size_t> chosen{0};
+using cpu::Extension;
 
-const std::vector<std::int64_t>& targets() {
-  static const std::vector<std::int64_t> found = hwy::SupportedAndGeneratedTargets();
-  return found;
+struct InstructionSet {
+  std::string name;
+  std::int64_t target;
+  Extension extension = Extension::kNone;
+};
+
+bool has(Extension extension) {
+#if HWY_ARCH_X86_64
+  if (extension == Extension::kAmx) {
+    // Linux refuses where there are no tiles, or where a signal stack has no room to save them.
+    constexpr int kRequestPermission = 0x1023;
+    constexpr int kTileData = 18;
+    return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  }
+  unsigned features = 0;
+  unsigned unused = 0;
+  __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
+  if (extension == Extension::kAvxVnni) return (features & bit_AVXVNNI) != 0;
+  return extension == Extension::kAvx512Bf16 && (features & bit_AVX512BF16) != 0;
+#elif HWY_ARCH_ARM_A64
+  constexpr unsigned kI8mmBit = 1U << 13;
+  return extension == Extension::kI8mm && (getauxval(AT_HWCAP2) & kI8mmBit) != 0;
+#else
+  return false;
+#endif
 }
 
 // Highway's own names for these would tell a user little.
@@ -33,27 +63,53 @@ std::string name_of_target(std::int64_t target) {
   return name;
 }
 
+std::vector<InstructionSet> find_sets() {
+  const std::vector<InstructionSet> extended = {
+      {.name = "amx", .target = HWY_AVX3_DL, .extension = Extension::kAmx},
+      {.name = "avx512_bf16", .target = HWY_AVX3_DL, .extension = Extension::kAvx512Bf16},
+      {.name = "avx_vnni", .target = HWY_AVX2, .extension = Extension::kAvxVnni},
+      {.name = "neon_i8mm", .target = HWY_NEON_BF16, .extension = Extension::kI8mm}};
+  std::vector<InstructionSet> found;
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    std::ranges::copy_if(extended, std::back_inserter(found), [&](const InstructionSet& set) {
+      return set.target == target && has(set.extension);
+    });
+    found.push_back({.name = name_of_target(target), .target = target});
+  }
+  return found;
+}
+
+const std::vector<InstructionSet>& sets() {
+  static const std::vector<InstructionSet> found = find_sets();
+  return found;
+}
+
+std::atomic<std::size_t> chosen{0};
+
 }  // namespace
+
+Extension cpu::extension() { return sets()[chosen].extension; }
 
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
-  std::ranges::transform(targets(), std::back_inserter(names), name_of_target);
+  std::ranges::transform(sets(), std::back_inserter(names), &InstructionSet::name);
   return names;
 }
 
-std::string get_instruction_set() { return name_of_target(targets()[chosen]); }
+std::string get_instruction_set() { return sets()[chosen].name; }
 
 void set_instruction_set(std::string_view name) {
-  const auto found = std::ranges::find(targets(), name, name_of_target);
-  if (found == targets().end()) {
+  const auto found = std::ranges::find(sets(), name, &InstructionSet::name);
+  if (found == sets().end()) {
     throw ArgumentError(
         fmt::format("the instruction set must be one of this machine's {}, got {:?}",
                     fmt::join(instruction_sets(), ", "), name));
   }
-  chosen = found - targets().begin();
-  // Lesser sets have higher bits. They serve the kernels that aren't compiled for this one.
-  hwy::SetSupportedTargetsForTest(
-      std::reduce(found, targets().end(), std::int64_t{0}, std::bit_or()));
+  chosen = found - sets().begin();
+  // Lesser sets serve the kernels that aren't compiled for this one.
+  std::int64_t targets = 0;
+  for (auto set = found; set != sets().end(); ++set) targets |= set->target;
+  hwy::SetSupportedTargetsForTest(targets);
 }
 
 }  // namespace tilewright

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "cpu/backend.h"
+#include "cpu/runtime/instruction_sets.h"
 #include "cpu/runtime/limits.h"
 #include "tilewright/error.h"
 #include "tilewright/threads.h"
@@ -52,7 +53,8 @@ Platform with_threads(int threads) {
           .cores = threads,
           .near_bytes = level1,
           .on_chip_bytes = level2,
-          .shared_cache_bytes = level3};
+          .shared_cache_bytes = level3,
+          .has_amx = cpu::extension() == cpu::Extension::kAmx};
 }
 
 }  // namespace

@@ -34,10 +34,9 @@ HWY_INLINE void clear_around(std::int64_t first, std::int64_t end, std::int64_t 
 
 /// Packs `b` as the columns from `first_column`, a multiple of kLanes. It pads with zeros to whole
 /// vectors and pieces.
-template <DType kDType>
+template <class Format>
 void pack_into(const Lines& b, std::int64_t words, std::int64_t first_column,
                std::uint32_t* panels) {
-  using Format = PackedFormat<kDType>;
   constexpr int kDepth = Format::kPieceDepth;
   const auto into = [&](std::int64_t column, std::int64_t k) HWY_ATTR {
     std::uint32_t* first = panels + place_in_panels(first_column + column, words) +
@@ -72,12 +71,12 @@ void pack_into(const Lines& b, std::int64_t words, std::int64_t first_column,
 }
 
 inline constexpr std::array<std::byte, 4 * kPanelColumns> kZeroAccumulators{};
+inline constexpr std::array<std::uint32_t, kAmxRows> kNoExcess{};
 
-template <DType kDType, int kRows>
+template <class Format, int kRows>
 HWY_NOINLINE void micro_kernel(const std::uint32_t* a, const std::uint32_t* excess,
                                const std::uint32_t* b, std::int64_t words,
                                Accumulators accumulators, bool is_first) {
-  using Format = PackedFormat<kDType>;
   using Sum = Format::Sum;
   const hn::DFromV<Sum> tag;
   Sum held[kRows][kPanelVectors];  // NOLINT(*-c-arrays): they must stay in registers.
@@ -115,13 +114,47 @@ HWY_NOINLINE void micro_kernel(const std::uint32_t* a, const std::uint32_t* exce
   }
 }
 
-template <DType kDType, int kRows = kBaseRows>
+template <class Format, int kRows = kBaseRows>
 auto micro_kernel_for(std::int64_t rows) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return micro_kernel_for<kDType, kRows - 1>(rows);
+    if (rows < kRows) return micro_kernel_for<Format, kRows - 1>(rows);
   }
-  return micro_kernel<kDType, kRows>;
+  return micro_kernel<Format, kRows>;
 }
+
+/// A panel of A, whose rows are kPitchOfA apart, and one of B.
+struct PanelPair {
+  const std::uint32_t* a;
+  int rows;
+  const std::uint32_t* b;
+  std::int64_t words;
+
+  [[nodiscard]] PanelPair after(std::int64_t first) const {
+    return {.a = a + first, .rows = rows, .b = b + first * kPanelColumns, .words = words - first};
+  }
+};
+
+/// The micro-kernel for any instruction set. The others have the same members. Any may read a whole
+/// kRows of A, and ignore those that aren't in use.
+template <class PanelFormat>
+struct VectorKernel {
+  using Format = PanelFormat;
+  static constexpr int kRows = kBaseRows;
+
+  explicit VectorKernel(std::int64_t /*usual_words*/ = 0) {}
+
+  /// Continues the accumulators unless `is_first`, and takes each row's `excess` off them.
+  static HWY_INLINE void multiply(const PanelPair& pair, const std::uint32_t* excess,
+                                  Accumulators accumulators, bool is_first) {
+    micro_kernel_for<typename Format::Words>(pair.rows)(pair.a, excess, pair.b, pair.words,
+                                                        accumulators, is_first);
+  }
+
+  /// The plain sums, for which there must be kRows of room.
+  static HWY_INLINE void set_sums(const PanelPair& pair, Accumulators sums) {
+    multiply(pair, kNoExcess.data(), sums, true);
+  }
+};
 
 }  // namespace tilewright::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

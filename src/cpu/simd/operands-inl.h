@@ -1,5 +1,5 @@
 // The 32-bit words that the CPU's products multiply: a float, two int16 or, with dot-product
-// instructions, four bytes. Included once for each instruction set.
+// instructions, four bytes or two bfloat16. Included once for each instruction set.
 
 #if defined(TILEWRIGHT_CPU_SIMD_OPERANDS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TILEWRIGHT_CPU_SIMD_OPERANDS_INL_H
@@ -22,8 +22,6 @@ namespace tilewright::cpu::HWY_NAMESPACE {
 
 // AVX2's 8-bit multiply-add saturates, so without these instructions bytes are widened to int16.
 inline constexpr bool kHasDotProducts = HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_NEON_BF16;
-// x86's takes one unsigned operand. B gets 128 added, and 128 times A's sum is taken off again.
-inline constexpr bool kOffsetsB = HWY_TARGET == HWY_AVX3_DL;
 
 /// B is read 16 bytes of K at a time: a piece.
 inline constexpr int kPieceBytes = 16;
@@ -56,16 +54,25 @@ auto with_factor_type(DType dtype, const Visit& visit) {
   return with_float_type(dtype, visit);
 }
 
-template <DType kDType>
+/// With kDots, elements stay as they are, for a dot-product instruction. Where the target has none,
+/// that takes an `Extension`.
+template <DType kDType, bool kDots = kDType == DType::kInt8 && kHasDotProducts>
 struct PackedFormat {
+  static constexpr DType kElement = kDType;
   static constexpr int kSize = size_of(kDType);
   static constexpr bool kIsInteger = kDType == DType::kInt8;
-  static constexpr bool kHasOffset = kIsInteger && kOffsetsB;
+  /// x86's takes one unsigned operand. B gets 128 added, and 128 times A's sum is taken off again.
+  static constexpr bool kHasOffset = kIsInteger && kDots && HWY_ARCH_X86;
   /// The words that 4 bytes of an operand become.
-  static constexpr int kExpansion = kIsInteger ? 2 - int{kHasDotProducts} : 4 / kSize;
+  static constexpr int kExpansion = kDots ? 1 : (kIsInteger ? 2 : 4 / kSize);
   static constexpr int kPieceDepth = kPieceBytes / kSize;
   static constexpr int kPieceWords = 4 * kExpansion;
 
+  /// The format of the words themselves: all widened floats are alike.
+  using Words =
+      std::conditional_t<kIsInteger || kDots, PackedFormat, PackedFormat<DType::kFloat32>>;
+  /// The format that gives strict results.
+  using Strict = std::conditional_t<kIsInteger, PackedFormat, PackedFormat<kDType>>;
   using Sum = std::conditional_t<kIsInteger, Bits, Float>;
   using Expanded = std::array<Bits, kExpansion>;
 
@@ -113,11 +120,18 @@ struct PackedFormat {
   template <class Vector>
   static HWY_INLINE Vector multiply_add(Bits a, Bits b, Vector sum) {
     const hn::DFromV<Vector> own;
-    if constexpr (!kIsInteger) {
+    if constexpr (kDots && !(kIsInteger && kHasDotProducts)) {
+#if HWY_TARGET == HWY_AVX3_DL
+      asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "v"(a.raw));
+#elif HWY_TARGET == HWY_AVX2
+      asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(b.raw), "x"(a.raw));
+#endif
+      return sum;
+    } else if constexpr (!kIsInteger) {
       return hn::BitCast(own, mul_add(from_bits(a), from_bits(b), hn::BitCast(kFloats, sum)));
-    } else if constexpr (kHasDotProducts) {
+    } else if constexpr (kDots) {
       const hn::ScalableTag<std::int8_t> bytes;
-      const hn::ScalableTag<std::conditional_t<kOffsetsB, std::uint8_t, std::int8_t>> b_bytes;
+      const hn::ScalableTag<std::conditional_t<kHasOffset, std::uint8_t, std::int8_t>> b_bytes;
       return hn::BitCast(
           own, hn::SumOfMulQuadAccumulate(kIntegers, hn::BitCast(b_bytes, b), hn::BitCast(bytes, a),
                                           hn::BitCast(kIntegers, sum)));
@@ -203,10 +217,12 @@ struct PackedFormat {
                       take);
       }
     } else {
+      const auto load = [&](int k) HWY_ATTR {
+        return bits_of(load_as_float<kDType>(first + k * stride, Whole{}));
+      };
       HWY_UNROLL(8)
-      for (int k = 0; k < kPieceDepth; ++k) {
-        take(k, bits_of(load_as_float<kDType>(first + k * stride, Whole{})));
-      }
+      for (int i = 0; i < kPieceWords; ++i)
+        take(i, kDots ? shift_right<16>(load(2 * i)) | load(2 * i + 1) : load(i));
     }
   }
 

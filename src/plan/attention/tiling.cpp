@@ -47,14 +47,15 @@ std::int64_t all_rows(const AttentionProblem& problem) {
 
 void fit_cpu(const AttentionProblem& problem, const Platform& platform, AttentionTiling& tiling) {
   constexpr int kTilesPerThread = 4;
+  const int panel_rows = platform.has_amx && problem.pages.is_int8() ? kAmxRows : kBaseRows;
   const double products = 2.0 * static_cast<double>(all_rows(problem)) *
                           static_cast<double>(reach_of(problem)) * problem.head_dim;
   tiling.cores =
       static_cast<int>(std::clamp<double>(products / kProductsPerThread, 1, platform.cores));
   tiling.tile_rows = static_cast<int>(std::clamp<std::int64_t>(
       round_up(all_rows(problem) / (tiling.cores > 1 ? kTilesPerThread * tiling.cores : 1),
-               kBaseRows),
-      kMinCpuTileRows, kMaxCpuTileRows));
+               panel_rows),
+      std::max(kMinCpuTileRows, panel_rows), kMaxCpuTileRows));
 }
 
 DecodeTiling::Layout lay_out(const AttentionProblem& problem, int tile_rows, std::int64_t room) {

@@ -13,6 +13,9 @@ namespace {
 // A panel of A takes a fifth of L1, and the packed block of B half of L2.
 constexpr std::int64_t kLevel1PerStepByte = 32;
 constexpr std::int64_t kShortestStepBytes = 256;
+// With AMX the panel has more rows, and takes two thirds of L1. The accumulators are due sooner, so
+// B leaves them room in L2.
+constexpr int kAmxStepBytes = 1024;
 constexpr std::int64_t kMinColumns = 16;
 constexpr std::int64_t kMaxColumns = 1024;
 constexpr std::int64_t kMaxRows = 1024;
@@ -76,8 +79,11 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
   const Matrix& b = problem[swaps ? GemmOperand::kA : GemmOperand::kB];
   const int unpacked_rows = most_unpacked_rows(problem, b);
   const bool is_vector = (swaps ? problem.n : typical_rows(problem)) <= unpacked_rows;
+  const bool uses_amx = platform.has_amx && typical_rows(problem) > kBaseRows &&
+                        (problem.dtype() == DType::kInt8 || problem.is_fast_bfloat16());
+  const int panel_rows = uses_amx ? kAmxRows : kBaseRows;
   MatmulTiling tiling{.kernel = is_vector ? MatmulKernel::kMatrixVector : MatmulKernel::kPacked,
-                      .row_granule = swaps ? static_cast<int>(kMinColumns) : kBaseRows,
+                      .row_granule = swaps ? static_cast<int>(kMinColumns) : panel_rows,
                       .cpu = {.swaps_factors = swaps, .unpacked_rows = unpacked_rows}};
   if (platform.techniques.shrink_tiles && is_plain && !problem.hopper &&
       problem.m <= kMaxDots / problem.n)
@@ -85,6 +91,7 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
   tiling.step_bytes = static_cast<int>(std::clamp<std::int64_t>(
       platform.near_bytes / kLevel1PerStepByte / kShortestStepBytes * kShortestStepBytes,
       kShortestStepBytes, kMaxCpuStepBytes));
+  if (uses_amx) tiling.step_bytes = kAmxStepBytes;
   // A step is whole runs.
   if (problem.has_runs())
     tiling.step_bytes = static_cast<int>(round_up(tiling.step_bytes, 4 * kLongRun));
@@ -93,11 +100,12 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
   const std::int64_t most_columns =
       is_vector && !b.has_contiguous_rows()
           ? kMaxVectorColumns
-          : std::clamp<std::int64_t>(platform.on_chip_bytes / 2 / row_bytes / kCpuStep * kCpuStep,
-                                     kCpuStep, kMaxColumns);
+          : std::clamp<std::int64_t>(
+                platform.on_chip_bytes / (uses_amx ? 4 : 2) / row_bytes / kCpuStep * kCpuStep,
+                kCpuStep, kMaxColumns);
   const std::int64_t most_rows =
       swaps ? most_columns
-            : std::min(kMaxAccumulators / most_columns, kMaxRows) / kBaseRows * kBaseRows;
+            : std::min(kMaxAccumulators / most_columns, kMaxRows) / panel_rows * panel_rows;
 
   const auto cut = [&](std::int64_t rows, std::int64_t columns) {
     MatmulTiling candidate = tiling;
@@ -150,7 +158,8 @@ Plan::Fields cpu_matmul_buffers(const MatmulTiling& tiling) {
   if (tiling.kernel == MatmulKernel::kMatrixVector) {
     return {{"l1", 4 * kGemvRows * columns}, {"l2", 0}};
   }
-  return {{"l1", kBaseRows * tiling.step_bytes}, {"l2", columns * tiling.step_bytes}};
+  return {{"l1", (tiling.row_granule == kAmxRows ? kAmxRows : kBaseRows) * tiling.step_bytes},
+          {"l2", columns * tiling.step_bytes}};
 }
 
 }  // namespace tilewright

@@ -30,7 +30,9 @@ NAN, INF = np.nan, np.inf
 def documented_sum():
     page = (ROOT / "docs" / "precision.md").read_text("utf-8")
     names = {}
-    exec(re.search(r"```python\n(import numpy[^`]*?def strict_sum.*?)```", page, re.DOTALL)[1], names)
+    exec(
+        re.search(r"```python\n(import numpy[^`]*?def strict_sum.*?)```", page, re.DOTALL)[1], names
+    )
     return names["strict_sum"]
 
 
