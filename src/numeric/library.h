@@ -10,6 +10,7 @@
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__CUDACC__)
 #if __GLIBC_PREREQ(2, 35)
 extern "C" {
+[[gnu::simd("notinbranch")]] double log(double) noexcept;
 [[gnu::simd("notinbranch")]] float sinf(float) noexcept;
 [[gnu::simd("notinbranch")]] float cosf(float) noexcept;
 [[gnu::simd("notinbranch")]] float tanf(float) noexcept;

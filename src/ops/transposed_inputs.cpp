@@ -38,7 +38,7 @@ Dims memory_order(const Dims& strides) {
 
 Tensor TransposedInputs::arrange(const Tensor& x) { return arrange(x, c_order(x.rank())); }
 
-Tensor TransposedInputs::arrange(const Tensor& x, const Dims& order, Reader reader) {
+Tensor TransposedInputs::arrange(const Tensor& x, const Dims& order) {
   const int bytes = size_of(x.dtype());
   Dims distinct = x.shape();
   Dims strides = Dims::zeros(x.rank());
@@ -60,8 +60,8 @@ Tensor TransposedInputs::arrange(const Tensor& x, const Dims& order, Reader read
       !platform_.techniques.transpose_inputs)
     return x;
   const std::int64_t inner_step = std::abs(x.strides()[inner]) * bytes;
-  const bool copes = (distinct[inner] < kLongAxis || inner_step < kSectorBytes) &&
-                     (!on_cpu || reader == Reader::kRows);
+  // A CPU's loops are so quick that even short strides are worth a transpose.
+  const bool copes = !on_cpu && (distinct[inner] < kLongAxis || inner_step < kSectorBytes);
   // Overlapping windows could take far more memory as a copy than they have.
   if (least_step >= std::min<std::int64_t>(inner_step, kSectorBytes) || copes ||
       may_overlap_itself(Tensor(x.data(), x.dtype(), distinct, x.strides()))) {

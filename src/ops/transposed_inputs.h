@@ -15,19 +15,17 @@ namespace tilewright {
 
 class TransposedInputs {
  public:
-  /// A CPU's elementwise loops are so quick that even short strides are worth a transpose.
-  enum class Reader : std::uint8_t { kRows, kElementwise };
-
   /// The copies lie from `workspace` on. While planning, there is none.
   explicit TransposedInputs(const Platform& platform, std::byte* workspace = nullptr)
       : platform_(platform), workspace_(workspace) {}
 
   /// Returns x, or a copy whose memory runs through the axes in `order`, outermost first. It is
   /// broadcast where x is.
-  Tensor arrange(const Tensor& x, const Dims& order, Reader reader = Reader::kRows);
+  Tensor arrange(const Tensor& x, const Dims& order);
   /// In C order.
   Tensor arrange(const Tensor& x);
 
+  [[nodiscard]] const Platform& platform() const { return platform_; }
   [[nodiscard]] const std::vector<CopyProblem>& copies() const { return copies_; }
   [[nodiscard]] std::int64_t bytes() const { return arena_.bytes(); }
 

@@ -164,7 +164,7 @@ TEST_F(SameBits, OfQuantizersOnEveryCpu) { try_cpus<RandomQuant>(quant_strategie
 TEST_F(SameBits, OfReductionsOnEveryCpu) { try_cpus<RandomReduction>(reduce_strategies()); }
 
 TEST_F(SameBits, OfProductsOnEveryCpu) {
-  try_cpus<RandomProduct<false>>({"packed", "matrix_vector", "dots", "split_k_in_order",
+  try_cpus<RandomProduct<false>>({"packed", "matrix_vector", "dots", "narrow", "split_k_in_order",
                                   "split_k_workspace", "gate_in_quantizer"});
 }
 

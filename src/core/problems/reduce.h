@@ -70,6 +70,15 @@ struct AxisGroup {
     return rank == 1 ? size - first : run() - axes[0].size.remainder(first);
   }
 
+  /// Whether all its indices are one stride apart in this operand, if not in the others.
+  [[nodiscard]] constexpr bool is_straight(Role role) const {
+    for (int axis = 1; axis < rank; ++axis) {
+      const Axis& inner = axes[axis - 1];
+      if (axes[axis].strides[role] != inner.size.value() * inner.strides[role]) return false;
+    }
+    return true;
+  }
+
   [[nodiscard]] constexpr std::int64_t offset(Role role, std::int64_t index) const {
     std::int64_t bytes = index * stride(role);
 #ifdef __CUDA_ARCH__

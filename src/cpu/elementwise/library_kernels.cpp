@@ -31,8 +31,7 @@ HWY_INLINE float call_library(float a, float b) {
   } else if constexpr (kFunction == Function::kI0) {
     return bessel_i0(a);
   } else if constexpr (kFunction == Function::kLgamma) {
-    int sign = 0;  // lgammaf would write it to a global.
-    return lgammaf_r(a, &sign);
+    return log_gamma(a);
   } else {
     return scalar::call_c_library<kFunction>(a, b);
   }
@@ -86,7 +85,10 @@ HWY_FLATTEN void apply_power(const ElementStrip& strip) {
     if constexpr (kHalves == 1) {
       return scalar::canonical(std::sqrt(base));
     } else if constexpr (kHalves == -1) {
-      return scalar::canonical(static_cast<float>(1 / std::sqrt(double{base})));
+      // One step of Newton's is quicker than a double's root and quotient.
+      const float rough = 1 / std::sqrt(base);
+      const double step = 1.5 - 0.5 * base * rough * rough;
+      return scalar::canonical(step == step ? static_cast<float>(rough * step) : rough);
     } else if constexpr (kHalves == -2) {
       return scalar::canonical(1 / x);
     } else {

@@ -4,7 +4,6 @@
 #define BOOST_MATH_STANDALONE
 
 #include <boost/math/special_functions/bessel.hpp>
-#include <boost/math/special_functions/erf.hpp>
 #include <cmath>
 
 namespace tilewright::cpu {
@@ -18,11 +17,6 @@ using Policy = policies::policy<policies::domain_error<policies::ignore_error>,
                                 policies::promote_double<false>>;
 
 }  // namespace
-
-float inverse_error_function(float x) {
-  if (x == 0 || std::isnan(x)) return x;
-  return static_cast<float>(boost::math::erf_inv(double{x}, Policy()));
-}
 
 float bessel_i0(float x) {
   if (!std::isfinite(x)) return std::fabs(x);

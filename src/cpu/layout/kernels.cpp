@@ -77,29 +77,87 @@ HWY_INLINE void for_each_block(Vector vector, int first, const Store& store) {
 
 // Each block of a vector is a row of a square. Interleaving the rows' first half with their second,
 // once for each bit of an index, transposes it.
+template <int kSide, class Tag>
+HWY_INLINE auto load_squares(Tag tag, const std::byte* first, const std::int64_t* rows) {
+  std::array<hn::Vec<Tag>, kSide> square{};
+  HWY_UNROLL(16)
+  for (int i = 0; i < kSide; ++i) square[i] = load_lanes(tag, first + rows[i], Whole{});
+  HWY_UNROLL(4)
+  for (int bit = 1; bit < kSide; bit *= 2) {
+    const auto before = square;
+    HWY_UNROLL(8)
+    for (int i = 0; i < kSide / 2; ++i) {
+      square[2 * i] = hn::InterleaveLower(tag, before[i], before[i + kSide / 2]);
+      square[2 * i + 1] = hn::InterleaveUpper(tag, before[i], before[i + kSide / 2]);
+    }
+  }
+  return square;
+}
+
+// Transposes a square whose elements are blocks.
+template <class Vector, std::size_t kBlocks>
+HWY_INLINE std::array<Vector, kBlocks> transpose_blocks(const std::array<Vector, kBlocks>& rows) {
+  const hn::DFromV<Vector> tag;
+  const auto halves = [&](Vector upper, Vector lower) HWY_ATTR {
+    return std::array{hn::ConcatLowerLower(tag, lower, upper),
+                      hn::ConcatUpperUpper(tag, lower, upper)};
+  };
+  if constexpr (kBlocks == 2) {
+    return halves(rows[0], rows[1]);
+  } else {
+    const auto even = halves(hn::InterleaveEvenBlocks(tag, rows[0], rows[1]),
+                             hn::InterleaveEvenBlocks(tag, rows[2], rows[3]));
+    const auto odd = halves(hn::InterleaveOddBlocks(tag, rows[0], rows[1]),
+                            hn::InterleaveOddBlocks(tag, rows[2], rows[3]));
+    return {even[0], odd[0], even[1], odd[1]};
+  }
+}
+
+// Loads and stores whole vectors, so a line need not stay in the cache until it is used up.
+template <class Unit>
+HWY_FLATTEN void transpose_vectors(const Shuffle& shuffle, const std::byte* input,
+                                   std::byte* output) {
+  constexpr int kSide = kBlockBytes / sizeof(Unit);
+  constexpr int kBlocks = kVectorBytes / kBlockBytes;
+  const hn::ScalableTag<Unit> tag;
+  using Vector = hn::Vec<decltype(tag)>;
+  const auto [rows, columns, bytes] = shuffle;
+  overlapping_steps<kSide * kBlocks>(std::ssize(columns), [&](std::int64_t column) {
+    overlapping_steps<kSide * kBlocks>(std::ssize(rows), [&](std::int64_t row) {
+      std::array<std::array<Vector, kSide>, kBlocks> squares;
+      HWY_UNROLL(4)
+      for (int block = 0; block < kBlocks; ++block) {
+        squares[block] =
+            load_squares<kSide>(tag, input + column * sizeof(Unit), &rows[row + block * kSide]);
+      }
+      HWY_UNROLL(16)
+      for (int i = 0; i < kSide; ++i) {
+        std::array<Vector, kBlocks> blocks;
+        HWY_UNROLL(4)
+        for (int block = 0; block < kBlocks; ++block) blocks[block] = squares[block][i];
+        blocks = transpose_blocks(blocks);
+        HWY_UNROLL(4)
+        for (int block = 0; block < kBlocks; ++block) {
+          store_lanes(blocks[block],
+                      output + row * sizeof(Unit) + columns[column + block * kSide + i], Whole{});
+        }
+      }
+    });
+  });
+}
+
+// For fewer rows or columns, it stores a block at a time.
 template <class Unit, int kColumns>
 HWY_FLATTEN void transpose_squares(const Shuffle& shuffle, const std::byte* input,
                                    std::byte* output) {
   constexpr int kSide = std::min<int>(kColumns, kBlockBytes / sizeof(Unit));
   const hn::FixedTag<Unit, kColumns> tag;
-  using Square = std::array<hn::Vec<decltype(tag)>, kSide>;
   const auto [rows, columns, bytes] = shuffle;
   overlapping_steps<kColumns>(std::ssize(columns), [&](std::int64_t column) {
     const std::int64_t* starts = &columns[column];
     const std::byte* from = input + column * sizeof(Unit);
     overlapping_steps<kSide>(std::ssize(rows), [&](std::int64_t row) {
-      Square square{};
-      HWY_UNROLL(16)
-      for (int i = 0; i < kSide; ++i) square[i] = load_lanes(tag, from + rows[row + i], Whole{});
-      HWY_UNROLL(4)
-      for (int bit = 1; bit < kSide; bit *= 2) {
-        const Square before = square;
-        HWY_UNROLL(8)
-        for (int i = 0; i < kSide / 2; ++i) {
-          square[2 * i] = hn::InterleaveLower(tag, before[i], before[i + kSide / 2]);
-          square[2 * i + 1] = hn::InterleaveUpper(tag, before[i], before[i + kSide / 2]);
-        }
-      }
+      const auto square = load_squares<kSide>(tag, from, &rows[row]);
       std::byte* to = output + row * sizeof(Unit);
       HWY_UNROLL(16)
       for (int i = 0; i < kSide; ++i) {
@@ -186,6 +244,10 @@ ShuffleLoop pick_block_loop(const Shuffle& shuffle) {
             return std::array{interleave<Unit, 2>, interleave<Unit, 3>, interleave<Unit, 4>}.at(
                 shuffle.rows.size() - 2);
           }
+        }
+        if constexpr (kVectorBytes > kBlockBytes) {
+          if (std::min(shuffle.rows.size(), shuffle.columns.size()) * sizeof(Unit) >= kVectorBytes)
+            return transpose_vectors<Unit>;
         }
         return pick_squares<Unit>(shuffle);
       });

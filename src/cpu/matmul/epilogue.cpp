@@ -1,13 +1,29 @@
 #include "cpu/matmul/epilogue.h"
 
+#include <algorithm>
+#include <span>
+
 #include "numeric/elements.h"
 
 namespace tilewright::cpu {
+namespace {
+
+bool can_join_rows(const MatmulProblem& problem) {
+  const Matrix& c = problem[GemmOperand::kC];
+  return c.has_contiguous_rows() &&
+         (problem.m == 1 || c.row_stride == problem.n * c.column_stride) &&
+         std::ranges::none_of(
+             std::span(problem.operands).subspan(static_cast<int>(GemmOperand::kAdd)),
+             &Matrix::present);
+}
+
+}  // namespace
 
 Epilogue::Epilogue(const MatmulProblem& problem, const MatmulKernels& kernels)
     : problem_(problem),
       kernels_(kernels),
-      sinks_(row_kernels(DType::kFloat32, problem[GemmOperand::kC].dtype)) {}
+      sinks_(row_kernels(DType::kFloat32, problem[GemmOperand::kC].dtype)),
+      joins_rows_(can_join_rows(problem)) {}
 
 std::byte* Epilogue::corner(GemmOperand operand, const MatmulTile& tile) const {
   const Matrix& matrix = problem_[operand];
@@ -17,6 +33,23 @@ std::byte* Epilogue::corner(GemmOperand operand, const MatmulTile& tile) const {
 }
 
 void Epilogue::write(const MatmulTile& tile, std::int64_t columns, Accumulators accumulators) {
+  // Copying a short row costs less than starting one.
+  if (!joins_rows_ || tile.rows == 1 || columns != problem_.n || columns > kCpuStep) {
+    write_rows(tile, columns, accumulators);
+    return;
+  }
+  staged_.reserve(tile.rows * columns);
+  copy_rows(staged_.bytes(), {.column = 4, .row = 4 * columns}, accumulators.data,
+            {.column = 4, .row = accumulators.row_stride}, 4, columns, tile.rows);
+  write_line(tile, tile.rows * columns, staged_.bytes());
+}
+
+void Epilogue::write_line(MatmulTile tile, std::int64_t count, std::byte* accumulators) {
+  tile.rows = 1;
+  write_rows(tile, count, {.data = accumulators, .row_stride = 0});
+}
+
+void Epilogue::write_rows(const MatmulTile& tile, std::int64_t columns, Accumulators accumulators) {
   std::array<std::byte*, kGemmOperands> corners{};
   for (int operand = static_cast<int>(GemmOperand::kC); operand < kGemmOperands; ++operand) {
     corners.at(operand) = corner(static_cast<GemmOperand>(operand), tile);

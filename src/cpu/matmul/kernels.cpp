@@ -12,6 +12,7 @@
 #include "cpu/matmul/dots-inl.h"
 #include "cpu/matmul/gemm-inl.h"
 #include "cpu/matmul/gemv-inl.h"
+#include "cpu/matmul/narrow-inl.h"
 #include "cpu/simd/best_kernel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -62,11 +63,13 @@ MatmulKernels kernels_for(const MatmulProblem& problem, std::type_identity<Kerne
                         .multiply = multiply<Kernel>,
                         .gemv = nullptr,
                         .dots = nullptr,
+                        .narrow = nullptr,
                         .add = add<Format::kIsInteger>,
                         .apply = problem.has_runs() ? apply<Accumulation::kScaled> : apply<kPlain>};
   if constexpr (kDType != DType::kFloat8E4M3) {  // It always has runs, which these loops lack.
     kernels.gemv = gemv<typename Format::Strict>;
     kernels.dots = dots<kDType>;
+    if constexpr (!Format::kIsInteger) kernels.narrow = multiply_narrow<kDType>;
   }
   return kernels;
 }

@@ -46,6 +46,13 @@ struct Summation {
   }
 };
 
+/// Consecutive matrices of a batch, and the bytes from one to the next.
+struct Matrices {
+  std::int64_t count;
+  std::int64_t a_stride;
+  std::int64_t b_stride;
+};
+
 /// The loops for a product's formats, on the best instruction set.
 struct MatmulKernels {
   /// The bytes of an element once it is packed.
@@ -65,6 +72,9 @@ struct MatmulKernels {
                Accumulators accumulators, Buffer& scratch);
   /// Sets `totals` one by one, for any strides. The depth may be several slices.
   void (*dots)(const Lines& a, const Lines& b, std::int64_t slice_length, Accumulators totals);
+  /// Sets `sums` for one matrix's rows after another's, for any strides. The rows need no padding,
+  /// except after the last.
+  void (*narrow)(Lines a, Lines b, const Matrices& matrices, Accumulators sums);
   /// Adds a run of accumulators to another.
   void (*add)(const std::byte* accumulators, std::int64_t columns, std::byte* totals);
   /// Turns a row's accumulators into its values, in place.

@@ -60,6 +60,10 @@ class Worker {
       epilogue_.write_zeros(tile, columns);
       return;
     }
+    if (tiling_.kernel == MatmulKernel::kNarrow) {
+      multiply_narrow(tile);
+      return;
+    }
     const Accumulators totals = accumulators_in(totals_, tile);
     add_up_slices(tile, totals);
     if (tiling_.shares_slices()) {
@@ -119,6 +123,30 @@ class Worker {
         .depth = problem_.k};
     return all.along(tile.first_slice * tiling_.slice_length,
                      (tile.end_slice - tile.first_slice) * tiling_.slice_length);
+  }
+
+  void multiply_narrow(MatmulTile tile) {
+    tile.batch *= tiling_.cpu.tile_matrices;
+    const Matrices matrices{
+        .count = std::min(tiling_.cpu.tile_matrices, problem_.batches - tile.batch),
+        .a_stride = problem_[GemmOperand::kA].batch_strides[0],
+        .b_stride = problem_[GemmOperand::kB].batch_strides[0]};
+    const std::int64_t n = problem_.n;
+    const Matrix& c = problem_[GemmOperand::kC];
+    const bool is_one_line =
+        epilogue_.joins_rows() &&
+        (matrices.count == 1 || c.batch_strides[0] == tile.rows * n * c.column_stride);
+    const std::int64_t pitch = is_one_line ? n : round_up(n, kVectorColumns);
+    totals_.reserve(matrices.count * tile.rows * pitch + kCpuStep);
+    const Accumulators sums{.data = totals_.bytes(), .row_stride = 4 * pitch};
+    kernels_.narrow(lines_of(GemmOperand::kA, tile, tile.first_row, tile.rows),
+                    lines_of(GemmOperand::kB, tile, 0, n), matrices, sums);
+    if (is_one_line) {
+      epilogue_.write_line(tile, matrices.count * tile.rows * n, sums.data);
+      return;
+    }
+    for (std::int64_t index = 0; index < matrices.count; ++index, ++tile.batch)
+      epilogue_.write(tile, n, sums.from(index * tile.rows, 0));
   }
 
   void add_up_slices(const MatmulTile& tile, Accumulators totals) {

@@ -145,6 +145,11 @@ HWY_FLATTEN void find_softmax_scales(const scalar::Exponentials* chunks, std::in
   }
 }
 
+HWY_FLATTEN void find_log_softmax_biases(const scalar::Exponentials* wholes, std::int64_t fibers,
+                                         float* HWY_RESTRICT biases) {
+  for (std::int64_t i = 0; i < fibers; ++i) biases[i] = scalar::log_softmax_bias(wholes[i]);
+}
+
 template <DType kSource, DType kTarget>
 auto pick_layout(FiberLayout layout) {
   return layout == FiberLayout::kRows ? apply_to_rows<kSource, kTarget>
@@ -156,8 +161,10 @@ AffineKernels pick_affine(DType own, DType source, DType target, FiberLayout lay
     auto apply = pick_layout<dtype(), dtype()>(layout);
     if (source != own) apply = pick_layout<DType::kFloat32, dtype()>(layout);
     if (target != own) apply = apply_to_rows<dtype(), DType::kFloat32>;
-    return AffineKernels{
-        .apply = apply, .add = add_rows<dtype()>, .find_softmax_scales = find_softmax_scales};
+    return AffineKernels{.apply = apply,
+                         .add = add_rows<dtype()>,
+                         .find_softmax_scales = find_softmax_scales,
+                         .find_log_softmax_biases = find_log_softmax_biases};
   });
 }
 

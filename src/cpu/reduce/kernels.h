@@ -62,6 +62,18 @@ struct SummaryKernels {
 template <class Summary>
 SummaryKernels<Summary> summary_kernels(const ReduceProblem& problem, FiberLayout layout);
 
+/// A rank is an integer of an element's own size, which is largest for the extreme one.
+struct ExtremeKernels {
+  void (*clear)(std::int64_t count, std::byte* ranks);
+  /// Raises each fiber's rank to those of its elements in `x`.
+  void (*raise)(const ReduceProblem& problem, const TileView& x, std::byte* ranks);
+  void (*merge)(const std::byte* others, std::int64_t count, std::byte* ranks);
+  /// In place. Returns whether any is a float's zero or NaN.
+  bool (*to_elements)(const ReduceProblem& problem, std::int64_t count, std::byte* ranks);
+};
+
+ExtremeKernels extreme_kernels(DType dtype, FiberLayout layout);
+
 /// y = standardize(x, centre, scale) * weight + bias, with one of each for each fiber.
 struct Coefficients {
   const float* centres;
@@ -85,6 +97,8 @@ struct AffineKernels {
   void (*find_softmax_scales)(const scalar::Exponentials* chunks, std::int64_t count,
                               const scalar::Exponentials* wholes, std::int64_t fibers,
                               float* scales);
+  void (*find_log_softmax_biases)(const scalar::Exponentials* wholes, std::int64_t fibers,
+                                  float* biases);
 };
 
 /// `apply` reads `source` and writes `target`. Each is the problem's own dtype or float32.

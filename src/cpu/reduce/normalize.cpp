@@ -93,16 +93,21 @@ class Normalizer {
     const auto hoist = [&](Role role, float absent, float* values) {
       std::fill_n(values, fibers, absent);
       if (!problem_.parameters_by_fiber || !problem_.has(role)) return;
-      for (std::int64_t i = 0; i < fibers; ++i)
-        values[i] = scalar::fiber_value(problem_, role, tile.first_fiber + i);
+      for_each_channel(tile, role, [&](std::int64_t i, std::int64_t count) {
+        std::fill_n(values + i, count, scalar::fiber_value(problem_, role, tile.first_fiber + i));
+      });
     };
     hoist(Role::kWeight, 1.0F, weights);
     hoist(Role::kBias, -0.0F, biases);
-    if constexpr (!kExponentiates) {
+    if (wholes == nullptr) {
+      for_each_channel(tile, Role::kVariance, [&](std::int64_t i, std::int64_t count) {
+        const scalar::Standard standard = scalar::given_standard(problem_, tile.first_fiber + i);
+        std::fill_n(centres + i, count, standard.centre);
+        std::fill_n(scales + i, count, standard.scale);
+      });
+    } else if constexpr (!kExponentiates) {
       for (std::int64_t i = 0; i < fibers; ++i) {
-        const scalar::Standard standard =
-            wholes == nullptr ? scalar::given_standard(problem_, tile.first_fiber + i)
-                              : scalar::standard_of(problem_, wholes[i]);
+        const scalar::Standard standard = scalar::standard_of(problem_, wholes[i]);
         centres[i] = standard.centre;
         scales[i] = standard.scale;
         if (problem_.has(Role::kRstd) && tile.first == 0) {
@@ -112,7 +117,7 @@ class Normalizer {
       }
     } else if (problem_.logarithm) {
       std::transform(wholes, wholes + fibers, centres, scalar::log_softmax_centre);
-      std::transform(wholes, wholes + fibers, biases, scalar::log_softmax_bias);
+      kernels_.find_log_softmax_biases(wholes, fibers, biases);
       std::fill_n(scales, fibers, 1.0F);
     } else {
       std::fill_n(centres, fibers, 0.0F);
@@ -169,6 +174,18 @@ class Normalizer {
 
  private:
   static constexpr bool kExponentiates = std::is_same_v<Summary, scalar::Exponentials>;
+
+  // Calls `visit(first, count)` for each run of a tile's fibers that share a parameter's value.
+  template <class Visit>
+  void for_each_channel(const Window& tile, Role role, const Visit& visit) const {
+    const AxisGroup& kept = problem_.kept;
+    const bool repeats =
+        kept.stride(role) == 0 && (role != Role::kVariance || kept.stride(Role::kMean) == 0);
+    for (std::int64_t i = 0, count = 1; i < tile.fibers; i += count) {
+      if (repeats) count = std::min(kept.straight_from(tile.first_fiber + i), tile.fibers - i);
+      visit(i, count);
+    }
+  }
 
   void summarize_chunks(const Window& tile) {
     const Summary* chunks = summarizer_.summarize(tile);

@@ -55,6 +55,10 @@ void run(const ReduceProblem& problem, const ReduceTiling& tiling, std::byte* wo
     normalize(problem, tiling, workspace);
     return;
   }
+  if (needs_only_extremes(problem)) {
+    find_extremes(problem, tiling, workspace);
+    return;
+  }
   scalar::with_summary_type(problem.statistic, [&]<class Summary>(Summary /*empty*/) {
     if constexpr (!std::is_same_v<Summary, scalar::Exponentials>)
       reduce<Summary>(problem, tiling, workspace);

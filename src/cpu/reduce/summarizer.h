@@ -113,6 +113,9 @@ void reduce_in_groups(const ReduceProblem& problem, const ReduceTiling& tiling, 
             });
 }
 
+/// Runs a problem that `needs_only_extremes`.
+void find_extremes(const ReduceProblem& problem, const ReduceTiling& tiling, std::byte* workspace);
+
 /// Runs a problem that has a result for each element.
 void normalize(const ReduceProblem& problem, const ReduceTiling& tiling, std::byte* workspace);
 

@@ -45,7 +45,8 @@ TileView TileAccess::locate(const Window& window) {
                 .lines = rows_ ? window.fibers : window.length,
                 .width = rows_ ? window.length : window.fibers};
   if (window.length > 0 && (along.stride(role_) == bytes || view.width == 1) &&
-      problem_.kept.straight_from(window.first_fiber) >= window.fibers &&
+      (problem_.kept.straight_from(window.first_fiber) >= window.fibers ||
+       problem_.kept.is_straight(role_)) &&
       problem_.reduced.straight_from(window.first) >= window.length) {
     view.first =
         problem_.address(role_, window.first_fiber) + problem_.reduced.offset(role_, window.first);

@@ -181,13 +181,17 @@ struct PackedFormat {
 
   // Each `read_*` calls `take(i, words)` with word i of a piece, for kLanes columns of B.
 
-  /// For columns that are contiguous lines, `stride` apart.
+  /// For columns that are contiguous lines, `stride` apart. Those past `count` repeat the last.
   template <class Take>
-  static HWY_INLINE void read_lines(const std::byte* first, std::int64_t stride, const Take& take) {
+  static HWY_INLINE void read_lines(const std::byte* first, std::int64_t stride, const Take& take,
+                                    std::int64_t count = kLanes) {
     const hn::ScalableTag<std::uint64_t> pairs;
     std::array<Bits, 4> lines{};
     HWY_UNROLL(4)
-    for (int i = 0; i < 4; ++i) lines[i] = load_blocks(kWords, first + i * stride, 4 * stride);
+    for (int i = 0; i < 4; ++i)
+      lines[i] = load_blocks(kWords, 0, [&](int block) {
+        return first + std::min<std::int64_t>(4 * block + i, count - 1) * stride;
+      });
     const auto emit = [&](int index, Bits upper_lines, Bits lower_lines) HWY_ATTR {
       const auto one = hn::BitCast(pairs, upper_lines);
       const auto other = hn::BitCast(pairs, lower_lines);
@@ -241,16 +245,15 @@ struct PackedFormat {
   }
 
  private:
-  // A vector's blocks of 16 bytes, from addresses `stride` apart.
-  template <class Tag>
-  static HWY_INLINE hn::Vec<Tag> load_blocks(Tag tag, const std::byte* first, std::int64_t stride) {
+  // A vector's blocks of 16 bytes, from `address(first)` on.
+  template <class Tag, class Address>
+  static HWY_INLINE hn::Vec<Tag> load_blocks(Tag tag, int first, const Address& address) {
     if constexpr (Tag().MaxBytes() == kPieceBytes) {
-      return load_lanes(tag, first, Whole{});
+      return load_lanes(tag, address(first), Whole{});
     } else {
       const hn::Half<Tag> half;
-      return hn::Combine(tag,
-                         load_blocks(half, first + half.MaxBytes() / kPieceBytes * stride, stride),
-                         load_blocks(half, first, stride));
+      return hn::Combine(tag, load_blocks(half, first + half.MaxBytes() / kPieceBytes, address),
+                         load_blocks(half, first, address));
     }
   }
 

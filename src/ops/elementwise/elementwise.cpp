@@ -98,8 +98,8 @@ class ElementwiseCall final : public OperatorCall {
           broadcast_strides(tensor->shape(), tensor->strides(), shape).value_or(Dims());
       const DType dtype =
           reads_sign && tensor->dtype() == DType::kFloat16 ? DType::kBFloat16 : tensor->dtype();
-      operand = operand_of(transposed.arrange(Tensor(tensor->data(), dtype, shape, strides), order,
-                                              TransposedInputs::Reader::kElementwise));
+      operand =
+          operand_of(transposed.arrange(Tensor(tensor->data(), dtype, shape, strides), order));
     }
     return problem;
   }

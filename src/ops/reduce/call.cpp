@@ -220,26 +220,34 @@ ReduceProblem ReduceCall::problem_for(Outputs outputs, TransposedInputs& transpo
   ReduceProblem problem = problem_;
   ByRole<Dims> strides = strides_;
   const Dims order = reading_order(x_);
-  const auto read = [&](Role role, const Tensor& input) {
-    const Tensor arranged = transposed.arrange(input, order);
-    problem.operands[role] = operand_of(arranged);
-    strides[role] = byte_strides(arranged, kAllAxes);
-  };
-  read(Role::kX, x_);
-  if (residual_) read(Role::kResidual, *residual_);
+  const bool on_cpu =
+      transposed.platform().kind == Device::Kind::kCpu && !transposed.platform().is_ascend();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     problem.operands[result_roles_[i]] = operand_of(outputs[i]);
     strides[result_roles_[i]] =
         byte_strides(outputs[i], outputs[i].rank() == shape_.rank() ? kAllAxes : ~reduced_);
   }
+  const auto read = [&](Role role, const Tensor& input) {
+    const Tensor arranged =
+        on_cpu && needs_only_extremes(problem) ? input : transposed.arrange(input, order);
+    problem.operands[role] = operand_of(arranged);
+    strides[role] = byte_strides(arranged, kAllAxes);
+  };
+  read(Role::kX, x_);
+  if (residual_) read(Role::kResidual, *residual_);
 
+  // Given statistics leave fibers free. With small images, a CPU takes one for each pixel of each
+  // channel, and so reads a whole image as one line.
+  const bool by_pixel = on_cpu && problem.has(Role::kVariance) && order.back() > 1 &&
+                        shape_.slice(2, shape_.rank()).product() < kChunkLength;
+  const Axes along = by_pixel ? Axes(1) : reduced_;
   Dims kept;
   Dims reduced;
   for (const std::int64_t axis : order) {
-    if (!reduced_[axis]) kept = kept.append(axis);
+    if (!along[axis]) kept = kept.append(axis);
   }
   for (int axis = 0; axis < shape_.rank(); ++axis) {
-    if (reduced_[axis]) reduced = reduced.append(axis);
+    if (along[axis]) reduced = reduced.append(axis);
   }
   fill_group(kept, shape_, strides, problem.kept);
   fill_group(reduced, shape_, strides, problem.reduced);

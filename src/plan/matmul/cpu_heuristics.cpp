@@ -21,6 +21,12 @@ constexpr std::int64_t kMaxColumns = 1024;
 constexpr std::int64_t kMaxRows = 1024;
 // Up to this many results, packing a panel that is mostly padding costs more than scalar chains.
 constexpr std::int64_t kMaxDots = 12;
+// Up to this many columns, a panel would be half padding. A vector of them, for all of K, fits in
+// L2.
+constexpr std::int64_t kMaxNarrowColumns = 32;
+constexpr std::int64_t kMaxNarrowDepth = 1024;
+// The elements of a narrow tile's operands.
+constexpr std::int64_t kNarrowTile = 16 << 10;
 // A tile's accumulators pass through the caches once a step, so they should stay in L3.
 constexpr std::int64_t kMaxAccumulators = 256 << 10;
 // Reading B across its rows, a GEMV wants long runs, and its accumulators in L1.
@@ -71,10 +77,44 @@ std::int64_t even_part(std::int64_t size, std::int64_t most, std::int64_t granul
   return round_up(ceil_div(size, ceil_div(size, most)), granule);
 }
 
+bool suits_narrow(const MatmulProblem& problem, const Platform& platform) {
+  if (problem.is_integer() || problem.hopper || problem.groups.present || problem.k == 0 ||
+      problem.k > kMaxNarrowDepth || !platform.techniques.shrink_tiles)
+    return false;
+  // Long sums of very few columns do better in scalar chains, or with the vectors along M.
+  const bool is_thin =
+      problem.m < kMinColumns ? problem.m * problem.n <= 2 * kDotChains : problem.n <= 2;
+  if (is_thin && problem.k > kCpuStep) return false;
+  const bool has_better = platform.has_amx && problem.is_fast_bfloat16();
+  return problem.n <= kMaxNarrowColumns / (has_better ? 2 : 1);
+}
+
+MatmulTiling fit_narrow(const MatmulProblem& problem, const Platform& platform) {
+  const std::int64_t row = problem.k + problem.n;
+  // The least rows pay for widening B.
+  const std::int64_t most_rows = std::max<std::int64_t>(kNarrowTile / row, kCpuStep);
+  MatmulTiling tiling{.kernel = MatmulKernel::kNarrow,
+                      .tile_rows = even_part(problem.m, most_rows, 8),
+                      .tile_columns = problem.n,
+                      .step_bytes = static_cast<int>(4 * problem.k)};
+  if (problem.batch_rank == 1 && problem.m <= most_rows) {
+    tiling.cpu.tile_matrices =
+        std::max<std::int64_t>(kNarrowTile / (problem.m * row + problem.k * problem.n), 1);
+  }
+  keep_k_together(problem, tiling);
+  const double work = static_cast<double>(problem.batches * problem.m) *
+                      static_cast<double>((problem.k + 2) * round_up(problem.n, kMinColumns));
+  tiling.cores = static_cast<int>(
+      std::clamp(work / kWorkPerThread, 1.0,
+                 static_cast<double>(std::min<std::int64_t>(platform.cores, tiling.tiles))));
+  return tiling;
+}
+
 }  // namespace
 
 MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& platform) {
   const bool is_plain = !problem.b_in_panels && !problem.has_runs();
+  if (is_plain && suits_narrow(problem, platform)) return fit_narrow(problem, platform);
   const bool swaps = is_plain && problem.n < kMinColumns && typical_rows(problem) >= kMinColumns;
   const Matrix& b = problem[swaps ? GemmOperand::kA : GemmOperand::kB];
   const int unpacked_rows = most_unpacked_rows(problem, b);
@@ -155,6 +195,8 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
 Plan::Fields cpu_matmul_buffers(const MatmulTiling& tiling) {
   const std::int64_t columns = tiling.cpu.swaps_factors ? tiling.tile_rows : tiling.tile_columns;
   if (tiling.kernel == MatmulKernel::kDots) return {{"l1", 4 * kMaxDots}, {"l2", 0}};
+  if (tiling.kernel == MatmulKernel::kNarrow)
+    return {{"l1", 0}, {"l2", kMinColumns * tiling.step_bytes}};
   if (tiling.kernel == MatmulKernel::kMatrixVector) {
     return {{"l1", 4 * kGemvRows * columns}, {"l2", 0}};
   }

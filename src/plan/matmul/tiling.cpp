@@ -40,13 +40,14 @@ void count_tiles(const MatmulProblem& problem, MatmulTiling& tiling) {
   const std::int64_t row_tiles =
       problem.groups.present
           ? std::min(problem.m, problem.m / tiling.tile_rows + problem.batches + 1)
-          : row_tiles_in(tiling, problem.m) * problem.batches;
+          : row_tiles_in(tiling, problem.m) * ceil_div(problem.batches, tiling.cpu.tile_matrices);
   tiling.tiles = row_tiles * tiling.column_tiles * (tiling.shares_slices() ? tiling.slices : 1);
 }
 
 std::string strategy_of(const MatmulTiling& tiling) {
-  constexpr std::array<std::string_view, 8> kKernels = {
-      "packed", "matrix_vector", "dots", "wgmma", "wgmma_small_m", "mma", "fma", "decoding"};
+  constexpr std::array<std::string_view, 9> kKernels = {"packed", "matrix_vector", "dots",
+                                                        "narrow", "wgmma",         "wgmma_small_m",
+                                                        "mma",    "fma",           "decoding"};
   constexpr std::array<std::string_view, 4> kSplits = {"", "+split_k_in_order",
                                                        "+split_k_workspace", "+split_k_atomic"};
   return fmt::format("{}{}", kKernels.at(static_cast<int>(tiling.kernel)),
@@ -54,10 +55,11 @@ std::string strategy_of(const MatmulTiling& tiling) {
 }
 
 std::string reason_for(const MatmulTiling& tiling) {
-  constexpr std::array<std::string_view, 8> kKernels = {
+  constexpr std::array<std::string_view, 9> kKernels = {
       "enough rows share b to pay for packing it",
       "the rows are so few that b is read where it lies",
       "each matrix has too few results to fill a vector",
+      "a row of results is a vector or two, so many rows and matrices go at once",
       "of the tensor cores' tiles, this one has the lowest estimated time",
       "tiles of a few rows have the lowest estimated time, which is mostly that of streaming b",
       "wgmma needs Hopper, and a K that isn't 0",
@@ -182,7 +184,8 @@ Schedule schedule_of(const MatmulProblem& problem, const MatmulTiling& tiling,
   if (tiling.cores == 0) return {};
   const std::int64_t rows = row_tiles_in(tiling, typical_rows(problem));
   const std::int64_t columns = tiling.column_tiles;
-  const std::int64_t layers = problem.batches * (tiling.shares_slices() ? tiling.slices : 1);
+  const std::int64_t layers = ceil_div(problem.batches, tiling.cpu.tile_matrices) *
+                              (tiling.shares_slices() ? tiling.slices : 1);
   std::string rows_are = "tiles along M";
   if (problem.batches > 1) rows_are += problem.groups.present ? ", for equal groups" : ", by batch";
   if (tiling.shares_slices()) rows_are += ", by slice of K";

@@ -16,6 +16,7 @@ enum class MatmulKernel : std::uint8_t {
   kPacked,        // CPU: a micro-kernel over packed blocks.
   kMatrixVector,  // CPU: a few rows, which read B where it lies.
   kDots,          // CPU: a few results, one dot product at a time.
+  kNarrow,        // CPU: few columns, by many rows or matrices.
   kWgmma,         // Hopper's tensor cores.
   kWgmmaSmallM,   // The same for up to 64 rows, which leaves room for other kernels.
   kMma,           // Earlier tensor cores.
@@ -48,6 +49,8 @@ struct CpuMatmulTiling {
   bool swaps_factors = false;
   /// A tile with at most this many rows takes the GEMV loops.
   int unpacked_rows = 0;
+  /// A narrow tile may be several whole matrices.
+  std::int64_t tile_matrices = 1;
 };
 
 /// A stage of Hopper's kernel, in bytes. It has B's lines, A's, and then a record for each run:

@@ -95,7 +95,10 @@ bool should_stream(const ReduceProblem& problem, const Platform& platform, Fiber
 
 void shape_cpu_tile(const ReduceProblem& problem, const Platform& platform, ReduceTiling& tiling) {
   const AxisGroup& kept = problem.kept;
-  tiling.band = kept.run() * problem.reduced.size >= kShortestBand ? kept.run() : kept.size;
+  const bool is_straight =
+      problem.has(Role::kVariance) && kept.is_straight(Role::kX) && kept.is_straight(Role::kY);
+  tiling.band =
+      !is_straight && kept.run() * problem.reduced.size >= kShortestBand ? kept.run() : kept.size;
   (tiling.layout == FiberLayout::kRows ? shape_rows : shape_columns)(problem, platform, tiling);
   tiling.tile_fibers = std::min(tiling.tile_fibers, tiling.band);
 }

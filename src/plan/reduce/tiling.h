@@ -154,6 +154,13 @@ struct ReduceTiling {
   [[nodiscard]] std::int64_t tiles() const { return fiber_tiles * segments; }
 };
 
+/// Whether it is a `max` or `min` that a CPU finds with no index, in any order of the elements.
+/// Which byte stands for true depends on that order.
+constexpr bool needs_only_extremes(const ReduceProblem& problem) {
+  return problem.statistic == Statistic::kExtreme && !problem.has(Role::kIndex) &&
+         problem.dtype(Role::kY) != DType::kBool;
+}
+
 ReduceTiling plan_reduction(const ReduceProblem& problem, const Platform& platform);
 
 /// Everything of a Plan but the operator's name.
