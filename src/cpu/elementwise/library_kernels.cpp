@@ -87,8 +87,9 @@ HWY_FLATTEN void apply_power(const ElementStrip& strip) {
     } else if constexpr (kHalves == -1) {
       // One step of Newton's is quicker than a double's root and quotient.
       const float rough = 1 / std::sqrt(base);
-      const double step = 1.5 - 0.5 * base * rough * rough;
-      return scalar::canonical(step == step ? static_cast<float>(rough * step) : rough);
+      const float root = base * rough;
+      const float error = std::fma(-root, rough, 1.0F) - std::fma(base, rough, -root) * rough;
+      return scalar::canonical(std::isnan(error) ? rough : std::fma(0.5F * rough, error, rough));
     } else if constexpr (kHalves == -2) {
       return scalar::canonical(1 / x);
     } else {

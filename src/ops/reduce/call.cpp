@@ -17,6 +17,7 @@ namespace tilewright {
 namespace {
 
 constexpr std::bitset<kMaxRank> kAllAxes{(1U << kMaxRank) - 1};
+constexpr std::int64_t kSmallBatch = 8;
 
 ReduceProblem::Operand operand_of(const Tensor& tensor) {
   return {.data = writable_data(tensor), .dtype = tensor.dtype(), .present = true};
@@ -236,11 +237,13 @@ ReduceProblem ReduceCall::problem_for(Outputs outputs, TransposedInputs& transpo
   read(Role::kX, x_);
   if (residual_) read(Role::kResidual, *residual_);
 
-  // Given statistics leave fibers free. With small images, a CPU takes one for each pixel of each
-  // channel, and so reads a whole image as one line.
-  const bool by_pixel = on_cpu && problem.has(Role::kVariance) && order.back() > 1 &&
-                        shape_.slice(2, shape_.rank()).product() < kChunkLength;
-  const Axes along = by_pixel ? Axes(1) : reduced_;
+  // Given statistics leave the fibers free. A CPU would have to join up the planes of small images,
+  // so it takes a fiber for each pixel of each channel or, in a small batch, for each plane.
+  Axes along = reduced_;
+  if (on_cpu && problem.has(Role::kVariance) && order.back() > 1 &&
+      shape_.slice(2, shape_.rank()).product() < kChunkLength) {
+    along = shape_[0] < kSmallBatch ? along.reset(0) : Axes(1);
+  }
   Dims kept;
   Dims reduced;
   for (const std::int64_t axis : order) {

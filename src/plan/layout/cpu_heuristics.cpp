@@ -1,4 +1,4 @@
-// Fits a transpose to a CPU. The constants were measured on Zen 3.
+// Fits a transpose to a CPU. The constants were measured on Zen 3 and Zen 5.
 
 #include <algorithm>
 
@@ -13,6 +13,7 @@ constexpr std::int64_t kLongestRunBytes = 8 << 10;
 constexpr int kRowsAhead = 8;
 // More lines than a cache has ways would evict each other if their stride is a power of two.
 constexpr int kWays = 8;
+constexpr std::int64_t kConflictingBytes = 2048;
 
 // An odd number of lines, so that neighbouring rows fall into different sets of a cache.
 std::int64_t pitch_for(std::int64_t bytes, const Techniques& techniques) {
@@ -42,14 +43,22 @@ void fit_tiles(const Platform& platform, CopyTiling& tiling) {
   cpu.streams = techniques.stream_results && run_bytes >= 4 * kCacheLineBytes &&
                 outgrows_caches(bytes, platform) &&
                 (gathers || bytes > platform.shared_cache_bytes);
-  const bool leaves_near_cache = bytes > platform.near_bytes;
-  if (tiling.axis(box.in_row[0]).source != unit || (blocks && rows > kWays && leaves_near_cache)) {
+  // From L3, lines that fill vectors need a buffer only if they would share a few sets of L1.
+  const bool goes_direct =
+      std::min(row_bytes, run_bytes) >= kCacheLineBytes && bytes <= platform.shared_cache_bytes / 2;
+  const auto needs_buffer = [&](std::int64_t lines, const Dims& axes,
+                                std::int64_t CopyAxis::* stride) {
+    return blocks && lines > kWays && bytes > platform.near_bytes &&
+           (!goes_direct || tiling.axis(axes[0]).*stride % kConflictingBytes == 0);
+  };
+  if (tiling.axis(box.in_row[0]).source != unit ||
+      needs_buffer(rows, box.rows, &CopyAxis::source)) {
     cpu.row_pitch = pitch_for(row_bytes, techniques);
     const bool prefetches = techniques.loads_first && bytes > platform.on_chip_bytes &&
                             tiling.axis(box.in_row[0]).source == unit;
     cpu.rows_ahead = prefetches ? kRowsAhead : 0;
   }
-  if (cpu.streams || (blocks && runs > kWays && leaves_near_cache)) {
+  if (cpu.streams || needs_buffer(runs, box.runs, &CopyAxis::target)) {
     cpu.run_pitch = pitch_for(run_bytes, techniques);
   }
   tiling.on_chip_bytes = rows * cpu.row_pitch + runs * cpu.run_pitch;

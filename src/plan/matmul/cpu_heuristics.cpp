@@ -25,6 +25,8 @@ constexpr std::int64_t kMaxDots = 12;
 // L2.
 constexpr std::int64_t kMaxNarrowColumns = 32;
 constexpr std::int64_t kMaxNarrowDepth = 1024;
+// With no more terms, the time goes on each row's epilogue, which a narrow tile does as one line.
+constexpr std::int64_t kShallow = 8;
 // The elements of a narrow tile's operands.
 constexpr std::int64_t kNarrowTile = 16 << 10;
 // A tile's accumulators pass through the caches once a step, so they should stay in L3.
@@ -85,6 +87,7 @@ bool suits_narrow(const MatmulProblem& problem, const Platform& platform) {
   const bool is_thin =
       problem.m < kMinColumns ? problem.m * problem.n <= 2 * kDotChains : problem.n <= 2;
   if (is_thin && problem.k > kCpuStep) return false;
+  if (problem.k <= kShallow) return problem.n <= kMaxColumns;
   const bool has_better = platform.has_amx && problem.is_fast_bfloat16();
   return problem.n <= kMaxNarrowColumns / (has_better ? 2 : 1);
 }

@@ -59,7 +59,7 @@ std::string reason_for(const MatmulTiling& tiling) {
       "enough rows share b to pay for packing it",
       "the rows are so few that b is read where it lies",
       "each matrix has too few results to fill a vector",
-      "a row of results is a vector or two, so many rows and matrices go at once",
+      "each row is little work, so many rows and matrices go at once",
       "of the tensor cores' tiles, this one has the lowest estimated time",
       "tiles of a few rows have the lowest estimated time, which is mostly that of streaming b",
       "wgmma needs Hopper, and a K that isn't 0",
