@@ -4,9 +4,11 @@
 #include <bit>
 #include <cstring>
 #include <numeric>
+#include <optional>
 #include <string_view>
 #include <utility>
 
+#include "cpu/backend.h"
 #include "tilewright/rope.h"
 
 namespace tilewright::model {
@@ -233,6 +235,9 @@ std::uint64_t Runner::fingerprint() const {
 void Runner::run(int times) {
   if (const auto& ranks = network_.options.ranks) ranks->agree(fingerprint(), 0);
   if (step_.shape.tokens == 0) return;
+  // A rank waits for the others between its operators, and they may need the cores.
+  std::optional<cpu::ReadyThreads> ready;
+  if (stream_.device() == Device::cpu() && !network_.options.ranks) ready.emplace();
   const std::size_t results = step_.drawn.offset();
   stream_.copy(network_.block.data(), staged_.data(), results);
   for (int i = 0; i < times; ++i) only_decodes_ ? replay() : issue_step();

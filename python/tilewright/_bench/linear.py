@@ -28,6 +28,10 @@ class Linear(products.Product):
     def operator(self) -> Callable[..., Any]:
         return tw.linear
 
+    @property
+    def is_plain_int8(self) -> bool:
+        return self.dtype == self.format == "int8" and self.block is None
+
     def plan(self, tensors: dict[str, Array], target: str) -> tw.Plan:
         return tw.plan(tw.linear, target=target, **tensors, **self.options)
 

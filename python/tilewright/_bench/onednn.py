@@ -1,7 +1,6 @@
 """oneDNN's int8 product, the peer on CPUs where PyTorch's is a slow fallback."""
 
 import ctypes
-import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -17,8 +16,6 @@ _LIBRARY = Path(sys.prefix, "lib", "libdnnl.so.3")
 
 def time_product(a: Array, weight: Array, sets: int) -> float:
     """Return the seconds of `a @ weight.T` in int32, unscaled. Raises OSError without oneDNN."""
-    # Tilewright has no AMX kernel, so oneDNN is held to the same instructions.
-    os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_VNNI")
     library = ctypes.CDLL(_LIBRARY)
     library.omp_set_num_threads(tw.get_num_threads())
     product = library.dnnl_gemm_s8s8s32

@@ -282,6 +282,19 @@ def time_peers(
     return seconds(peer), min(compiled)
 
 
+def time_prepacked(tensors: dict[str, Array], sets: int) -> float:
+    """Return the seconds of oneDNN's int8 `linear`, with prepacked weights and one scale for x."""
+    torch.set_num_threads(tw.get_num_threads())
+    given = arguments(tensors, "cpu")
+    x = given["x"].view(torch.uint8)  # Its quickest form.
+    scale = given["weight_scale"].flatten().float()
+    rest = (scale, torch.zeros(len(scale), dtype=torch.int64), None, 1.0, 0, torch.bfloat16)
+    product = torch.ops.onednn.qlinear_pointwise
+    weights = [torch.ops.onednn.qlinear_prepack(given["weight"], x.shape) for _ in range(sets)]
+    calls = [partial(product, x.clone(), 1.0, 0, one, *rest, "none", [], "") for one in weights]
+    return Cpu().time(calls, rested=True)
+
+
 def time_python_calls(device: str) -> tuple[float, float]:
     """Return the host's seconds for a tiny fused call with `out=`, and for `torch.mul(out=)`."""
     tensors = Workload("", "dequant_swiglu_quant", (1, 256), "int32").tensors()

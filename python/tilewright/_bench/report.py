@@ -4,8 +4,10 @@ import importlib
 import importlib.util
 import statistics
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -19,10 +21,14 @@ from tilewright._bench import onednn, techniques
 from tilewright._bench.attention import Attention
 from tilewright._bench.decoder import Step
 from tilewright._bench.devices import Device, keep_freed_memory_warm
+from tilewright._bench.linear import Linear
 from tilewright._bench.measure import measure
 from tilewright._bench.products import Product
 from tilewright._bench.workloads import AnyWorkload, Workload
 from tilewright._text import escaped
+
+if TYPE_CHECKING:
+    from tilewright._bench.ordinary import OrdinaryCall
 
 
 @dataclass
@@ -83,6 +89,14 @@ def _time_peers(
 ) -> None:
     row = report.results[-1]
     peer = peers.peer_of(workload)
+    if isinstance(workload, Linear) and workload.is_plain_int8 and report.device == "cpu":
+        try:
+            row.onednn_us = peers.time_prepacked(tensors, sets) * 1e6
+            row.speedup = row.onednn_us / row.tilewright_us
+        except (RuntimeError, AttributeError) as error:
+            report.notes.append(
+                f"{workload.id}: oneDNN is no peer here: {str(error).splitlines()[0]}"
+            )
     if peer is None or (workload.groups and workload.op != "grouped_matmul"):  # It would loop.
         return
     try:
@@ -138,8 +152,21 @@ def _run_step(step: Step, device: Device, report: Report) -> None:
     report.notes += [] if passed else [f"{step.id}: scoring gives other bits than generating"]
 
 
+def _run_call(call: "OrdinaryCall", device: Device, report: Report) -> None:
+    ours, theirs, moved, agrees = call.measure()
+    copy = moved / device.copy_speed
+    row = Row(call.id, agrees, ours * 1e6, copy * 1e6, copy / ours, eager_us=theirs * 1e6)
+    row.speedup = theirs / ours
+    report.results.append(row)
+    report.notes += [] if agrees else [f"{call.id}: PyTorch gives another result in float32"]
+
+
 def run(
-    workloads: list[AnyWorkload | Step], device: Device, *, with_peers: bool, with_techniques: bool
+    workloads: Sequence["AnyWorkload | Step | OrdinaryCall"],
+    device: Device,
+    *,
+    with_peers: bool,
+    with_techniques: bool,
 ) -> Report:
     """Check and time each workload, with a progress bar. Ctrl-C keeps the rows so far."""
     keep_freed_memory_warm()
@@ -159,8 +186,10 @@ def run(
                 progress.update(task, description=escaped(workload.id))
                 if isinstance(workload, Step):
                     _run_step(workload, device, report)
-                else:
+                elif isinstance(workload, AnyWorkload):
                     _run_one(workload, device, peers, report, flips=with_techniques)
+                else:
+                    _run_call(workload, device, report)
                 progress.advance(task)
         except KeyboardInterrupt:
             if not report.results:
@@ -228,6 +257,12 @@ def show(report: Report, console: Console) -> None:
         console.print(
             f"Of copy, without products: median {statistics.median(shares):.0%}, "
             f"geometric mean {statistics.geometric_mean(shares):.0%}, least {min(shares):.0%}."
+        )
+    gains = [row.speedup for row in report.results if row.speedup]
+    if len(gains) > 1:
+        console.print(
+            f"Gain: geometric mean {statistics.geometric_mean(gains):.2f}, least {min(gains):.2f}, "
+            f"and under 0.5 in {sum(gain < 0.5 for gain in gains)} of {len(gains)}."
         )
     if report.python_call_us is not None:
         console.print(

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import fnmatch
+import importlib.util
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,15 @@ def bench(
         bool,
         typer.Option("--sweep", help="Many row counts and widths, in place of the built-in."),
     ] = False,
+    calls: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            max=100_000,
+            metavar="N",
+            help="N random calls on a CPU, beside PyTorch's, in place of the built-in.",
+        ),
+    ] = 0,
     peers: Annotated[bool, typer.Option(help="Also time PyTorch, if it is installed.")] = True,
     techniques: Annotated[
         bool,
@@ -49,12 +59,18 @@ def bench(
 ) -> None:
     """Check and time the operators, beside a plain copy and PyTorch."""
     file_format = picture_format(picture) if picture else ""
-    on_gpu = device == DeviceName.CUDA or (device is None and tw.cuda_device_count() > 0)
+    on_gpu = device == DeviceName.CUDA or (
+        device is None and not calls and tw.cuda_device_count() > 0
+    )
+    if calls and (on_gpu or importlib.util.find_spec("torch") is None):
+        raise tw.ArgumentError("--calls runs only on a CPU, and needs PyTorch: pip install torch")
     where: devices.Device = devices.Cuda() if on_gpu else devices.Cpu()
-    reads_list = file or not (permutations or sweeps)
+    reads_list = file or not (permutations or sweeps or calls)
     listed, unsupported = workloads.load(file, where.name) if reads_list else ([], [])
     listed += sweep.workloads(where.name) if sweeps else []
     listed += mappings.random_transposes(permutations, where.name)
+    if calls:
+        listed += importlib.import_module("tilewright._bench.ordinary").calls(calls)
 
     def wanted(name: str) -> bool:
         return pattern in name or fnmatch.fnmatchcase(name, pattern)

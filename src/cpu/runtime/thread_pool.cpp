@@ -7,15 +7,17 @@
 #include <chrono>
 #include <condition_variable>
 #include <exception>
+#include <memory>
 #include <mutex>
-#include <system_error>
 #include <thread>
-#include <vector>
+#include <tuple>
+#include <utility>
 
 #include "core/float_mode.h"
 #include "cpu/backend.h"
 #include "cpu/runtime/openmp.h"
 #include "cpu/runtime/scratch.h"
+#include "plan/hardware.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -24,11 +26,53 @@ namespace {
 // take cores from other pools in the process, such as PyTorch's.
 constexpr auto kSpinTime = std::chrono::microseconds(50);
 
-template <class Condition>
-void spin_until(const Condition& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  while (!condition() && std::chrono::steady_clock::now() < deadline) hwy::Pause();
-}
+// Within a `ReadyThreads` it goes on for up to this long, but gives way to any thread that can run.
+constexpr auto kReadyTime = std::chrono::milliseconds(2);
+
+std::atomic<int> ready_scopes{0};
+
+// Lets threads wait for a condition on atomics. Ringing costs one load unless one has gone to
+// sleep.
+class Bell {
+ public:
+  template <class Condition>
+  void wait_until(const Condition& condition) {
+    const auto now = std::chrono::steady_clock::now;
+    auto start = now();
+    for (auto deadline = start + kSpinTime; !condition(); hwy::Pause()) {
+      if (now() < deadline) continue;
+      if (ready_scopes > 0 && deadline < start + kReadyTime) {
+        std::this_thread::yield();
+      } else {
+        sleep_unless(condition);
+        start = now();
+      }
+      deadline = now() + kSpinTime;
+    }
+  }
+
+  void ring() {
+    if (sleepers_ == 0) return;
+    {
+      const std::scoped_lock waits_by_now(mutex_);
+    }
+    rung_.notify_all();
+  }
+
+ private:
+  // After any ring it spins again, even if the cause has passed: the next is likely to be near.
+  template <class Condition>
+  void sleep_unless(const Condition& condition) {
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    if (!condition()) rung_.wait(lock);
+    --sleepers_;
+  }
+
+  std::atomic<int> sleepers_{0};
+  std::mutex mutex_;
+  std::condition_variable rung_;
+};
 
 // glibc aborts if a thread that first throws has no memory for its exception state. So a helper
 // only starts where this much is left beside its stack, and sets that state up at once.
@@ -51,19 +95,30 @@ class Headroom {
 struct Job {
   const std::function<void(TileQueue&)>& worker;
   TileQueue queue;
-  // Helpers that may still join, and helpers at work. Both change under the pool's lock.
-  int vacancies;
-  std::atomic<int> helping{0};
+  // The helpers that it has been offered to, and that haven't finished.
+  alignas(kCacheLineBytes) std::atomic<int> helping{0};
+  std::atomic_flag has_failed{};
   std::exception_ptr error{};
 
-  std::exception_ptr work() noexcept {
+  void work() noexcept {
     const DefaultFloatEnvironment environment;
     try {
       worker(queue);
-      return nullptr;
     } catch (...) {
-      return std::current_exception();
+      if (!has_failed.test_and_set()) error = std::current_exception();
     }
+  }
+};
+
+// Each spins on a cache line of its own, so handing out a job takes no lock.
+struct alignas(2 * kCacheLineBytes) Helper {
+  // Null while it is free, then the job that it is offered, and its own address while it works.
+  std::atomic<void*> task{nullptr};
+  std::atomic<Helper*> next{nullptr};
+  Bell bell;
+
+  bool change_task(void* from, void* to) {
+    return task == from && task.compare_exchange_strong(from, to);
   }
 };
 
@@ -71,74 +126,63 @@ struct Job {
 // even if the pool is busy with other callers' jobs, or has no threads at all.
 class Pool {
  public:
-  void run(Job& job) {
-    const int wanted = job.vacancies;
-    {
-      const std::scoped_lock lock(mutex_);
-      grow(wanted);
-      open_jobs_.push_back(&job);
-      has_jobs_ = true;
+  void run(Job& job, int wanted) {
+    if (threads_ < wanted) grow(wanted);
+    job.helping = wanted;
+    Helper* end = first_;
+    for (; end != nullptr && wanted > 0; end = end->next) {
+      if (!end->change_task(nullptr, &job)) continue;
+      end->bell.ring();
+      --wanted;
     }
-    for (int i = 0; i < wanted; ++i) job_posted_.notify_one();
-    const std::exception_ptr error = job.work();
+    job.work();
 
-    std::unique_lock lock(mutex_);
-    close(job);
-    lock.unlock();
-    spin_until([&] { return job.helping == 0; });
-    lock.lock();
-    helper_left_.wait(lock, [&] { return job.helping == 0; });
-    if (error) job.error = error;
+    for (Helper* helper = first_; helper != nullptr && helper != end; helper = helper->next) {
+      if (helper->change_task(&job, nullptr)) ++wanted;
+    }
+    job.helping -= wanted;
+    helper_left_.wait_until([&] { return job.helping == 0; });
   }
 
  private:
   void grow(int threads) {
+    const std::scoped_lock lock(growth_);
     try {
       for (; threads_ < threads; ++threads_) {
         const Headroom headroom;
         if (!headroom.exists()) return;
-        std::thread([this] { serve(); }).detach();
+        auto helper = std::make_unique<Helper>();
+        std::thread([this, own = helper.get()] { serve(*own); }).detach();
+        *std::exchange(last_, &helper->next) = helper.get();
+        std::ignore = helper.release();
       }
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
     }
   }
 
-  void close(const Job& job) {
-    std::erase(open_jobs_, &job);
-    has_jobs_ = !open_jobs_.empty();
-  }
-
-  [[noreturn]] void serve() {
+  [[noreturn]] void serve(Helper& self) {
     pthread_setname_np(pthread_self(), "tilewright");
     {
-      const std::scoped_lock grown(mutex_);
+      const std::scoped_lock grown(growth_);
       [[maybe_unused]] const volatile int allocates_thread_data = std::uncaught_exceptions();
     }
     prepare_scratch();
     while (true) {
-      spin_until([&] { return has_jobs_.load(); });
-      std::unique_lock lock(mutex_);
-      job_posted_.wait(lock, [&] { return !open_jobs_.empty(); });
-      Job& job = *open_jobs_.front();
-      ++job.helping;
-      if (--job.vacancies == 0) close(job);
-      lock.unlock();
-
-      const std::exception_ptr error = job.work();
-
-      lock.lock();
-      close(job);  // Its queue is empty.
-      if (error) job.error = error;
-      if (--job.helping == 0) helper_left_.notify_all();
+      void* offer = nullptr;
+      self.bell.wait_until([&] { return (offer = self.task) != nullptr; });
+      if (!self.change_task(offer, &self)) continue;
+      Job& job = *static_cast<Job*>(offer);
+      job.work();
+      self.task = nullptr;
+      if (--job.helping == 0) helper_left_.ring();
     }
   }
 
-  std::mutex mutex_;
-  std::condition_variable job_posted_;
-  std::condition_variable helper_left_;
-  std::vector<Job*> open_jobs_;
-  std::atomic<bool> has_jobs_{false};
-  int threads_ = 0;
+  std::atomic<Helper*> first_{nullptr};
+  std::atomic<Helper*>* last_ = &first_;
+  std::atomic<int> threads_{0};
+  std::mutex growth_;
+  Bell helper_left_;
 };
 
 // Never destroyed, as its threads never end. The child of a fork has none of them, so it starts
@@ -165,14 +209,13 @@ void run_workers(std::int64_t tiles, int threads, const std::function<void(TileQ
     worker(queue);
     return;
   }
-  Job job{.worker = worker, .queue = TileQueue(tiles, threads), .vacancies = threads - 1};
-  std::once_flag failure;
-  const auto work = [&] {
-    if (const std::exception_ptr error = job.work())
-      std::call_once(failure, [&] { job.error = error; });
-  };
-  if (!run_on_openmp(threads, std::cref(work))) pool().run(job);
+  Job job{.worker = worker, .queue = TileQueue(tiles, threads)};
+  if (!run_on_openmp(threads, [&job] { job.work(); })) pool().run(job, threads - 1);
   if (job.error) std::rethrow_exception(job.error);
 }
+
+ReadyThreads::ReadyThreads() { ++ready_scopes; }
+
+ReadyThreads::~ReadyThreads() { --ready_scopes; }
 
 }  // namespace tilewright::cpu

@@ -5,10 +5,14 @@
 #include <unistd.h>
 
 #include <cfenv>
+#include <chrono>
+#include <ctime>
 #include <latch>
 #include <stdexcept>
 #include <thread>
 #include <vector>
+
+#include "cpu/backend.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -52,6 +56,16 @@ TEST(ThreadPool, StartsNewThreadsAfterFork) {
   int status = -1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
+}
+
+TEST(ThreadPool, HelpersSleepBetweenCallsEvenWhenKeptReady) {
+  const ReadyThreads ready;
+  meet(3);
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 20);
+  meet(3);
 }
 
 TEST(ThreadPool, PassesOnAHelpersException) {

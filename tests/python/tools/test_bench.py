@@ -83,6 +83,12 @@ def test_sweeps_each_family(bench, device):
     assert all(row["passed"] for row in rows)
 
 
+def test_draws_ordinary_calls_that_agree_with_pytorch():
+    rows = json.loads(succeed_alone("bench --json --calls 40", with_torch=True))["results"]
+    assert len({row["id"] for row in rows}) == 40
+    assert all(row["passed"] and row["eager_us"] > 0 for row in rows)
+
+
 def test_flips_the_techniques_that_change_a_plan(bench):
     (row,) = bench([PRODUCT], "--device cpu --techniques")["results"]
     assert [(one["technique"], one["allowed"]) for one in row["effects"]] == [("stagger", False)]

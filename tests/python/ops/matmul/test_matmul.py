@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import (
     FLOATS,
     LAYOUTS,
+    Runner,
     assert_same_bits,
     codes,
     normal,
@@ -40,6 +41,33 @@ def test_matmul(run, random, dtype, shape, precision):
     assert run.check(tw.matmul, a, b, precision=precision).dtype == dtype
     run.check(tw.matmul, a, b.copy(), **terms, precision=precision)
     assert run.check(tw.matmul, a, b, **terms, out_dtype="float32").dtype == "float32"
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("shape", [*SHAPES, (7, 70, 33), (17, 130, 1100), (70, 64, 50)], ids=str)
+def test_fast_bfloat16_on_every_instruction_set(random, shape):
+    run = Runner("cpu")
+    a, b = factors(random, *shape, "bfloat16")
+    for stored in (b, b.copy()):
+        run.check(tw.matmul, a, stored, out_dtype="float32", precision="fast")
+    weight = tw.pack_weight(b.T)
+    run.check(tw.linear, a, weight, out_dtype="float32", precision="fast")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("batch", "m", "n", "k"),
+    [(999, 2, 2, 2), (50, 9, 17, 30), (7, 300, 3, 3), (1, 20_001, 1, 5), (3, 5, 700, 8)],
+)
+def test_narrow_products_have_the_bits_of_wide_ones(run, random, dtype, batch, m, n, k):
+    a, wide = normal(random, (batch, m, k), dtype), normal(random, (batch, k, 1100), dtype)
+    bias = normal(random, 1100)
+    assert tw.plan(tw.matmul, a, wide[..., :n], target="cpu").strategy == "narrow"
+    for b in (wide[..., :n], wide[..., :n].mT.copy().mT):
+        assert_same_bits(run(tw.matmul, a, b), run(tw.matmul, a, wide)[..., :n])
+        assert_same_bits(
+            run(tw.matmul, a, b, bias=bias[:n]), run(tw.matmul, a, wide, bias=bias)[..., :n]
+        )
 
 
 @seeded(120)

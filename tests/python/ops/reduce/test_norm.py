@@ -143,7 +143,7 @@ def test_layer_norm_over_the_parameters_axes(run, random):
     run.check(tw.layer_norm, x, bias=parameter)
 
 
-@pytest.mark.parametrize("shape", [(300, 6), (4, 3, 7, 7), (3, 5, 64, 64)])
+@pytest.mark.parametrize("shape", [(300, 6), (4, 3, 7, 7), (9, 70, 7, 7), (3, 5, 64, 64)])
 def test_batch_norm_with_given_statistics(run, random, shape):
     x, weight, bias = arguments(tw.batch_norm, random, shape)
     given = {"mean": normal(random, shape[1], "float16"), "var": positive(random, shape[1])}

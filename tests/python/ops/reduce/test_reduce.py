@@ -154,6 +154,22 @@ def test_the_first_extreme_wins(run):
         assert_same_bits(run(tw.min, zeros, keepdims=True), zeros[:1])
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(3, 5, 7), (4, 70, 300), (2, 40_000, 3)], ids=str)
+@pytest.mark.parametrize("axis", [None, 0, 1, 2, (1, 2), (0, 2)], ids=str)
+def test_an_extreme_is_the_first_of_its_equals_in_any_layout(run, random, dtype, shape, axis):
+    axes = tuple(np.atleast_1d(range(3) if axis is None else axis))
+    for values in ([0.0, -0.0], [0.0, -0.0, -1, -INF], [NAN, -NAN, INF, -INF, 1, 2, 3]):
+        x = random.choice(values, shape).astype(dtype)
+        fibers = np.moveaxis(x, axes, range(-len(axes), 0))
+        fibers = fibers.reshape(*fibers.shape[: -len(axes)], -1)
+        for op, find in ((tw.max, np.argmax), (tw.min, np.argmin)):
+            first = find(fibers.astype("f4"), -1, keepdims=True)
+            expected = np.take_along_axis(fibers, first, -1)
+            for stored in (x, x.T.copy().T, x.mT.copy().mT):
+                assert run(op, stored, axis, keepdims=True).tobytes() == expected.tobytes()
+
+
 def test_indices_beyond_24_bits(run):
     x = np.zeros(2**24 + 1000, np.float16)
     x[2**24 + 1] = x[2**24 + 3] = 1
