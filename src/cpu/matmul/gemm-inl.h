@@ -58,6 +58,13 @@ class PanelProduct {  // NOLINT(*-member-init): `load` writes the arrays.
         kernel_.multiply(pair, excess_.data(), accumulators, is_first);
       return;
     }
+    if constexpr (Format::kIsInteger && std::is_same_v<Kernel, VectorKernel<Format>>) {
+      if (rows_ == kBaseRows && has_plain_runs(*at_.problem)) {
+        multiply_plain_runs<Format>(pair_of(b, 0, depth_), at_.from(0, column, 0), runs_.data(),
+                                    accumulators, is_first);
+        return;
+      }
+    }
     HWY_ALIGN std::array<std::byte, Kernel::kRows * 4 * kPanelColumns> held;
     const Accumulators sums{.data = held.data(), .row_stride = 4 * kPanelColumns};
     for (int k = 0, index = 0; k < depth_; k += run_, ++index) {

@@ -9,10 +9,12 @@
 #endif
 
 #include <array>
+#include <bit>
 #include <cstdint>
+#include <cstring>
 
 #include "cpu/matmul/kernels.h"
-#include "cpu/simd/operands-inl.h"
+#include "cpu/simd/micro_kernel-inl.h"
 #include "numeric/mxfp4.h"
 #include "plan/matmul/tiling.h"
 
@@ -30,7 +32,7 @@ constexpr int code_offset(Codes codes) {
 struct RunRow {
   float scale;
   /// The sum of its int8 codes.
-  float sum;
+  std::int32_t sum;
 };
 
 /// `line` has the run's contiguous elements.
@@ -51,8 +53,8 @@ HWY_INLINE RunRow run_row(const Summation& at, const std::byte* line, std::int64
     for_each_step<4 * kLanes>(depth, [&](std::int64_t k, auto count) HWY_ATTR {
       sums = sums + hn::SumsOf8(load_lanes(bytes, line + k, count) ^ hn::Set(bytes, 128));
     });
-    row.sum = static_cast<float>(static_cast<std::int64_t>(hn::ReduceSum(wide, sums)) -
-                                 128 * round_up(depth, 4 * kLanes));
+    row.sum = static_cast<std::int32_t>(static_cast<std::int64_t>(hn::ReduceSum(wide, sums)) -
+                                        128 * round_up(depth, 4 * kLanes));
   }
   return row;
 }
@@ -78,14 +80,16 @@ class RunColumns {
     if (runs.has_zeros) zero_ = zero_ + load_as_float<DType::kInt8>(runs.zeros + entry, Whole{});
   }
 
+  [[nodiscard]] HWY_INLINE Float scale() const { return scale_; }
   /// The offset and the zero point.
   [[nodiscard]] HWY_INLINE Float zero() const { return zero_; }
 
   /// An integer `sum` lacks what `gain` multiplies it by.
   template <bool kInteger>
   [[nodiscard]] HWY_INLINE Float promoted(Float total, Bits sum, RunRow row, float gain) const {
-    const Float value = kInteger ? hn::NegMulAdd(zero_, splat(row.sum), to_float(sum)) * splat(gain)
-                                 : from_bits(sum);
+    const Float value =
+        kInteger ? hn::NegMulAdd(zero_, to_float(splat_bits(row.sum)), to_float(sum)) * splat(gain)
+                 : from_bits(sum);
     return promote(total, value, scale_, splat(row.scale));
   }
 
@@ -127,6 +131,62 @@ HWY_NOINLINE void promote_panel(const Summation& at, const RunRow* rows, std::in
               is_first ? splat(0.0F) : load_lanes(kFloats, total, Whole{}), sum, terms, gain),
           total, Whole{});
     }
+  }
+}
+
+/// Whether integer runs need only B's scales.
+constexpr bool has_plain_runs(const MatmulProblem& problem) {
+  return problem.has_runs() && problem.dtype() == DType::kInt8 && !problem.runs.has_zeros &&
+         !problem[GemmOperand::kBlockScale].present;
+}
+
+/// One run of kBaseRows, whose sums begin at `starts`, and are promoted from the registers.
+template <class Format>
+HWY_NOINLINE void add_plain_run(const std::uint32_t* a, const std::uint32_t* b, std::int64_t words,
+                                const std::uint32_t* starts, const Float* scales, int gain_bits,
+                                Accumulators totals) {
+  HeldSums<Format, kBaseRows> held;
+  HWY_UNROLL(24)
+  for (int i = 0; i < kBaseRows * kPanelVectors; ++i)
+    held[i / kPanelVectors][i % kPanelVectors] = settled(splat_bits(starts[i / kPanelVectors]));
+  add_products<Format, kBaseRows>(a, b, words, held);
+  HWY_UNROLL(24)
+  for (int i = 0; i < kBaseRows * kPanelVectors; ++i) {
+    std::byte* total = totals.from(i / kPanelVectors, i % kPanelVectors * kLanes).data;
+    const Bits sum = settled(held[i / kPanelVectors][i % kPanelVectors]) << splat_bits(gain_bits);
+    store_lanes(
+        mul_add(to_float(sum), scales[i % kPanelVectors], load_lanes(kFloats, total, Whole{})),
+        total, Whole{});
+  }
+}
+
+/// Multiplies kBaseRows by a panel over all of a step's plain runs. Promoting a sum takes one FMA,
+/// as the offset and the gain are applied to integers.
+template <class Format>
+HWY_NOINLINE void multiply_plain_runs(const PanelPair& step, const Summation& at,
+                                      const std::array<RunRow, kBaseRows>* rows,
+                                      Accumulators totals, bool is_first) {
+  const Runs runs = at.problem->runs;
+  const int offset = code_offset<Format>(at.problem->codes);
+  const int gain_bits = std::countr_zero(static_cast<unsigned>(missing_gain(*at.problem)));
+  const std::int64_t words = Format::words_in(runs.length);
+  std::int64_t entry = table_entry(at);
+  std::int64_t left_in_block = runs.block - (at.k - quick_quotient(at.k, runs.block) * runs.block);
+  for (int row = 0; is_first && row < kBaseRows; ++row)
+    std::memset(totals.from(row, 0).data, 0, 4 * kPanelColumns);
+  for (PanelPair rest = step; rest.words > 0; rest = rest.after(words), ++rows) {
+    std::array<std::uint32_t, kBaseRows> starts;
+    HWY_UNROLL(8)
+    for (int row = 0; row < kBaseRows; ++row) starts[row] = -offset * (*rows)[row].sum;
+    std::array<Float, kPanelVectors> scales;
+    HWY_UNROLL(4)
+    for (int i = 0; i < kPanelVectors; ++i)
+      scales[i] = RunColumns(runs, entry + i * kLanes, 0).scale();
+    add_plain_run<Format>(rest.a, rest.b, std::min(rest.words, words), starts.data(), scales.data(),
+                          gain_bits, totals);
+    if ((left_in_block -= runs.length) > 0) continue;
+    left_in_block = runs.block;
+    entry += kWeightPanel;
   }
 }
 

@@ -73,24 +73,13 @@ void pack_into(const Lines& b, std::int64_t words, std::int64_t first_column,
 inline constexpr std::array<std::byte, 4 * kPanelColumns> kZeroAccumulators{};
 inline constexpr std::array<std::uint32_t, kAmxRows> kNoExcess{};
 
+/// The accumulators of a panel of A by one of B.
 template <class Format, int kRows>
-HWY_NOINLINE void micro_kernel(const std::uint32_t* a, const std::uint32_t* excess,
-                               const std::uint32_t* b, std::int64_t words,
-                               Accumulators accumulators, bool is_first) {
-  using Sum = Format::Sum;
-  const hn::DFromV<Sum> tag;
-  Sum held[kRows][kPanelVectors];  // NOLINT(*-c-arrays): they must stay in registers.
-  HWY_UNROLL(8)
-  for (int row = 0; row < kRows; ++row) {
-    // The first step reads zeros, which spares it a branch for each vector.
-    const std::byte* first = is_first ? kZeroAccumulators.data() : accumulators.from(row, 0).data;
-    HWY_UNROLL(4)
-    for (int i = 0; i < kPanelVectors; ++i) {
-      held[row][i] = load_lanes(tag, first + 4 * i * kLanes, Whole{});
-      if constexpr (Format::kHasOffset) held[row][i] = held[row][i] - splat_bits(excess[row]);
-    }
-    prefetch_ahead(accumulators.from(row, 0).data, 4 * kPanelColumns, 4 * kPanelColumns);
-  }
+using HeldSums = typename Format::Sum[kRows][kPanelVectors];  // NOLINT(*-c-arrays): in registers.
+
+template <class Format, int kRows>
+HWY_INLINE void add_products(const std::uint32_t* a, const std::uint32_t* b, std::int64_t words,
+                             HeldSums<Format, kRows>& held) {
   HWY_ASSUME(words > 0);
   for (std::int64_t k = 0; k < words; ++k, b += kPanelColumns) {
     Bits columns[kPanelVectors];  // NOLINT(*-c-arrays)
@@ -105,6 +94,26 @@ HWY_NOINLINE void micro_kernel(const std::uint32_t* a, const std::uint32_t* exce
       }
     }
   }
+}
+
+template <class Format, int kRows>
+HWY_NOINLINE void micro_kernel(const std::uint32_t* a, const std::uint32_t* excess,
+                               const std::uint32_t* b, std::int64_t words,
+                               Accumulators accumulators, bool is_first) {
+  const hn::DFromV<typename Format::Sum> tag;
+  HeldSums<Format, kRows> held;
+  HWY_UNROLL(8)
+  for (int row = 0; row < kRows; ++row) {
+    // The first step reads zeros, which spares it a branch for each vector.
+    const std::byte* first = is_first ? kZeroAccumulators.data() : accumulators.from(row, 0).data;
+    HWY_UNROLL(4)
+    for (int i = 0; i < kPanelVectors; ++i) {
+      held[row][i] = load_lanes(tag, first + 4 * i * kLanes, Whole{});
+      if constexpr (Format::kHasOffset) held[row][i] = held[row][i] - splat_bits(excess[row]);
+    }
+    prefetch_ahead(accumulators.from(row, 0).data, 4 * kPanelColumns, 4 * kPanelColumns);
+  }
+  add_products<Format, kRows>(a, b, words, held);
   HWY_UNROLL(8)
   for (int row = 0; row < kRows; ++row) {
     HWY_UNROLL(4)
