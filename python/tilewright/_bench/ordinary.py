@@ -43,7 +43,7 @@ class OrdinaryCall:
         _, ours, theirs = _Drawer(self.seed, "cpu").draw()
         result = _first(ours())
         widened = [_widened(argument) for argument in theirs.args]
-        expected = _first(theirs.func(*widened, **theirs.keywords)).float()
+        expected = _first(theirs.func(*widened, **theirs.keywords)).to(result.dtype).float()
         scale = expected.nan_to_num(0, 0, 0).abs().mean().item()
         agrees = torch.allclose(result.float(), expected, 0.02, 0.02 * scale + 1e-3, equal_nan=True)
         turns: list[tuple[float, float]] = []

@@ -16,6 +16,7 @@
 
 #include "core/bytes.h"
 #include "cpu/matmul/kernels.h"
+#include "cpu/simd/operands-inl.h"
 #include "numeric/elements.h"
 #include "plan/matmul/tiling.h"
 
@@ -35,6 +36,43 @@ HWY_INLINE std::uint32_t integer_dot(const Lines& a, const Lines& b) {
   // With constant strides, the compiler vectorizes it.
   return a.depth_stride == 1 && b.depth_stride == 1 ? along(1, 1)
                                                     : along(a.depth_stride, b.depth_stride);
+}
+
+/// Each lane gets the dot product of a line of `a` and the same line of `b`, which are contiguous.
+template <DType kDType>
+HWY_INLINE std::array<float, kLanes> paired_dots(const Lines& a, const Lines& b) {
+  using Format = PackedFormat<kDType>;
+  Float sums = splat(0.0F);
+  std::array<Bits, Format::kPieceWords> terms;
+  const auto keep = [&](int i, Bits vector) HWY_ATTR { terms[i] = vector; };
+  const auto add = [&](int i, Bits vector)
+                       HWY_ATTR { sums = Format::multiply_add(terms[i], vector, sums); };
+  std::int64_t k = 0;
+  for (; k + Format::kPieceDepth <= a.depth; k += Format::kPieceDepth) {
+    Format::read_lines(a.data + k * Format::kSize, a.line_stride, keep, a.count);
+    Format::read_lines(b.data + k * Format::kSize, b.line_stride, add, a.count);
+  }
+  if (k < a.depth) {
+    Format::read_gathered(a.along(k, a.depth), keep);
+    Format::read_gathered(b.along(k, a.depth), add);
+  }
+  std::array<float, kLanes> found;
+  hn::StoreU(sums, kFloats, found.data());
+  return found;
+}
+
+/// Adds the sums of a pair of contiguous lines' slices to their total, in order.
+template <DType kDType>
+HWY_INLINE void add_slices(Lines a, Lines b, std::int64_t length, std::byte* total) {
+  a.count = b.count = a.depth / length;
+  a.depth = b.depth = length;
+  a.line_stride = b.line_stride = length * size_of(kDType);
+  for (std::int64_t first = 0; first < a.count; first += kLanes) {
+    const Lines some = a.lines(first, kLanes);
+    const auto sums = paired_dots<kDType>(some, b.lines(first, kLanes));
+    for (std::int64_t i = 0; i < some.count; ++i)
+      write_element(total, read_element<float>(total) + sums[i]);
+  }
 }
 
 /// Adds the sum of each slice of `length` to its result, in order. Slices and results are taken
@@ -94,7 +132,14 @@ HWY_FLATTEN void dots(const Lines& a, const Lines& b, std::int64_t slice_length,
     for (std::int64_t k = 0; k < a.depth;) {
       const std::int64_t length = std::min(slice_length, a.depth - k);
       const std::int64_t depth = quick_quotient(a.depth - k, length) * length;
-      if (a.count * b.count == 1 && depth == length) {
+      if (depth > kDotChains * length && a.depth_stride == size_of(kDType) &&
+          b.depth_stride == size_of(kDType)) {
+        for (std::int64_t i = 0; i < a.count * b.count; ++i) {
+          add_slices<kDType>(a.lines(i / b.count, 1).along(k, depth),
+                             b.lines(i % b.count, 1).along(k, depth), length,
+                             totals.from(i / b.count, i % b.count).data);
+        }
+      } else if (a.count * b.count == 1 && depth == length) {
         add_float_dots<kDType, 1>(a.along(k, depth), b.along(k, depth), length, totals);
       } else {
         add_float_dots<kDType, kDotChains>(a.along(k, depth), b.along(k, depth), length, totals);

@@ -8,6 +8,7 @@
 #define TILEWRIGHT_CPU_MATMUL_NARROW_INL_H
 #endif
 
+#include "cpu/matmul/dots-inl.h"
 #include "cpu/matmul/kernels.h"
 #include "cpu/simd/operands-inl.h"
 
@@ -45,14 +46,16 @@ template <DType kDType>
 HWY_INLINE Lines widen_rows(const Lines& a, Buffer& room) {
   if (kDType == DType::kFloat32) return a;
   float* floats = room.reserve(a.count * a.depth + kLanes);
-  for (std::int64_t row = 0; row < a.count; ++row, floats += a.depth) {
+  const bool is_one_line = a.line_stride == a.depth * a.depth_stride;
+  const std::int64_t length = is_one_line ? a.count * a.depth : a.depth;
+  for (std::int64_t row = 0; row < (is_one_line ? 1 : a.count); ++row, floats += length) {
     const std::byte* line = a.data + row * a.line_stride;
     if (a.depth_stride != size_of(kDType)) {
-      for (std::int64_t k = 0; k < a.depth; ++k)
+      for (std::int64_t k = 0; k < length; ++k)
         floats[k] = scalar::read_float(line + k * a.depth_stride, kDType);
       continue;
     }
-    for_each_step<kLanes>(a.depth, [&](std::int64_t k, auto count) HWY_ATTR {
+    for_each_step<kLanes>(length, [&](std::int64_t k, auto count) HWY_ATTR {
       hn::StoreU(load_as_float<kDType>(line + k * size_of(kDType), count), kFloats, floats + k);
     });
   }
@@ -85,9 +88,36 @@ HWY_INLINE void multiply_by_vectors(Lines a, const float* vectors, Accumulators 
   if constexpr (kRows > 1) multiply_by_vectors<kRows / 2>(a, vectors, sums);
 }
 
+/// For matrices of very few results, the lanes lie along the batch.
+template <DType kDType>
+HWY_INLINE void multiply_side_by_side(const Lines& a, const Lines& b, const Matrices& matrices,
+                                      Accumulators sums) {
+  for (std::int64_t first = 0; first < matrices.count; first += kLanes) {
+    const auto in_each = [&](const Lines& lines, std::int64_t line, std::int64_t stride) {
+      Lines all = lines.lines(line, 1);
+      all.line_stride = stride;
+      all.count = matrices.count;
+      return all.lines(first, kLanes);
+    };
+    for (std::int64_t row = 0; row < a.count; ++row) {
+      const Lines rows = in_each(a, row, matrices.a_stride);
+      for (std::int64_t column = 0; column < b.count; ++column) {
+        const auto found = paired_dots<kDType>(rows, in_each(b, column, matrices.b_stride));
+        for (std::int64_t i = 0; i < rows.count; ++i)
+          write_element(sums.from((first + i) * a.count + row, column).data, found[i]);
+      }
+    }
+  }
+}
+
 /// Vectors are stored whole. What spills into the next row is overwritten, as the last goes first.
 template <DType kDType>
 HWY_FLATTEN void multiply_narrow(Lines a, Lines b, const Matrices& matrices, Accumulators sums) {
+  if (a.count * b.count <= std::min(matrices.count, kMaxDots) && a.depth >= kPieceBytes / 2 &&
+      a.depth_stride == size_of(kDType) && b.depth_stride == size_of(kDType)) {
+    multiply_side_by_side<kDType>(a, b, matrices, sums);
+    return;
+  }
   Buffer of_b;
   Buffer of_a;
   float* vectors = of_b.reserve(round_up(b.depth, kPieceBytes) * kLanes);

@@ -145,9 +145,14 @@ HWY_FLATTEN void find_softmax_scales(const scalar::Exponentials* chunks, std::in
   }
 }
 
+// As `scalar::log_softmax_bias`, which compilers don't vectorize.
 HWY_FLATTEN void find_log_softmax_biases(const scalar::Exponentials* wholes, std::int64_t fibers,
                                          float* HWY_RESTRICT biases) {
-  for (std::int64_t i = 0; i < fibers; ++i) biases[i] = scalar::log_softmax_bias(wholes[i]);
+  for (std::int64_t i = 0; i < fibers; ++i) biases[i] = wholes[i].sum;
+  for_each_step<kLanes>(fibers, [&](std::int64_t first, auto count) HWY_ATTR {
+    store_lanes(negate(logarithm(load_floats(biases, first, count))),
+                reinterpret_cast<std::byte*>(biases + first), count);
+  });
 }
 
 template <DType kSource, DType kTarget>

@@ -297,6 +297,20 @@ HWY_FLATTEN void join(Summary* summaries, std::int64_t count, std::int64_t fiber
   join_pairwise(summaries, count, fibers, pitch);
 }
 
+HWY_FLATTEN void store_sums(const ReduceProblem& problem, const scalar::Sum* wholes,
+                            std::int64_t count, std::byte* y) {
+  const float divisor = problem.divisor;
+  with_float_type(problem.dtype(Role::kY), [&](auto dtype) HWY_ATTR {
+    for_each_step<kLanes>(count, [&](std::int64_t first, auto lanes) HWY_ATTR {
+      const Float sum =
+          load_lanes(kFloats, reinterpret_cast<const std::byte*>(wholes + first), lanes) +
+          splat(0.0F);
+      store_float<dtype()>(divisor == 1 ? sum : hn::Div(sum, splat(divisor)),
+                           y + first * size_of(dtype()), lanes);
+    });
+  });
+}
+
 template <Statistic kStatistic>
 SummaryKernels<SummaryOf<kStatistic>> pick(const ReduceProblem& problem, FiberLayout layout) {
   const auto summarize = with_float_type(problem.dtype(Role::kX), [&](auto dtype) {
@@ -332,6 +346,12 @@ namespace tilewright::cpu {
 HWY_EXPORT(pick_sums);
 HWY_EXPORT(pick_moments);
 HWY_EXPORT(pick_exponentials);
+HWY_EXPORT(store_sums);
+
+void write_sums(const ReduceProblem& problem, const scalar::Sum* wholes, std::int64_t count,
+                std::byte* y) {
+  HWY_DYNAMIC_DISPATCH(store_sums)(problem, wholes, count, y);
+}
 
 template <>
 SummaryKernels<scalar::Sum> summary_kernels(const ReduceProblem& problem, FiberLayout layout) {

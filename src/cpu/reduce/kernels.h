@@ -62,6 +62,10 @@ struct SummaryKernels {
 template <class Summary>
 SummaryKernels<Summary> summary_kernels(const ReduceProblem& problem, FiberLayout layout);
 
+/// As `scalar::write_result`, for contiguous results.
+void write_sums(const ReduceProblem& problem, const scalar::Sum* wholes, std::int64_t count,
+                std::byte* y);
+
 /// A rank is an integer of an element's own size, which is largest for the extreme one.
 struct ExtremeKernels {
   void (*clear)(std::int64_t count, std::byte* ranks);

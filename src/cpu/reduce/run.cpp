@@ -12,6 +12,13 @@ namespace {
 template <class Summary>
 void write_results(const ReduceProblem& shared, std::int64_t first, std::int64_t count,
                    const Summary* wholes) {
+  if constexpr (std::is_same_v<Summary, scalar::Sum>) {
+    if (shared.kept.stride(Role::kY) == shared.bytes(Role::kY) &&
+        shared.kept.straight_from(first) >= count) {
+      write_sums(shared, wholes, count, shared.address(Role::kY, first));
+      return;
+    }
+  }
   // Results might alias the shared one, whose fields would be loaded again for each.
   const ReduceProblem problem = shared;
   for (std::int64_t done = 0; done < count;) {

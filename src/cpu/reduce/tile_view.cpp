@@ -18,6 +18,15 @@ struct Side {
   [[nodiscard]] std::int64_t straight_from(std::int64_t done) const {
     return std::min(axes->straight_from(first + done), count - done);
   }
+
+  // How many runs lie one stride apart, if the `length` elements from `done` are a whole one.
+  [[nodiscard]] std::int64_t runs_from(std::int64_t done, std::int64_t length) const {
+    if (axes->rank == 1 || length != axes->run()) return 1;
+    const Divisor& runs = axes->axes[1].size;
+    const Divisor& run = axes->axes[0].size;
+    return std::min<std::int64_t>(runs.value() - runs.remainder(run.quotient(first + done)),
+                                  run.quotient(count - done));
+  }
 };
 
 }  // namespace
@@ -79,27 +88,33 @@ void TileAccess::copy(const Window& window, const TileView& view, bool inward) c
     return std::pair(is_contiguous(side) && run * bytes >= kShortestVectorRow, run);
   };
   if (merit(outer) > merit(inner)) std::swap(inner, outer);
-  const RowStrides own_strides{.column = inner.axes->stride(role_),
-                               .row = outer.axes->stride(role_)};
-  const RowStrides packed_strides{.column = inner.step, .row = outer.step};
   // Strided lines share cache lines, which short runs leave in L1 for the next.
   const std::int64_t longest = is_contiguous(inner) ? inner.count : kChunkLength;
   for (std::int64_t done = 0; done < inner.count;) {
     const std::int64_t count = std::min(inner.straight_from(done), longest);
+    // If there are fewer lines than whole runs ahead, the runs go together instead.
+    const std::int64_t runs = inner.runs_from(done, count);
+    const bool by_runs = runs > outer.count;
+    const RowStrides own_strides{
+        .column = inner.axes->stride(role_),
+        .row = by_runs ? inner.axes->axes[1].strides[role_] : outer.axes->stride(role_)};
+    const RowStrides packed_strides{.column = inner.step,
+                                    .row = by_runs ? count * inner.step : outer.step};
     std::byte* start =
         problem_.operands[role_].data + inner.axes->offset(role_, inner.first + done);
     for (std::int64_t line = 0; line < outer.count;) {
-      const std::int64_t lines = outer.straight_from(line);
+      const std::int64_t lines = by_runs ? 1 : outer.straight_from(line);
+      const std::int64_t rows = by_runs ? runs : lines;
       std::byte* own = start + outer.axes->offset(role_, outer.first + line);
       std::byte* packed = view.first + done * inner.step + line * outer.step;
       if (inward) {
-        copy_rows(packed, packed_strides, own, own_strides, bytes, count, lines);
+        copy_rows(packed, packed_strides, own, own_strides, bytes, count, rows);
       } else {
-        copy_rows(own, own_strides, packed, packed_strides, bytes, count, lines);
+        copy_rows(own, own_strides, packed, packed_strides, bytes, count, rows);
       }
       line += lines;
     }
-    done += count;
+    done += by_runs ? runs * count : count;
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/bytes.h"
 #include "core/integer.h"
+#include "cpu/layout/kernels.h"
 #include "plan/hardware.h"
 
 namespace tilewright::cpu {
@@ -17,6 +18,23 @@ constexpr std::int64_t kPieceBytes = sizeof(SixteenBytes);
 static_assert(kPieceBytes == kShortestVectorRow);
 // Up to this, a call of memcpy costs more than the copy.
 constexpr std::int64_t kMaxInlineBytes = 256;
+
+// Fewer elements don't pay for a transpose's tables.
+constexpr std::int64_t kFewestTransposed = 256;
+
+// The source's rows are contiguous, and the target's columns. Returns false if no vector fits.
+bool transpose(std::byte* target, std::int64_t column_stride, const std::byte* source,
+               std::int64_t row_stride, int element_bytes, RowBlock block) {
+  ScratchVector<std::int64_t> starts(block.rows + block.count);
+  for (std::int64_t row = 0; row < block.rows; ++row) starts[row] = row * row_stride;
+  for (std::int64_t i = 0; i < block.count; ++i) starts[block.rows + i] = i * column_stride;
+  const Shuffle shuffle{.rows = std::span(starts).first(block.rows),
+                        .columns = std::span(starts).last(block.count),
+                        .bytes = element_bytes};
+  const ShuffleLoop loop = block_loop(shuffle);
+  if (loop != nullptr) loop(shuffle, source, target);
+  return loop != nullptr;
+}
 
 }  // namespace
 
@@ -52,14 +70,28 @@ void copy_rows(std::byte* target, RowStrides to, const std::byte* source, RowStr
   }
   if (from.column == element_bytes && to.column == element_bytes && row_bytes >= kPieceBytes &&
       row_bytes <= kMaxInlineBytes) {
-    for (std::int64_t row = 0; row < rows; ++row) {
-      for (std::int64_t next = 0; next < row_bytes; next += kPieceBytes) {
-        const std::int64_t at = std::min(next, row_bytes - kPieceBytes);
-        write_element(target + row * to.row + at,
-                      read_element<SixteenBytes>(source + row * from.row + at));
+    const auto copy_by = [&]<class Piece>(Piece /*zero*/) {
+      const std::int64_t last = row_bytes - std::int64_t{sizeof(Piece)};
+      for (std::int64_t row = 0; row < rows; ++row) {
+        for (std::int64_t next = 0; next < row_bytes; next += sizeof(Piece)) {
+          const std::int64_t at = std::min(next, last);
+          write_element(target + row * to.row + at,
+                        read_element<Piece>(source + row * from.row + at));
+        }
       }
-    }
+    };
+    row_bytes < 4 * kPieceBytes ? copy_by(SixteenBytes{}) : copy_by(std::array<SixteenBytes, 4>{});
     return;
+  }
+  if (count * rows >= kFewestTransposed) {
+    if (from.column == element_bytes && to.row == element_bytes &&
+        transpose(target, to.column, source, from.row, element_bytes,
+                  {.count = count, .rows = rows}))
+      return;
+    if (from.row == element_bytes && to.column == element_bytes &&
+        transpose(target, to.row, source, from.column, element_bytes,
+                  {.count = rows, .rows = count}))
+      return;
   }
   if (count < kShortRow && count < rows) {
     std::swap(count, rows);

@@ -19,8 +19,6 @@ constexpr int kAmxStepBytes = 1024;
 constexpr std::int64_t kMinColumns = 16;
 constexpr std::int64_t kMaxColumns = 1024;
 constexpr std::int64_t kMaxRows = 1024;
-// Up to this many results, packing a panel that is mostly padding costs more than scalar chains.
-constexpr std::int64_t kMaxDots = 12;
 // Up to this many columns, a panel would be half padding. A vector of them, for all of K, fits in
 // L2.
 constexpr std::int64_t kMaxNarrowColumns = 32;
@@ -84,8 +82,9 @@ bool suits_narrow(const MatmulProblem& problem, const Platform& platform) {
       problem.k > kMaxNarrowDepth || !platform.techniques.shrink_tiles)
     return false;
   // Long sums of very few columns do better in scalar chains, or with the vectors along M.
-  const bool is_thin =
-      problem.m < kMinColumns ? problem.m * problem.n <= 2 * kDotChains : problem.n <= 2;
+  const bool is_thin = problem.m < kMinColumns
+                           ? problem.m * problem.n <= 2 * kDotChains && problem.batches < kMaxDots
+                           : problem.n <= 2;
   if (is_thin && problem.k > kCpuStep) return false;
   if (problem.k <= kShallow) return problem.n <= kMaxColumns;
   const bool has_better = platform.has_amx && problem.is_fast_bfloat16();
@@ -102,7 +101,8 @@ MatmulTiling fit_narrow(const MatmulProblem& problem, const Platform& platform) 
                       .step_bytes = static_cast<int>(4 * problem.k)};
   if (problem.batch_rank == 1 && problem.m <= most_rows) {
     tiling.cpu.tile_matrices =
-        std::max<std::int64_t>(kNarrowTile / (problem.m * row + problem.k * problem.n), 1);
+        round_up(ceil_div(kNarrowTile, problem.m * row + problem.k * problem.n),
+                 problem.m * problem.n <= kMaxDots ? kMinColumns : 1);
   }
   keep_k_together(problem, tiling);
   const double work = static_cast<double>(problem.batches * problem.m) *

@@ -111,8 +111,10 @@ std::int64_t expected_tiles(const MatmulProblem& problem, const MatmulTiling& ti
 }
 
 void keep_k_together(const MatmulProblem& problem, MatmulTiling& tiling) {
+  // Slices are what lets a dot product of floats fill a vector.
+  const bool wants_slices = tiling.kernel == MatmulKernel::kDots && !problem.is_integer();
   set_slices(problem,
-             has_free_order(problem) || problem.has_runs()
+             (has_free_order(problem) && !wants_slices) || problem.has_runs()
                  ? problem.k
                  : strict_slice_length(problem.n, problem.k),
              tiling);

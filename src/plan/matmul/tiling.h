@@ -34,6 +34,8 @@ enum class SplitK : std::uint8_t {
 
 /// The most rows of floats that the CPU's GEMV loops take. They take kBaseRows of int8.
 inline constexpr int kGemvRows = 3;
+/// Up to this many results, packing a panel that is mostly padding costs more than dot products.
+inline constexpr std::int64_t kMaxDots = 12;
 /// The scalar sums that a CPU keeps going at once: as many as an FMA takes cycles.
 inline constexpr int kDotChains = 4;
 

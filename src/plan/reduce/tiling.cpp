@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "numeric/reduce/statistics.h"
+#include "plan/hardware.h"
 #include "plan/reduce/heuristics.h"
 #include "plan/schedule.h"
 
@@ -16,6 +17,13 @@ constexpr std::array<std::array<std::string_view, 6>, 2> kStrategyNames = {
     {{"stream", "short_rows", "row_per_core", "split_row", "group_reduce", "two_pass"},
      {"column_stream", "", "columns_per_core", "split_columns", "column_group_reduce",
       "column_two_pass"}}};
+
+// A CPU takes such rows side by side, as copying them costs less than a vector for each.
+bool fills_no_vector(const ReduceProblem& problem) {
+  constexpr std::int64_t kLongest = 12;
+  return problem.statistic == Statistic::kExponentials && problem.reduced.size <= kLongest &&
+         problem.kept.size >= kCpuStep;
+}
 
 }  // namespace
 
@@ -74,7 +82,8 @@ ReduceTiling plan_reduction(const ReduceProblem& problem, const Platform& platfo
     return tiling;
   }
   const bool on_cpu = platform.kind == Device::Kind::kCpu;
-  tiling.layout = choose_layout(problem);
+  tiling.layout =
+      on_cpu && fills_no_vector(problem) ? FiberLayout::kColumns : choose_layout(problem);
   (on_cpu ? shape_cpu_tile : shape_gpu_tile)(problem, platform, tiling);
   tiling.fiber_tiles = fibers / tiling.band * ceil_div(tiling.band, tiling.tile_fibers);
   tiling.segments = std::max<std::int64_t>(ceil_div(problem.reduced.size, tiling.segment), 1);
