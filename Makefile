@@ -84,7 +84,7 @@ test-arm: $(ENV)/.created $(ARM)/.created
 		-DFETCHCONTENT_SOURCE_DIR_GTEST=$(wildcard /usr/src/googletest)
 	cmake --build $(ARM)/build --target _core tilewright_tests
 	rm -rf $(ARM)/site/tilewright && cp -r python/tilewright $(ARM)/site
-	cmake --install $(ARM)/build --component python --prefix $(ARM)/site
+	for part in python library; do cmake --install $(ARM)/build --component $$part --prefix $(ARM)/site; done
 	PYTHONPATH=$(ARM)/site $(ARM)/tools/bin/qemu-execve-aarch64 \
 		-L $(ARM)/tools/aarch64-conda-linux-gnu/sysroot $(ARM)/libraries/bin/python \
 		-m pytest --noconftest --verbose tests/python/contracts/test_digests.py

@@ -18,7 +18,7 @@ target_compile_options(tilewright_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:${host_options}>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-Xcompiler=${forwarded_options}>")
 
-# The library's objects. The Python module and the tests link them directly.
+# The library's objects. The tests link them directly.
 add_library(tilewright_objects OBJECT ${host_sources})
 target_include_directories(tilewright_objects SYSTEM PRIVATE ${BOOST_MATH_INCLUDE_DIR})
 target_link_libraries(tilewright_objects PUBLIC tilewright_options PRIVATE nlohmann_json::nlohmann_json)
@@ -54,18 +54,26 @@ add_library(tilewright SHARED)
 add_library(tilewright::tilewright ALIAS tilewright)
 target_link_libraries(tilewright PRIVATE tilewright_objects)
 target_compile_features(tilewright PUBLIC cxx_std_20)
+# Keeps our copy of the CUDA runtime apart from the program's own, and from PyTorch's.
+target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions)
+set_target_properties(tilewright PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+if(TILEWRIGHT_PYTHON)
+  # It all goes inside the package. A wheel would hold a whole copy for each symbolic link.
+  set(CMAKE_INSTALL_LIBDIR tilewright/lib)
+  set(CMAKE_INSTALL_INCLUDEDIR tilewright/include)
+  set(links NAMELINK_SKIP)
+else()
+  set_target_properties(tilewright PROPERTIES VERSION ${PROJECT_VERSION})
+endif()
 target_include_directories(tilewright PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-# Keeps our copy of the CUDA runtime apart from the program's own.
-target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(tilewright PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tilewright)
 write_basic_package_version_file(tilewright-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(TARGETS tilewright EXPORT tilewright LIBRARY COMPONENT library)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE COMPONENT library)
+install(TARGETS tilewright EXPORT tilewright LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT library ${links})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} COMPONENT library)
 install(EXPORT tilewright NAMESPACE tilewright:: FILE tilewright-config.cmake
         DESTINATION ${package_dir} COMPONENT library)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tilewright-config-version.cmake

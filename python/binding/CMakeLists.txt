@@ -17,10 +17,12 @@ nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   tensors.cpp
   weights.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/operators.cpp)
-target_include_directories(_core PRIVATE .)
-target_link_libraries(_core PRIVATE tilewright_objects)
+target_include_directories(_core PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(_core PRIVATE $<TARGET_PROPERTY:tilewright_options,INTERFACE_COMPILE_OPTIONS>)
+# The package carries the shared library, so that C++ programs can use the same one.
+target_link_libraries(_core PRIVATE tilewright fmt::fmt)
+set_property(TARGET _core APPEND PROPERTY INSTALL_RPATH $ORIGIN/lib)
 target_include_directories(_core SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_compile_definitions(_core PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
-# Keeps our copy of the CUDA runtime apart from PyTorch's.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic)
 install(TARGETS _core LIBRARY DESTINATION tilewright COMPONENT python)

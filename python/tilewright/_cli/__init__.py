@@ -1,6 +1,7 @@
 """The command line. Its modules read options and print; the work is done elsewhere."""
 
 import warnings
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -45,10 +46,24 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
+def _print_cmake_dir(is_asked: bool) -> None:
+    if is_asked:
+        say(str(Path(tw.__file__).parent / "lib/cmake/tilewright"))
+        raise typer.Exit
+
+
 @app.callback()
 def _options(
     _version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+    _cmake_dir: Annotated[
+        bool,
+        typer.Option(
+            "--cmake-dir",
+            callback=_print_cmake_dir,
+            help="Print where CMake finds the C++ library.",
+        ),
     ] = False,
     instruction_set: Annotated[
         str | None, typer.Option(metavar="NAME", help="Use lesser CPU instructions, such as avx2.")

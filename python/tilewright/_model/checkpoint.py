@@ -101,7 +101,8 @@ def _files_in(folder: Path) -> list[Path]:
         raise ArgumentError(f"{folder}: has no .safetensors file{hint}")
     places = read_object(folder / INDEX).get("weight_map")
     if not isinstance(places, dict) or not all(
-        isinstance(name, str) and name == Path(name).name for name in places.values()
+        isinstance(name, str) and name == Path(name).name and name.isprintable()
+        for name in places.values()
     ):
         raise ArgumentError(f"{folder / INDEX}: weight_map must name files of its own folder")
     return [folder / name for name in sorted(set(places.values()))]

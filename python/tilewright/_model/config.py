@@ -69,6 +69,12 @@ class Fields:
             raise self.fail(name, "must be a number that isn't negative")
         return float(value)
 
+    def numbers(self, name: str) -> list[float]:
+        """Return a list of such numbers."""
+        if not isinstance(values := self.get(name), list):
+            raise self.fail(name, "must be a list of numbers")
+        return [Fields({name: one}, self.place).number(name) for one in values]
+
     def choice(self, name: str, choices: Any, default: Any = None) -> Any:
         """Return one of some values."""
         if (value := self.get(name, default)) not in list(choices):
@@ -202,6 +208,15 @@ class Config:
         elif kind == "linear":
             longest = max(longest, int(longest * rope.number("factor")))
         self.rope_base, self.rope_scaling = rope_fields(scaling, subject=given.place)
+        for name in self.rope_scaling.keys() - {"rope_type", "finetuned", "factor", ORIGINAL}:
+            if name == "truncate":
+                self.rope_scaling[name] = rope.flag(name)
+            elif name in ("short_factor", "long_factor"):
+                rope.numbers(name)
+            else:
+                rope.number(name)
+        for name in ("rope_theta", "factor", ORIGINAL):
+            rope.number(name, 1)
         self.max_context = min(usual, _MOST_CONTEXT) if max_context is None else max_context
         if type(self.max_context) is not int or not 1 <= self.max_context <= longest:
             raise ArgumentError(

@@ -37,6 +37,10 @@ class Tokenizer:
             for name, one in given.items()
             if name.endswith("_token") and isinstance(one, str)
         }
+        try:
+            checked_text(" ".join(named.values()))
+        except ArgumentError as error:
+            raise ArgumentError(f"{folder}: the name of a special token: {error}") from error
         template = settings.get("chat_template")
         if (path := folder / "chat_template.jinja").exists():
             template = path.read_text("utf-8-sig", "replace")

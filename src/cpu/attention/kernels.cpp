@@ -156,7 +156,7 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
       return hn::RebindMask(kFloats, hn::And(keys >= hn::Set(kIntegers, visible.first),
                                              keys < hn::Set(kIntegers, visible.end)));
     };
-    std::array<Float, kBlockVectors> x;
+    std::array<Float, kBlockVectors> x{};
     const auto each = [&](const auto& step) HWY_ATTR {
       HWY_UNROLL(8)
       for (int i = 0; i < kBlockVectors; ++i) x[i] = step(i);

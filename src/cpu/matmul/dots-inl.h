@@ -43,7 +43,7 @@ template <DType kDType>
 HWY_INLINE std::array<float, kLanes> paired_dots(const Lines& a, const Lines& b) {
   using Format = PackedFormat<kDType>;
   Float sums = splat(0.0F);
-  std::array<Bits, Format::kPieceWords> terms;
+  std::array<Bits, Format::kPieceWords> terms{};
   const auto keep = [&](int i, Bits vector) HWY_ATTR { terms[i] = vector; };
   const auto add = [&](int i, Bits vector)
                        HWY_ATTR { sums = Format::multiply_add(terms[i], vector, sums); };

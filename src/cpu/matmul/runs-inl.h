@@ -115,7 +115,7 @@ HWY_NOINLINE void promote_panel(const Summation& at, const RunRow* rows, std::in
                                 Accumulators sums, Accumulators totals, bool is_first) {
   const std::int64_t entry = table_entry(at);
   const float gain = missing_gain(*at.problem);
-  std::array<RunColumns, kPanelVectors> columns;
+  std::array<RunColumns, kPanelVectors> columns{};
   HWY_UNROLL(4)
   for (int i = 0; i < kPanelVectors; ++i)
     columns[i] =
@@ -178,7 +178,7 @@ HWY_NOINLINE void multiply_plain_runs(const PanelPair& step, const Summation& at
     std::array<std::uint32_t, kBaseRows> starts;
     HWY_UNROLL(8)
     for (int row = 0; row < kBaseRows; ++row) starts[row] = -offset * (*rows)[row].sum;
-    std::array<Float, kPanelVectors> scales;
+    std::array<Float, kPanelVectors> scales{};
     HWY_UNROLL(4)
     for (int i = 0; i < kPanelVectors; ++i)
       scales[i] = RunColumns(runs, entry + i * kLanes, 0).scale();

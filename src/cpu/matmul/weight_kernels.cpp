@@ -203,8 +203,8 @@ class PanelGemv {
                          kWeightPanel * size_of(runs.scale_dtype), 1024);
         for (std::int64_t first = 0; first < kWeightPanel; first += kColumns) {
           const Accumulators own = totals.from(0, panel + first);
-          std::array<RunColumns, kVectors> columns;
-          Sums sums;
+          std::array<RunColumns, kVectors> columns{};
+          Sums sums{};
           for_each_sum([&](int row, int i) HWY_ATTR {
             if (row == 0)
               columns[i] = RunColumns(runs, entry + first + i * kLanes, Decoder::kOffset);

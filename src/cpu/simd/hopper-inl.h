@@ -106,7 +106,7 @@ class HopperKernel {
   static HWY_INLINE bool step(const std::uint32_t* a, const std::uint32_t* of_a,
                               const std::uint32_t* b, const std::uint32_t* of_b, int count,
                               float* totals) {
-    std::array<hn::Vec<decltype(kHalves)>, kPanelVectors> largest;
+    std::array<hn::Vec<decltype(kHalves)>, kPanelVectors> largest{};
     largest.fill(hn::Set(kHalves, kOfZero));
     HWY_UNROLL(2)
     for (int pair = 0; pair < count / 2; ++pair) {
@@ -117,9 +117,9 @@ class HopperKernel {
             largest[i],
             own + hn::BitCast(kHalves, hn::Load(kWords, of_b + pair * kPanelColumns + i * kLanes)));
     }
-    std::array<Integers, kPanelVectors> tops;
-    std::array<Float, kPanelVectors> per_unit;
-    std::array<Integers, kPanelVectors> sums;
+    std::array<Integers, kPanelVectors> tops{};
+    std::array<Float, kPanelVectors> per_unit{};
+    std::array<Integers, kPanelVectors> sums{};
     Integers lowest = hn::Zero(kIntegers);
     Integers highest = lowest;
     HWY_UNROLL(4)

@@ -6,6 +6,7 @@ import pytest
 from digests import PINNED, digest
 
 import tilewright as tw
+from tilewright._bench.decoder import scrambled, scrambled_model
 
 SETS = tw.instruction_sets()
 
@@ -29,6 +30,19 @@ def test_pinned_digests(instruction_set, threads):
     tw.set_instruction_set(instruction_set)
     found = {name: digest(op(*args, **options)) for name, (_, op, args, options) in PINNED.items()}
     assert found == {name: case[0] for name, case in PINNED.items()}
+
+
+@pytest.mark.parametrize("instruction_set", SETS)
+@pytest.mark.parametrize(
+    ("weights", "expected"),
+    [("int8", "8078dc46db98715a"), ("int4", "9dc2072f88b5463e"), ("bfloat16", "0f93c87b876c6ce0")],
+)
+def test_a_whole_models_digest(instruction_set, weights, expected):
+    tw.set_instruction_set(instruction_set)
+    prompts = [(scrambled(0, length).astype(int) + 128).tolist() for length in (40, 3)]
+    model = scrambled_model("tiny", "cpu", weights)
+    found = model.generate(prompts, max_tokens=4, temperature=0.8, top_p=0.9)
+    assert digest(tuple(one.logprobs for one in found)) == expected
 
 
 def test_choosing_an_instruction_set():

@@ -57,7 +57,14 @@ def test_fast_bfloat16_on_every_instruction_set(random, shape):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     ("batch", "m", "n", "k"),
-    [(999, 2, 2, 2), (37, 2, 3, 333), (50, 9, 17, 30), (7, 300, 3, 3), (1, 20_001, 1, 5), (3, 5, 700, 8)],
+    [
+        (999, 2, 2, 2),
+        (37, 2, 3, 333),
+        (50, 9, 17, 30),
+        (7, 300, 3, 3),
+        (1, 20_001, 1, 5),
+        (3, 5, 700, 8),
+    ],
 )
 def test_narrow_products_have_the_bits_of_wide_ones(run, random, dtype, batch, m, n, k):
     a, wide = normal(random, (batch, m, k), dtype), normal(random, (batch, k, 1100), dtype)
