@@ -52,6 +52,17 @@ bool has(Extension extension) {
 #endif
 }
 
+// A packaged Highway that was built with old kernel headers overlooks Arm's dot products.
+void tell_highway() {
+#if HWY_ARCH_ARM_A64
+  constexpr unsigned kAesHalvesAndDots = 1U << 3 | 1U << 10 | 1U << 20;
+  constexpr unsigned kBfloat16 = 1U << 14;
+  if ((getauxval(AT_HWCAP) & kAesHalvesAndDots) == kAesHalvesAndDots &&
+      (getauxval(AT_HWCAP2) & kBfloat16) != 0)
+    hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() | HWY_NEON_BF16);
+#endif
+}
+
 // Highway's own names for these would tell a user little.
 std::string name_of_target(std::int64_t target) {
   if (target == HWY_AVX3_DL) return "avx512_vnni";
@@ -69,6 +80,7 @@ std::vector<InstructionSet> find_sets() {
       {.name = "avx512_bf16", .target = HWY_AVX3_DL, .extension = Extension::kAvx512Bf16},
       {.name = "avx_vnni", .target = HWY_AVX2, .extension = Extension::kAvxVnni},
       {.name = "neon_i8mm", .target = HWY_NEON_BF16, .extension = Extension::kI8mm}};
+  tell_highway();
   std::vector<InstructionSet> found;
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
     std::ranges::copy_if(extended, std::back_inserter(found), [&](const InstructionSet& set) {
