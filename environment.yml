@@ -26,7 +26,7 @@ dependencies:
   - rich
   - pytorch-cpu>=2.11
   - safetensors
-  - tokenizers
+  - tokenizers<1
   - huggingface_hub>=1
   - jinja2
   - transformers>=5  # For the example and its tests.

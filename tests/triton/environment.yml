@@ -13,7 +13,7 @@ dependencies:
   - rich
   - pytorch-cpu=2.7
   - safetensors
-  - tokenizers
+  - tokenizers<1
   - huggingface_hub>=1
   - jinja2
   - matplotlib-base

@@ -1,6 +1,7 @@
 """An audit's work grows no faster than its source, and bad files don't end it."""
 
 import json
+import gc
 import sys
 
 import pytest
@@ -62,11 +63,13 @@ def work(audit, text):
         return trace
 
     previous = sys.gettrace()
+    gc.disable()  # Or the finalizers of other tests' objects would count.
     sys.settrace(trace)
     try:
         audit(text)
     finally:
         sys.settrace(previous)
+        gc.enable()
     return count
 
 
