@@ -245,7 +245,7 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
   void multiply_codes(int rows, float* sums) const {
     const KeyRange packed = block_.packed();
     for (int channel = 0; channel < problem_.head_dim; channel += kPanelColumns) {
-      multiply(weights_.data(), rows, block_.values(channel, packed.first),
+      multiply(weights_, rows, block_.values(channel, packed.first),
                Format::words_in(packed.end - packed.first), sums + channel, kMaxHeadDim, true);
     }
   }
@@ -279,7 +279,9 @@ class TileAttention {  // NOLINT(*-member-init): the arrays are written before t
   }
 
   HWY_ALIGN std::array<std::array<float, kBlockKeys>, kRows> scores_{};
-  HWY_ALIGN std::array<std::uint32_t, kRows * kPitchOfA> weights_;
+  Buffer weight_room_;
+  std::uint32_t* weights_ =
+      reinterpret_cast<std::uint32_t*>(weight_room_.reserve(kRows * kPitchOfA));
   // These two hold int32.
   HWY_ALIGN std::array<std::array<float, kMaxHeadDim>, kRows> products_;
   HWY_ALIGN std::array<float, kMaxHeadDim> of_zeros_;

@@ -88,8 +88,7 @@ class PanelProduct {  // NOLINT(*-member-init): `load` writes the arrays.
   }
 
   HWY_INLINE PanelPair pair_of(const std::uint32_t* b, std::int64_t k, std::int64_t depth) const {
-    const PanelPair all{
-        .a = words_.data(), .rows = rows_, .b = b, .words = Format::words_in(k + depth)};
+    const PanelPair all{.a = words_, .rows = rows_, .b = b, .words = Format::words_in(k + depth)};
     return all.after(Format::words_in(k));
   }
 
@@ -107,7 +106,9 @@ class PanelProduct {  // NOLINT(*-member-init): `load` writes the arrays.
     return false;
   }
 
-  HWY_ALIGN std::array<std::uint32_t, Kernel::kRows * kPitchOfA> words_;
+  Buffer room_;
+  std::uint32_t* words_ =
+      reinterpret_cast<std::uint32_t*>(room_.reserve(Kernel::kRows * kPitchOfA));
   // What B's offset adds to each row's sums, which runs take off in their own way.
   std::array<std::uint32_t, Kernel::kRows> excess_;
   std::array<std::array<RunRow, Kernel::kRows>, kMaxRuns> runs_;

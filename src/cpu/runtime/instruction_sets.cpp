@@ -33,17 +33,17 @@ struct InstructionSet {
 
 bool has(Extension extension) {
 #if HWY_ARCH_X86_64
-  if (extension == Extension::kAmx) {
-    // Linux refuses where there are no tiles, or where a signal stack has no room to save them.
-    constexpr int kRequestPermission = 0x1023;
-    constexpr int kTileData = 18;
-    return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
-  }
   unsigned features = 0;
   unsigned unused = 0;
   __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
   if (extension == Extension::kAvxVnni) return (features & bit_AVXVNNI) != 0;
-  return extension == Extension::kAvx512Bf16 && (features & bit_AVX512BF16) != 0;
+  if ((features & bit_AVX512BF16) == 0) return false;
+  if (extension != Extension::kAmx) return extension == Extension::kAvx512Bf16;
+  // Linux refuses where there are no tiles, or where a signal stack has no room to save them. All
+  // tiles multiply both int8 and bfloat16.
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 #elif HWY_ARCH_ARM_A64
   constexpr unsigned kI8mmBit = 1U << 13;
   return extension == Extension::kI8mm && (getauxval(AT_HWCAP2) & kI8mmBit) != 0;

@@ -189,7 +189,10 @@ class Pool {
 // over in the same place.
 Pool& pool() {
   static Pool* const instance = [] {
-    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&pool()); });
+    pthread_atfork(nullptr, nullptr, [] {
+      std::construct_at(&pool());
+      ready_scopes = 0;
+    });
     return new Pool;
   }();
   return *instance;

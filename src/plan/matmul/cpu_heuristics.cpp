@@ -58,6 +58,13 @@ int most_unpacked_rows(const MatmulProblem& problem, const Matrix& b) {
   return b.has_contiguous_columns() ? kGemvRows : 0;
 }
 
+// A word has several terms, and AMX multiplies about four times as many words as vectors do.
+double term_cost(const MatmulProblem& problem, const MatmulTiling& tiling) {
+  if (problem.hopper) return kHopperTerm;
+  if (tiling.row_granule == kAmxRows) return size_of(problem.dtype()) / 16.0;
+  return problem.dtype() == DType::kInt8 ? 0.25 : 1;
+}
+
 double tile_cost(const MatmulProblem& problem, const MatmulTiling& tiling) {
   if (tiling.kernel == MatmulKernel::kDots && !problem.is_integer()) {
     const std::int64_t chains = std::min(tiling.tile_rows, problem.m) * problem.n *
@@ -68,7 +75,7 @@ double tile_cost(const MatmulProblem& problem, const MatmulTiling& tiling) {
   auto rows = static_cast<double>(std::min(tiling.tile_rows, typical_rows(problem)));
   auto columns = static_cast<double>(tiling.tile_columns);
   if (tiling.cpu.swaps_factors) columns = std::exchange(rows, static_cast<double>(problem.n));
-  return ((problem.hopper ? kHopperTerm : 1) * rows * columns + kPackB * columns + kPackA * rows) *
+  return (term_cost(problem, tiling) * rows * columns + kPackB * columns + kPackA * rows) *
          static_cast<double>(tiling.shares_slices() ? tiling.slice_length : problem.k + kCpuStep);
 }
 

@@ -1,5 +1,6 @@
 // Runs AMX's instructions on a CPU that lacks them, by catching each as it faults. Load it with
-// LD_PRELOAD. It follows Intel's manual, and aborts where the hardware would fault.
+// LD_PRELOAD. It aborts where the hardware would fault. Its bfloat16 sums round in an order of
+// their own.
 
 #include <asm/unistd.h>
 #include <dlfcn.h>
