@@ -1,6 +1,7 @@
 """`tilewright demo` and `tilewright plan`."""
 
 import json
+from pathlib import Path
 
 import pytest
 from cli_support import refusal, succeed, succeed_alone
@@ -10,6 +11,12 @@ import tilewright as tw
 
 def test_version():
     assert succeed("--version") == f"tilewright {tw.__version__}\n"
+
+
+def test_cmake_dir_has_the_config_beside_the_headers():
+    folder = Path(succeed("--cmake-dir").strip())
+    assert (folder / "tilewright-config.cmake").is_file()
+    assert (folder / "../../../include/tilewright/tilewright.h").is_file()
 
 
 def test_demo_has_the_pinned_digest_on_every_device():

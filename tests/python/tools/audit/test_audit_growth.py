@@ -1,7 +1,7 @@
 """An audit's work grows no faster than its source, and bad files don't end it."""
 
-import json
 import gc
+import json
 import sys
 
 import pytest
