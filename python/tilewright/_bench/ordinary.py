@@ -1,4 +1,4 @@
-"""Seeded calls of the kind that programs make, on PyTorch's tensors, to look for cliffs on a CPU."""
+"""Seeded calls such as programs make, on PyTorch's tensors, to look for cliffs on a CPU."""
 
 import math
 import statistics
@@ -165,7 +165,7 @@ class _Drawer:
         self.layout = self.pick(["dense", "transposed"])
         b = b if self.layout == "dense" else b.mT.contiguous().mT
         name = f"matmul-{_named(a.shape)}-{_named(b.shape)}"
-        precision = "fast" if self.dtype == "bfloat16" else "strict"
+        precision: Any = "fast" if self.dtype == "bfloat16" else "strict"
         return name, partial(tw.matmul, a, b, precision=precision), partial(torch.matmul, a, b)
 
     def other(self) -> Any:

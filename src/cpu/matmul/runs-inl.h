@@ -184,7 +184,8 @@ HWY_NOINLINE void multiply_plain_runs(const PanelPair& step, const Summation& at
       scales[i] = RunColumns(runs, entry + i * kLanes, 0).scale();
     add_plain_run<Format>(rest.a, rest.b, std::min(rest.words, words), starts.data(), scales.data(),
                           gain_bits, totals);
-    if ((left_in_block -= runs.length) > 0) continue;
+    left_in_block -= runs.length;
+    if (left_in_block > 0) continue;
     left_in_block = runs.block;
     entry += kWeightPanel;
   }

@@ -78,7 +78,7 @@ inline constexpr std::int64_t kPanelDistance = 4096;
 
 /// The accumulators of a panel of A by one of B.
 template <class Format, int kRows>
-using HeldSums = typename Format::Sum[kRows][kPanelVectors];  // NOLINT(*-c-arrays): in registers.
+using HeldSums = Format::Sum[kRows][kPanelVectors];  // NOLINT(*-c-arrays): in registers.
 
 template <class Format, int kRows>
 HWY_INLINE void add_products(const std::uint32_t* a, const std::uint32_t* b, std::int64_t words,

@@ -64,7 +64,7 @@ struct PackedFormat {
   /// x86's takes one unsigned operand. B gets 128 added, and 128 times A's sum is taken off again.
   static constexpr bool kHasOffset = kIsInteger && kDots && HWY_ARCH_X86;
   /// The words that 4 bytes of an operand become.
-  static constexpr int kExpansion = kDots ? 1 : (kIsInteger ? 2 : 4 / kSize);
+  static constexpr int kExpansion = kDots ? 1 : 4 / kSize / (1 + int{kIsInteger});
   static constexpr int kPieceDepth = kPieceBytes / kSize;
   static constexpr int kPieceWords = 4 * kExpansion;
 

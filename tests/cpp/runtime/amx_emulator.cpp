@@ -127,8 +127,8 @@ void multiply(const Instruction& instruction) {
           shapes.row_bytes.at(a) == 4 * shapes.rows.at(b) &&
           shapes.row_bytes.at(b) == shapes.row_bytes.at(c));
   Tile sums = tiles.at(c);
-  for (int row = 0; row < shapes.rows[c]; ++row) {
-    for (int k = 0; k < shapes.rows[b]; ++k) {
+  for (unsigned row = 0; row < shapes.rows[c]; ++row) {
+    for (unsigned k = 0; k < shapes.rows[b]; ++k) {
       for (int i = 0; i < 16; ++i)
         sums[row][i] = kAdd(sums[row][i], tiles[a][row][k], tiles[b][k][i]);
     }
