@@ -14,6 +14,16 @@ void set_num_threads(int count);
 /// container's quota allow.
 int get_num_threads();
 
+/// For its lifetime, idle helper threads stay awake for up to 2 ms, for the next of many short
+/// calls.
+class ReadyThreads {
+ public:
+  ReadyThreads();
+  ReadyThreads(const ReadyThreads&) = delete;
+  ReadyThreads& operator=(const ReadyThreads&) = delete;
+  ~ReadyThreads();
+};
+
 /// The vector instructions that both this build and this machine have, best first. Strict results
 /// are the same with any of them, and choosing a lesser set lets you check that on one machine.
 std::vector<std::string> instruction_sets();

@@ -18,15 +18,6 @@ int recent_threads();
 /// Starts this many threads and gives them scratch, so that later runs needn't.
 void prepare_threads(int threads);
 
-/// For its lifetime, idle helpers stay awake for the next of many short calls.
-class ReadyThreads {
- public:
-  ReadyThreads();
-  ReadyThreads(const ReadyThreads&) = delete;
-  ReadyThreads& operator=(const ReadyThreads&) = delete;
-  ~ReadyThreads();
-};
-
 // Each family's kernels. Group sizes must have been checked. The workspace has the size that the
 // tiling asks for, and is aligned to a cache line.
 

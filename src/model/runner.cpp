@@ -8,8 +8,8 @@
 #include <string_view>
 #include <utility>
 
-#include "cpu/backend.h"
 #include "tilewright/rope.h"
+#include "tilewright/threads.h"
 
 namespace tilewright::model {
 namespace {
@@ -236,7 +236,7 @@ void Runner::run(int times) {
   if (const auto& ranks = network_.options.ranks) ranks->agree(fingerprint(), 0);
   if (step_.shape.tokens == 0) return;
   // A rank waits for the others between its operators, and they may need the cores.
-  std::optional<cpu::ReadyThreads> ready;
+  std::optional<ReadyThreads> ready;
   if (stream_.device() == Device::cpu() && !network_.options.ranks) ready.emplace();
   const std::size_t results = step_.drawn.offset();
   stream_.copy(network_.block.data(), staged_.data(), results);

@@ -9,9 +9,9 @@
 
 #include "core/bytes.h"
 #include "cpu/backend.h"
-#include "cpu/layout/kernels.h"
 #include "cpu/runtime/staging.h"
 #include "cpu/runtime/thread_pool.h"
+#include "cpu/simd/shuffle_kernels.h"
 #include "plan/layout/tiling.h"
 
 namespace tilewright::cpu {

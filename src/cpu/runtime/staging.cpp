@@ -6,7 +6,7 @@
 
 #include "core/bytes.h"
 #include "core/integer.h"
-#include "cpu/layout/kernels.h"
+#include "cpu/simd/shuffle_kernels.h"
 #include "plan/hardware.h"
 
 namespace tilewright::cpu {

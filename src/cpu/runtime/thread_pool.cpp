@@ -18,6 +18,7 @@
 #include "cpu/runtime/openmp.h"
 #include "cpu/runtime/scratch.h"
 #include "plan/hardware.h"
+#include "tilewright/threads.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -217,8 +218,8 @@ void run_workers(std::int64_t tiles, int threads, const std::function<void(TileQ
   if (job.error) std::rethrow_exception(job.error);
 }
 
-ReadyThreads::ReadyThreads() { ++ready_scopes; }
-
-ReadyThreads::~ReadyThreads() { --ready_scopes; }
-
 }  // namespace tilewright::cpu
+
+tilewright::ReadyThreads::ReadyThreads() { ++cpu::ready_scopes; }
+
+tilewright::ReadyThreads::~ReadyThreads() { --cpu::ready_scopes; }

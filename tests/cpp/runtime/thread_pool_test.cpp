@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "cpu/backend.h"
+#include "tilewright/threads.h"
 
 namespace tilewright::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "cpu/layout/kernels.h"
+#include "cpu/simd/shuffle_kernels.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include "plan/hardware.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "cpu/layout/kernels.cpp"
+#define HWY_TARGET_INCLUDE "cpu/simd/shuffle_kernels.cpp"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 #include <hwy/highway.h>
 

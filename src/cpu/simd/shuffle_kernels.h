@@ -1,4 +1,4 @@
-// The vector loops of the transposes, for the best instruction set that this machine has.
+// The vector loops that transpose, for the best instruction set that this machine has.
 #pragma once
 
 #include <cstddef>
