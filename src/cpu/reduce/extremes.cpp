@@ -1,9 +1,8 @@
 // The strategies of `max` and `min`. They keep no index, and read in the order of memory.
 
 #include <algorithm>
-#include <cstdlib>
-#include <span>
 
+#include "core/axes.h"
 #include "cpu/reduce/summarizer.h"
 #include "numeric/integers.h"
 
@@ -12,19 +11,22 @@ namespace {
 
 ReduceProblem in_memory_order(ReduceProblem problem) {
   AxisGroup& group = problem.reduced;
-  std::ranges::sort(std::span(group.axes).first(group.rank), {},
-                    [](const AxisGroup::Axis& axis) { return std::abs(axis.strides[Role::kX]); });
-  int last = 0;
-  for (int next = 1; next < group.rank; ++next) {
-    AxisGroup::Axis& inner = group.axes.at(last);
-    const AxisGroup::Axis& outer = group.axes.at(next);
-    if (outer.strides[Role::kX] == inner.size.value() * inner.strides[Role::kX]) {
-      inner.size = Divisor(inner.size.value() * outer.size.value());
-    } else {
-      group.axes.at(++last) = outer;
-    }
+  Dims sizes;
+  Dims strides;
+  for (int axis = group.rank - 1; axis >= 0; --axis) {
+    sizes = sizes.append(group.axes.at(axis).size.value());
+    strides = strides.append(group.axes.at(axis).strides[Role::kX]);
   }
-  group.rank = last + 1;
+  std::int64_t origin = 0;
+  follow_first_operand(sizes, {&strides, 1}, {&origin, 1});
+  merge_axes(sizes, {&strides, 1});
+  problem.operands[Role::kX].data += origin;
+  group.rank = std::max(sizes.rank(), 1);
+  for (int from = 0; from < sizes.rank(); ++from) {
+    AxisGroup::Axis& axis = group.axes.at(sizes.rank() - 1 - from);
+    axis.size = Divisor(sizes[from]);
+    axis.strides[Role::kX] = strides[from];
+  }
   return problem;
 }
 

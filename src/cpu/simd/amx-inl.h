@@ -67,10 +67,10 @@ class AmxKernel {
   HWY_NOINLINE void set_sums(const PanelPair& pair, Accumulators sums) const {
     const std::int64_t whole = whole_words(pair);
     if (whole > 0 && pair.rows <= kTile) {
-      one_by_four(pair.a, pair.b, whole, sums);
+      set_tiles<false>(pair.a, pair.b, whole, sums);
     } else if (whole > 0) {
-      two_by_two(pair.a, pair.b, whole, sums);
-      two_by_two(pair.a, pair.b + 2 * kTile, whole, sums.from(0, 2 * kTile));
+      set_tiles<true>(pair.a, pair.b, whole, sums);
+      set_tiles<true>(pair.a, pair.b + 2 * kTile, whole, sums.from(0, 2 * kTile));
     }
     if (whole < pair.words) by_vectors(pair.after(whole), kNoExcess.data(), sums, whole == 0);
   }
@@ -131,8 +131,10 @@ class AmxKernel {
                  : "memory");
   }
 
-  HWY_INLINE void one_by_four(const std::uint32_t* a, const std::uint32_t* b, std::int64_t words,
-                              Accumulators sums) const {
+  // Sets four tiles of sums: side by side or, if kIsSquare, the last two below the first.
+  template <bool kIsSquare>
+  HWY_INLINE void set_tiles(const std::uint32_t* a, const std::uint32_t* b, std::int64_t words,
+                            Accumulators sums) const {
     const std::int64_t step = step_;
     clear_sums();
     for (std::int64_t k = 0; k < words; k += step, b += step * kPanelColumns) {
@@ -141,35 +143,22 @@ class AmxKernel {
       add_product<0, 4, 6>();
       load_b<7>(b + kTile);
       add_product<1, 4, 7>();
-      load_b<6>(b + 2 * kTile);
-      add_product<2, 4, 6>();
-      load_b<7>(b + 3 * kTile);
-      add_product<3, 4, 7>();
+      if constexpr (kIsSquare) {
+        load_a<5>(a + kTile * kPitchOfA + k);
+        add_product<2, 5, 6>();
+        add_product<3, 5, 7>();
+      } else {
+        load_b<6>(b + 2 * kTile);
+        add_product<2, 4, 6>();
+        load_b<7>(b + 3 * kTile);
+        add_product<3, 4, 7>();
+      }
     }
+    const Accumulators rest = kIsSquare ? sums.from(kTile, 0) : sums.from(0, 2 * kTile);
     store<0>(sums);
     store<1>(sums.from(0, kTile));
-    store<2>(sums.from(0, 2 * kTile));
-    store<3>(sums.from(0, 3 * kTile));
-  }
-
-  HWY_INLINE void two_by_two(const std::uint32_t* a, const std::uint32_t* b, std::int64_t words,
-                             Accumulators sums) const {
-    const std::int64_t step = step_;
-    clear_sums();
-    for (std::int64_t k = 0; k < words; k += step, b += step * kPanelColumns) {
-      load_a<4>(a + k);
-      load_b<6>(b);
-      add_product<0, 4, 6>();
-      load_b<7>(b + kTile);
-      add_product<1, 4, 7>();
-      load_a<5>(a + kTile * kPitchOfA + k);
-      add_product<2, 5, 6>();
-      add_product<3, 5, 7>();
-    }
-    store<0>(sums);
-    store<1>(sums.from(0, kTile));
-    store<2>(sums.from(kTile, 0));
-    store<3>(sums.from(kTile, kTile));
+    store<2>(rest);
+    store<3>(rest.from(0, kTile));
   }
 
   int step_;
