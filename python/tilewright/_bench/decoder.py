@@ -106,7 +106,7 @@ def scrambled_model(
             projections[own] = [_copied(one, device) for one in single.projections[key]]
     fetched(tensors[loading.FINAL_NORM])  # Waits for the copies.
     if head is not None:
-        values = _Scrambled().read("head", (), (config.vocabulary, config.hidden))
+        values = _Scrambled().read("head", ("bfloat16",), (config.vocabulary, config.hidden))
         projections[loading.HEAD] = pack(
             {loading.HEAD: loading.Recipe(head).applied(Linear(values, "bfloat16"), head)}, device
         )

@@ -56,7 +56,7 @@ def test_checks_each_kind_of_product(bench, device):
 
 
 def test_checks_a_decoders_steps(bench, device):
-    step = {"op": "decoder", "model": "tiny", "batch": 3, "keys": 70}
+    step = {"op": "decoder", "model": "tiny", "batch": 3, "keys": 70, "head": "bfloat16"}
     listed = [step | {"id": "decode", "queries": 1}, step | {"id": "prefill", "queries": 70}]
     rows = bench(listed, f"--device {device}")["results"]
     assert [(row["passed"], row["kernels_us"] > 0) for row in rows] == [(True, True)] * 2
