@@ -132,7 +132,7 @@ def replay(
     if options.pop("out", None) is not None:
         raise ArgumentError("replay takes no out, as a faulty plan would leave it half written")
     own = None if plan is None else _as_plan(plan)
-    if own is not None and own.target != target:
+    if own is not None and own.target != str(target).lower():
         raise ArgumentError(f"the plan is for {own.target}, but target is {target}")
     request = _core.ReplayRequest(target, own)
     result = find_operator(op)(*args, out=request, **options)

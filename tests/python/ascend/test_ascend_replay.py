@@ -128,6 +128,13 @@ def test_a_tensor_gives_tensors():
     assert torch.equal(y, torch.full((2, 4), 0.25))
 
 
+def test_a_plan_is_replayed_under_the_name_that_it_was_made_for():
+    x = ones(4, 64)
+    plan = tw.plan("softmax", x, target="Ascend910B3")
+    y, _ = tw.replay("softmax", x, target="Ascend910B3", plan=plan)
+    assert_same_bits(y, tw.softmax(x))
+
+
 def test_bad_calls():
     x = ones(4, 64)
     other = tw.plan("dynamic_quant", ones(5, 64), target="ascend950")
