@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tilewright import _core
 
 _DEFAULT_BASE = 10000.0
-_ORIGINAL = "original_max_position_embeddings"
+ORIGINAL = "original_max_position_embeddings"
 # The fields that each scaling reads.
 _FIELDS = {
     "default": set(),
@@ -20,7 +20,7 @@ _FIELDS = {
     "longrope": {"factor", "attention_factor", "short_factor", "long_factor"},
 }
 # Any config may have these. `rotary_dim` already reflects the first, and the second is a note.
-_HARMLESS = {"partial_rotary_factor", "finetuned", _ORIGINAL}
+_HARMLESS = {"partial_rotary_factor", "finetuned", ORIGINAL}
 
 
 def rope_fields(

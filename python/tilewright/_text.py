@@ -1,6 +1,10 @@
-"""Keeps users' text as text, wherever it is shown."""
+"""What users read: their own text, kept as text, and errors that say what they are about."""
 
+import contextlib
 import re
+from collections.abc import Iterator
+
+from tilewright._core import ArgumentError
 
 _STEERING = re.compile(r"[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # Python holds a byte of a file's name that isn't UTF-8 as this plus the byte.
@@ -26,3 +30,12 @@ def escaped(value: object) -> str:
     """
     text = str(value)
     return text if text.isprintable() else "".join(map(_escape, text))
+
+
+@contextlib.contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Begin an error with what it is about."""
+    try:
+        yield
+    except ArgumentError as error:
+        raise ArgumentError(f"{subject}: {error}") from error

@@ -23,7 +23,7 @@ from tilewright._cli.golden import Arithmetic, ArithmeticOption
 from tilewright._cli.output import AsJson, say, say_json
 from tilewright._core import ascend_chip, capacity_of
 from tilewright._golden import inputs
-from tilewright._text import escaped
+from tilewright._text import escaped, naming
 from tilewright._triton import emitting, toolchain, trial
 from tilewright._triton.examples import example_calls
 from tilewright._triton.hivm import Lowered
@@ -106,10 +106,8 @@ def compile(  # noqa: A001
     os.environ.pop("TRITON_INTERPRET", None)
     from tilewright._triton.files import lower_file
 
-    try:
+    with naming(file):
         target, outcomes = lower_file(file, target, kernel, parse_named(arguments))
-    except tw.ArgumentError as error:
-        raise tw.ArgumentError(f"{file}: {error}") from error
     passed = all(one.hivm for one in outcomes)
     if ir and passed:
         write_files({ir: "\n".join(one.hivm or "" for one in outcomes).encode()})

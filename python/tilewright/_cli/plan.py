@@ -28,7 +28,7 @@ from tilewright._golden import inputs
 from tilewright._golden.calls import Call
 from tilewright._json import read_json
 from tilewright._plan import Transposed, find_operator, plan_and_results
-from tilewright._text import escaped
+from tilewright._text import escaped, naming
 from tilewright._triton.calls import program_for
 from tilewright._writing import write_files, writing
 
@@ -104,11 +104,9 @@ def plan(
 
 def _read_tiling(file: Path) -> tuple[tw.Plan, list[tw.Violation]]:
     values = read_json(file)
-    try:
+    with naming(file):
         tiling = plan_from_values(values)
         return tiling, tw.check_plan(tiling)
-    except tw.ArgumentError as error:
-        raise tw.ArgumentError(f"{file}: {error}") from error
 
 
 def check(

@@ -3,14 +3,12 @@
 import numpy as np
 
 from tilewright._arrays import Array
-from tilewright._core import FRACTAL_ROWS
-
-_BYTES = 32
+from tilewright._core import FRACTAL_ROW_BYTES, FRACTAL_ROWS
 
 
 def width(dtype: str) -> int:
     """Return c0, the columns of a fractal."""
-    return _BYTES // np.dtype(dtype).itemsize
+    return FRACTAL_ROW_BYTES // np.dtype(dtype).itemsize
 
 
 def stored_shape(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-ORIGINAL = "original_max_position_embeddings"
+from tilewright._rope_table import ORIGINAL
 
 
 @dataclass(frozen=True)

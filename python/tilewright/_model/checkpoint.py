@@ -1,11 +1,10 @@
 """A model's folder, and the tensors in its safetensors files."""
 
-import contextlib
 import hashlib
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -28,15 +27,6 @@ SIDE_FILES = (
 
 Progress: TypeAlias = Callable[[int, int], object]
 """Is told how much is done, and of how much."""
-
-
-@contextlib.contextmanager
-def naming(subject: object) -> Iterator[None]:
-    """Begin an error with what it is about."""
-    try:
-        yield
-    except ArgumentError as error:
-        raise ArgumentError(f"{subject}: {error}") from error
 
 
 class Source:

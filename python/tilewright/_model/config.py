@@ -5,8 +5,8 @@ from typing import Any
 
 from tilewright._core import ArgumentError
 from tilewright._json import whole
-from tilewright._model.architectures import ARCHITECTURES, ORIGINAL, Mixture
-from tilewright._rope_table import rope_fields
+from tilewright._model.architectures import ARCHITECTURES, Mixture
+from tilewright._rope_table import ORIGINAL, rope_fields
 
 _ACTIVATIONS = {
     "silu": "silu",
@@ -178,10 +178,8 @@ class Config:
         if mixture.is_qwen:
             self._expert_inner = fields.integer("moe_intermediate_size")
             self.options["renormalize"] = fields.flag("norm_topk_prob")
-            step, dense = (
-                fields.integer("decoder_sparse_step", 1),
-                fields.get("mlp_only_layers", []),
-            )
+            step = fields.integer("decoder_sparse_step", 1)
+            dense = fields.get("mlp_only_layers", [])
             if not isinstance(dense, list):
                 raise fields.fail("mlp_only_layers", "must be a list of layers")
             self.mixed_layers = {i for i in range(step - 1, self.layers, step) if i not in dense}

@@ -227,10 +227,8 @@ def _scheme_for(settings: Fields, name: str) -> Fields:
 def _compressed_weight(scheme: Fields, stored: _Stored) -> Linear:
     strategy = scheme.choice("strategy", ("tensor", "channel", "group", "block"))
     block = _block(scheme, "block_structure") if strategy == "block" else _group_size(scheme)
-    bits, is_float = (
-        scheme.choice("num_bits", (4, 8)),
-        scheme.choice("type", ("int", "float"), "int") == "float",
-    )
+    bits = scheme.choice("num_bits", (4, 8))
+    is_float = scheme.choice("type", ("int", "float"), "int") == "float"
     stored.optional("weight_shape", ("int32", "int64"), (2,))
     if is_float and bits == 4:
         scheme.choice("group_size", (32,))  # Blocks of 16 are NVFP4.
@@ -328,10 +326,8 @@ def _in_block(member: Member) -> Member:
         return member
     name, half = _IN_BLOCK[found[3]]
     each = member.rows * (1 if half is None else 2)
-    span, first = (
-        member.span or range(member.rows),
-        int(found[2] or 0) * each + (half or 0) * member.rows,
-    )
+    span = member.span or range(member.rows)
+    first = int(found[2] or 0) * each + (half or 0) * member.rows
     return replace(
         member,
         name=f"{found[1]}{'.experts' * bool(member.experts)}.{name}",

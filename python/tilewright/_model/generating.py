@@ -143,12 +143,10 @@ class Follower:
 
     def _settled(self, text: str) -> str:
         """Leaves out an end that could still become a stop string."""
+        if self.finish_reason:
+            return text
         starts = (stop[:size] for stop in self.stops for size in range(1, len(stop)))
-        held = (
-            0
-            if self.finish_reason
-            else max((len(one) for one in starts if text.endswith(one)), default=0)
-        )
+        held = max((len(one) for one in starts if text.endswith(one)), default=0)
         return text[: len(text) - held]
 
     def generation(self, tokens: int = 0, characters: int = 0) -> Generation:

@@ -80,12 +80,10 @@ class Linear:
     def rows(self, first: int, end: int) -> "Linear":
         """Return some of its rows, from the start of a block."""
         blocks = slice(first // self.block_rows, ceil_div(end, self.block_rows))
-        cuts = {
-            "codes": slice(first, end),
-            "bias": slice(first, end),
-            "scale": blocks,
-            "zero": blocks,
-        }
+        return self._cut(slice(first, end), blocks)
+
+    def _cut(self, rows: slice | Array, blocks: slice | Array) -> "Linear":
+        cuts = {"codes": rows, "bias": rows, "scale": blocks, "zero": blocks}
         parts = {name: getattr(self, name) for name in cuts}
         return replace(
             self, **{name: part[cuts[name]] for name, part in parts.items() if part is not None}
@@ -107,26 +105,15 @@ class Linear:
 
     def picked(self, rows: Array) -> "Linear":
         """Return any of its rows."""
-        own = self.with_scales_by_row()
-        parts = {name: getattr(own, name) for name in _BY_ROW}
-        return replace(own, **{name: one[rows] for name, one in parts.items() if one is not None})
+        return self.with_scales_by_row()._cut(rows, rows)
 
     def can_precede(self, other: "Linear") -> bool:
         """Return whether the two can be one weight."""
 
-        def form(linear: Linear) -> tuple[Any, ...]:
-            options = (
-                linear.format,
-                linear.block,
-                linear.rotated,
-                linear.keeps_floats,
-                linear.input_scale,
-            )
-            return (
-                *options,
-                linear.codes.dtype,
-                *(one is None for one in (linear.scale, linear.zero, linear.bias)),
-            )
+        def form(one: Linear) -> tuple[Any, ...]:
+            options = one.format, one.block, one.rotated, one.keeps_floats, one.input_scale
+            absent = [part is None for part in (one.scale, one.zero, one.bias)]
+            return options, one.codes.dtype, absent
 
         return form(self) == form(other) and all(
             np.array_equal(getattr(self, name), getattr(other, name))

@@ -21,7 +21,7 @@ from tilewright._json import whole
 from tilewright._memory import device_named
 from tilewright._model import formats, saving
 from tilewright._model import weights as loading
-from tilewright._model.checkpoint import SIDE_FILES, Progress, Source, naming, read_object
+from tilewright._model.checkpoint import SIDE_FILES, Progress, Source, read_object
 from tilewright._model.config import Config
 from tilewright._model.generating import (
     Follower,
@@ -34,6 +34,7 @@ from tilewright._model.generating import (
 )
 from tilewright._model.share import Share
 from tilewright._model.text import Tokenizer, stop_tokens
+from tilewright._text import naming
 
 CACHES = ("auto", "int8", "bfloat16", "float16")
 PRECISIONS = ("strict", "fast")
@@ -54,6 +55,11 @@ def check_run_options(kv_cache: str, precision: str) -> None:
     ):
         if value not in choices:
             raise ArgumentError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+
+
+def auto_cache(dtype: str, *, suits_int8: bool) -> str:
+    """Return what "auto" stands for, beside activations of `dtype`."""
+    return "int8" if suits_int8 else "bfloat16" if dtype == "bfloat16" else "float16"
 
 
 @dataclass(frozen=True)
@@ -103,8 +109,8 @@ class Model:
         if not isinstance(weights, loading.Weights):
             raise TypeError("a Model is made by load_model")
         if kv_cache == "auto":
-            narrow = "bfloat16" if weights.dtype == "bfloat16" else "float16"
-            kv_cache = "int8" if weights.is_quantized and not weights.has_uneven_keys() else narrow
+            suits_int8 = weights.is_quantized and not weights.has_uneven_keys()
+            kv_cache = auto_cache(weights.dtype, suits_int8=suits_int8)
         config, share = weights.config, weights.share
         self._weights, self._surroundings, self._kv_cache = weights, surroundings, kv_cache
         self._updating = threading.Lock()
@@ -240,13 +246,8 @@ class Model:
     def _followers(
         self, prompts: list[Prompt], stop: Stop | None, ignore_eos: bool, **options: Any
     ) -> list[Follower]:
-        stops = (
-            [stop]
-            if isinstance(stop, str | int | np.integer)
-            else []
-            if stop is None
-            else list(stop)
-        )
+        stop = () if stop is None else stop
+        stops = [stop] if isinstance(stop, str | int | np.integer) else list(stop)
         strings = [one for one in stops if isinstance(one, str)]
         if "" in strings:
             raise ArgumentError("generate: a stop string can't be empty")
@@ -379,10 +380,10 @@ class Model:
             self._weights = weights
             del self._candidates
 
+    @_together("saves the model")
     def save(self, folder: str | os.PathLike[str], *, progress: Progress | None = None) -> None:
         """Write a new folder, from which `load_model` gives the same results on any device."""
-        with _joint(self._weights.ranks, "saves the model"):
-            saving.save(self._weights, self._surroundings.files, Path(folder), progress)
+        saving.save(self._weights, self._surroundings.files, Path(folder), progress)
 
     def digest(self, *, progress: Progress | None = None) -> str:
         """Return a SHA-256 of the weights and the config, which is the same on any device."""

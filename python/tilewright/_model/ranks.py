@@ -104,15 +104,15 @@ class Ranks:
         """Return every rank's value, or raise if one has failed or is doing something else."""
         with self.turn():
             found = self._exchanged(doing, value)
-        for rank, (_, other, problem) in enumerate(found):
-            if other is None:
+        for rank, (_, work, problem) in enumerate(found):
+            if work is None:
                 raise self._common(f"rank {rank} failed: {problem}")
-        if (rank := _first_that_differs([model for model, *_ in found]) or 0) > 0:
-            raise self._common(f"ranks 0 and {rank} are calling different models")
-        if (rank := _first_that_differs([one for _, one, _ in found]) or 0) > 0:
+        if (other := _first_that_differs([model for model, *_ in found])) is not None:
+            raise self._common(f"ranks 0 and {other} are calling different models")
+        if (other := _first_that_differs([one for _, one, _ in found])) is not None:
             raise self._common(
-                f"rank 0 {found[0][1]} while rank {rank} {found[rank][1]}. All ranks must make the "
-                "same calls"
+                f"rank 0 {found[0][1]} while rank {other} {found[other][1]}. All ranks must make "
+                "the same calls"
             )
         return [one for *_, one in found]
 

@@ -7,6 +7,7 @@ from typing import Any
 from tilewright._core import ArgumentError
 from tilewright._model.chat import Chat, checked_text
 from tilewright._model.checkpoint import read_object
+from tilewright._text import naming
 
 # A sequence's text can depend on a few tokens before it, as for a leading space.
 _CONTEXT_TOKENS = 4
@@ -37,10 +38,8 @@ class Tokenizer:
             for name, one in given.items()
             if name.endswith("_token") and isinstance(one, str)
         }
-        try:
+        with naming(f"{folder}: the name of a special token"):
             checked_text(" ".join(named.values()))
-        except ArgumentError as error:
-            raise ArgumentError(f"{folder}: the name of a special token: {error}") from error
         template = settings.get("chat_template")
         if (path := folder / "chat_template.jinja").exists():
             template = path.read_text("utf-8-sig", "replace")

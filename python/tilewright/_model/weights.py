@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, TypeVar
@@ -17,10 +17,11 @@ from tilewright._arrays import Array, DTypeLike, dtype_name
 from tilewright._core import ArgumentError
 from tilewright._memory import described, device_named, fetched, placed
 from tilewright._model import formats
-from tilewright._model.checkpoint import Checkpoint, Progress, naming
+from tilewright._model.checkpoint import Checkpoint, Progress
 from tilewright._model.config import Config, Member
 from tilewright._model.linears import BLOCKS, FLOATS, Linear, Packed, joined, pack
 from tilewright._model.share import Share
+from tilewright._text import naming
 
 if TYPE_CHECKING:
     from tilewright._model.ranks import Ranks
@@ -222,9 +223,11 @@ class Weights:
         """In a loaded model, transformers has one tensor for all experts, and names of its own."""
         config, own = self.config, dict(given)
         mixture, is_transposed = config.architecture.mixture, config.architecture.is_gpt_oss
-        for layer in config.mixed_layers if mixture else ():
+        if mixture is None:
+            return own
+        for layer in config.mixed_layers:
             projections = config.projections(layer)
-            router = f"model.layers.{layer}.{mixture and mixture.router_in_memory}"
+            router = f"model.layers.{layer}.{mixture.router_in_memory}"
             if f"{router}.weight" in own:
                 own[f"{projections['router'][0].name}.weight"] = own.pop(f"{router}.weight")
             for role, part in itertools.product(("gate_up", "down"), ("weight", "bias")):
@@ -327,7 +330,7 @@ def load(
     ranks: "Ranks | None" = None,
 ) -> Weights:
     """Read a checkpoint, a product at a time."""
-    read: Callable[[Checkpoint, Member], Linear] = formats.reader_for(config.quantization)
+    read = formats.reader_for(config.quantization)
     # Of two tensors that are tied, a tool may keep either.
     embedding = (
         f"{HEAD}.weight"

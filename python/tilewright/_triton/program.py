@@ -64,15 +64,13 @@ class Builder:
     def operand(self, name: str) -> Any:
         """Return a tensor's name, a number, or None for an argument that the call lacks."""
         value = self.arguments.get(name)
-        return (
-            name if name in self.inputs | self.outputs else None if value is None else float(value)
-        )
+        if name in self.inputs | self.outputs:
+            return name
+        return None if value is None else float(value)
 
-    def axes(self, size: str, *strides: str, first: int = 0) -> tuple[tuple[int, ...], ...]:
+    def axes(self, size: str, *strides: str) -> tuple[tuple[int, ...], ...]:
         """Return the plan's numbered axes, for `offset_of`."""
-        numbers = itertools.takewhile(
-            lambda i: f"{size}_{i}" in self.tiling, itertools.count(first)
-        )
+        numbers = itertools.takewhile(lambda i: f"{size}_{i}" in self.tiling, itertools.count())
         return tuple(
             tuple(self.tiling.get(f"{name}_{i}", 0) for name in (size, *strides)) for i in numbers
         )
@@ -95,8 +93,10 @@ class Builder:
 
     def clear_ungrouped_rows(self, rows: int) -> None:
         """With groups, give zeros to all outputs' rows after the last."""
+        if "group_sizes" not in self.inputs or not rows:
+            return
         width = 4096
-        for name, spec in self.outputs.items() if "group_sizes" in self.inputs and rows else ():
+        for name, spec in self.outputs.items():
             size = math.prod(spec.shape)
             self.launch(
                 "clear_ungrouped_rows",

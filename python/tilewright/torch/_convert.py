@@ -15,8 +15,8 @@ from torch import nn
 
 from tilewright._arrays import DTypeLike
 from tilewright._core import ArgumentError
-from tilewright._model.checkpoint import naming
 from tilewright._model.config import Config
+from tilewright._text import naming
 from tilewright.torch._linear import ConvertedLinear
 from tilewright.torch._packed import quantized_format
 from tilewright.torch._parts import (
@@ -251,10 +251,8 @@ def quantize_model(
             layers = {layer for part in parts.values() for layer in part.layers}
             observed.observe(model, layers, calibration, tokenizer)
         for name, part in parts.items():
-            try:
+            with naming(f"quantize_model: {name}"):
                 replacements[model.get_submodule(name)] = part.build(recipe)
-            except ArgumentError as error:
-                raise ArgumentError(f"quantize_model: {name}: {error}") from None
 
     for old, new in replacements.items():
         carry_settings(old, new)

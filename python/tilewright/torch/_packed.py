@@ -60,11 +60,8 @@ class PackedLinear(ConvertedLinear):
         self.format, self.rotated = quantized_format("PackedLinear: format", format), rotated
         self._description: tuple[int, ...] = ()
         zeros = torch.zeros(self._shape[:-1], dtype=torch.float32, device=device)
-        for name, value in {
-            "_storage": None,
-            "smooth_scale": None,
-            "bias": zeros if bias else None,
-        }.items():
+        buffers = {"_storage": None, "smooth_scale": None, "bias": zeros if bias else None}
+        for name, value in buffers.items():
             self.register_buffer(name, value, persistent=False)  # They are stored in other forms.
 
     @classmethod

@@ -1,4 +1,4 @@
-"""What `QuantLinear.weight` is, for code that was written for a float layer."""
+"""What a converted layer's `weight` is, for code that was written for a float layer."""
 
 from collections.abc import Callable
 from functools import cache

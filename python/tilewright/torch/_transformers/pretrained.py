@@ -17,10 +17,11 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from tilewright._core import ArgumentError
-from tilewright._model.checkpoint import Checkpoint, naming
+from tilewright._model.checkpoint import Checkpoint
 from tilewright._model.config import Fields
 from tilewright._model.formats import FORMAT_VERSION, METHOD, reader_for
 from tilewright._model.linears import BLOCKS
+from tilewright._text import naming
 from tilewright.torch._linear import ConvertedLinear, QuantLinear
 from tilewright.torch._modules import QuantMLP, RMSNorm
 from tilewright.torch._packed import PackedLinear, as_tensor

@@ -12,7 +12,7 @@ from tilewright._arrays import dtype_name
 from tilewright._core import ArgumentError
 from tilewright._model.config import Config
 from tilewright._model.formats import METHOD
-from tilewright._model.model import check_run_options
+from tilewright._model.model import auto_cache, check_run_options
 from tilewright._model.weights import are_uneven, on_host
 from tilewright.torch._linear import ConvertedLinear
 from tilewright.torch._modules import QuantMLP, RMSNorm
@@ -115,8 +115,8 @@ class Takeover:
         check_run_options(kv_cache := dtype_name(kv_cache), precision)
         _check_modules(model)
         if kv_cache == "auto":
-            narrow = "bfloat16" if dtype_name(model.dtype) == "bfloat16" else "float16"
-            kv_cache = "int8" if is_quantized and not _has_uneven_keys(model) else narrow
+            suits_int8 = is_quantized and not _has_uneven_keys(model)
+            kv_cache = auto_cache(dtype_name(model.dtype), suits_int8=suits_int8)
         self._rotary = attention.Rotary(self.config, kv_cache, model.device)
 
     def apply(self) -> dict[str, str]:
@@ -132,10 +132,8 @@ class Takeover:
             if index in config.mixed_layers:
                 blocks.Mixture.take_over(block, config)
             elif not isinstance(block, QuantMLP):
-                block.__class__, block.swiglu_options = (
-                    blocks.FloatMLP,
-                    blocks.swiglu_options(config),
-                )
+                block.__class__ = blocks.FloatMLP
+                block.swiglu_options = blocks.swiglu_options(config)
             if (factor := config.options["residual_scale"]) != 1:
                 layer.residual_multiplier = 1.0
                 layer.self_attn.register_forward_hook(blocks.Scaled(factor))
