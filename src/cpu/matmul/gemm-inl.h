@@ -33,10 +33,13 @@ Panels pack(const Lines& b, const Summation& /*summation*/, Buffer& room) {
 template <class Kernel>
 class PanelProduct {  // NOLINT(*-member-init): `load` writes the arrays.
  public:
-  explicit PanelProduct(const MatmulProblem& problem)  // NOLINT(*-member-init)
-      : run_(problem.runs.length), kernel_(Format::words_in(run_ > 0 ? run_ : kLongRun)) {}
+  PanelProduct(const MatmulProblem& problem, Lookahead& ahead)  // NOLINT(*-member-init)
+      : ahead_(ahead),
+        run_(problem.runs.length),
+        kernel_(Format::words_in(run_ > 0 ? run_ : kLongRun)) {}
 
-  void load(const Lines& rows, const Summation& at) {
+  /// Adds to the rows' `excess`, which runs take off in their own way.
+  void load(const Lines& rows, const Summation& at, std::uint32_t* excess) {
     at_ = at;
     rows_ = static_cast<int>(rows.count);
     depth_ = rows.depth;
@@ -46,16 +49,17 @@ class PanelProduct {  // NOLINT(*-member-init): `load` writes the arrays.
       if (some.depth_stride != Format::kSize)
         some = Format::gather(some, gathered.data(), kMaxCpuStepBytes);
       for (int row = 0; row < some.count; ++row)
-        load_row(first + row, some.data + row * some.line_stride);
+        excess[first + row] += load_row(first + row, some.data + row * some.line_stride);
     }
   }
 
-  HWY_INLINE void multiply(const std::uint32_t* b, std::int64_t column, Accumulators accumulators,
-                           bool is_first) const {
+  HWY_INLINE void multiply(const std::uint32_t* b, std::int64_t column, const std::uint32_t* excess,
+                           Accumulators accumulators, bool is_first) const {
+    if constexpr (!Kernel::kLooksAhead) ahead_.take_turns(Format::words_in(depth_));
     if (run_ == 0) {
       const PanelPair pair = pair_of(b, 0, depth_);
       if (!as_hopper(pair, accumulators, is_first))
-        kernel_.multiply(pair, excess_.data(), accumulators, is_first);
+        kernel_.multiply(pair, excess, accumulators, is_first);
       return;
     }
     if constexpr (Format::kIsInteger && std::is_same_v<Kernel, VectorKernel<Format>>) {
@@ -79,16 +83,17 @@ class PanelProduct {  // NOLINT(*-member-init): `load` writes the arrays.
   using Format = Kernel::Format;
   static constexpr int kMaxRuns = kMaxCpuStepBytes / kShortRun;
 
-  HWY_INLINE void load_row(int row, const std::byte* line) {
-    excess_[row] = Format::widen_line(line, depth_, &words_[row * kPitchOfA]);
+  HWY_INLINE std::uint32_t load_row(int row, const std::byte* line) {
     for (int k = 0, index = 0; run_ > 0 && k < depth_; k += run_, ++index) {
       runs_[index][row] = run_row<Format::kIsInteger>(at_.from(row, 0, k), line + k,
                                                       std::min<std::int64_t>(run_, depth_ - k));
     }
+    return Format::widen_line(line, depth_, &words_[row * kPitchOfA]);
   }
 
   HWY_INLINE PanelPair pair_of(const std::uint32_t* b, std::int64_t k, std::int64_t depth) const {
-    const PanelPair all{.a = words_, .rows = rows_, .b = b, .words = Format::words_in(k + depth)};
+    const PanelPair all{
+        .a = words_, .rows = rows_, .b = b, .words = Format::words_in(k + depth), .ahead = &ahead_};
     return all.after(Format::words_in(k));
   }
 
@@ -109,8 +114,7 @@ class PanelProduct {  // NOLINT(*-member-init): `load` writes the arrays.
   Buffer room_;
   std::uint32_t* words_ =
       reinterpret_cast<std::uint32_t*>(room_.reserve(Kernel::kRows * kPitchOfA));
-  // What B's offset adds to each row's sums, which runs take off in their own way.
-  std::array<std::uint32_t, Kernel::kRows> excess_;
+  Lookahead& ahead_;
   std::array<std::array<RunRow, Kernel::kRows>, kMaxRuns> runs_;
   int run_;
   Kernel kernel_;
@@ -122,20 +126,19 @@ class PanelProduct {  // NOLINT(*-member-init): `load` writes the arrays.
 /// Each panel of A stays in L1 while B's panels come from L2.
 template <class Kernel>
 void multiply(const Lines& a, Panels b, std::int64_t columns, const Summation& summation,
-              Accumulators accumulators, bool is_first, const Lines& next_b) {
+              Accumulators accumulators, const Step& step) {
   constexpr int kSize = Kernel::Format::kSize;
   constexpr int kRows = Kernel::kRows;
-  const std::int64_t turns = ceil_div(columns, kPanelColumns);
-  Prefetcher ahead_in_b(next_b, kSize, turns * ceil_div(a.count, kRows));
-  PanelProduct<Kernel> product(*summation.problem);
+  const std::int64_t turns = ceil_div(columns, kPanelColumns) * Kernel::Format::words_in(a.depth);
+  Lookahead ahead{.a = {}, .b = {step.next_b, kSize, turns * ceil_div(a.count, kRows)}};
+  PanelProduct<Kernel> product(*summation.problem, ahead);
   for (std::int64_t first = 0; first < a.count; first += kRows) {
-    product.load(a.lines(first, kRows), summation.from(first, 0, 0));
-    Prefetcher ahead_in_a(a.lines(first + kRows, kRows), kSize, turns);
+    product.load(a.lines(first, kRows), summation.from(first, 0, 0), step.excess + first);
+    ahead.a = {a.lines(first + kRows, kRows), kSize, turns};
+    const std::uint32_t* excess = step.is_last ? step.excess + first : kNoExcess.data();
     for (std::int64_t column = 0; column < columns; column += kPanelColumns) {
-      ahead_in_a.take_turn();
-      ahead_in_b.take_turn();
       product.multiply(reinterpret_cast<const std::uint32_t*>(b.data) + column * b.words, column,
-                       accumulators.from(first, column), is_first);
+                       excess, accumulators.from(first, column), step.is_first);
     }
   }
 }

@@ -1,5 +1,5 @@
-// The vector loops of the matrix products. A float sum is always one chain of FMAs along K, so
-// they all give the same bits.
+// The vector loops of the matrix products. A strict float sum is always one chain of FMAs along K,
+// so they all give the same bits.
 #pragma once
 
 #include <cstddef>
@@ -46,6 +46,17 @@ struct Summation {
   }
 };
 
+/// One of the steps that a tile takes along K.
+struct Step {
+  /// It sets the accumulators, where others continue them.
+  bool is_first;
+  bool is_last;
+  /// For each row, what B's offset has added to its sums so far. The last step takes that off.
+  std::uint32_t* excess;
+  /// What to prefetch.
+  Lines next_b;
+};
+
 /// Consecutive matrices of a batch, and the bytes from one to the next.
 struct Matrices {
   std::int64_t count;
@@ -63,10 +74,9 @@ struct MatmulKernels {
   /// Packs one step of B into panels, which take its columns to the next kCpuStep. If B is in
   /// panels that suit already, it returns those.
   Panels (*pack)(const Lines& b, const Summation& summation, Buffer& room);
-  /// Multiplies one step of A by packed columns, and continues `accumulators` unless `is_first`.
-  /// `next_b` is what will be packed next.
+  /// Multiplies one step of A by packed columns.
   void (*multiply)(const Lines& a, Panels b, std::int64_t columns, const Summation& summation,
-                   Accumulators accumulators, bool is_first, const Lines& next_b);
+                   Accumulators accumulators, const Step& step);
   /// Sets `accumulators` for up to kGemvRows. B is in panels, or contiguous along one axis.
   void (*gemv)(const Lines& a, const Lines& b, const Summation& summation,
                Accumulators accumulators, Buffer& scratch);

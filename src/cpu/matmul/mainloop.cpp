@@ -1,5 +1,7 @@
 #include "cpu/matmul/mainloop.h"
 
+#include <algorithm>
+
 #include "plan/hardware.h"
 
 namespace tilewright::cpu {
@@ -64,14 +66,19 @@ void Mainloop::multiply_along_b(const Lines& a, const Lines& b, const Summation&
 void Mainloop::multiply_packed(const Lines& a, const Lines& b, const Summation& summation,
                                Accumulators accumulators, bool is_first) {
   const std::int64_t step = tiling_.step_bytes / kernels_.packed_bytes;
-  for (std::int64_t k = 0; k < b.depth && b.count > 0; k += step) {
+  if (b.count == 0 || b.depth == 0) return;
+  auto* excess = reinterpret_cast<std::uint32_t*>(excess_.reserve(a.count));
+  std::fill_n(excess, a.count, 0);
+  for (std::int64_t k = 0; k < b.depth; k += step) {
     const Lines block = b.along(k, step);
     const Summation at = summation.from(0, 0, k);
     if (!tiling_.resident || block != packed_) panels_ = kernels_.pack(packed_ = block, at, room_);
-    const Lines next = b.along(k + step, step);
+    const bool is_last = k + step >= b.depth;
+    Lines next = b.along(k + step, tiling_.cpu.prefetches_b ? step : 0);
+    if (at.problem->b_in_panels) next = as_stretches(next, size_of(at.problem->dtype()));
     kernels_.multiply(
-        a.along(k, step), panels_, b.count, at, accumulators, is_first && k == 0,
-        at.problem->b_in_panels ? as_stretches(next, size_of(at.problem->dtype())) : next);
+        a.along(k, step), panels_, b.count, at, accumulators,
+        {.is_first = is_first && k == 0, .is_last = is_last, .excess = excess, .next_b = next});
   }
 }
 

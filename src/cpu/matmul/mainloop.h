@@ -29,6 +29,7 @@ class Mainloop {
   const MatmulTiling& tiling_;
   const MatmulKernels& kernels_;
   Buffer room_;
+  Buffer excess_;
   Buffer scratch_;
   Buffer transposed_;
   /// What has been packed last, and where it is.

@@ -145,6 +145,9 @@ struct FewRows {
   std::array<std::uint32_t, kGemvRows> excess;
   /// [run, row]
   const RunRow* runs;
+  /// Whether to prefetch by `distance_across_pages`. Sapphire Rapids then reads 35% faster, and Zen
+  /// 5 10% slower.
+  bool across_pages = extension() == Extension::kAmx;
 };
 
 template <class Format>
@@ -176,6 +179,17 @@ FewRows prepare_rows(const Lines& a, const Summation& at, bool keeps_bytes, Buff
     }
   }
   return rows;
+}
+
+// How far ahead to prefetch so that, while a loop reads four pages in order, it asks for the next
+// four side by side. Each page is then a stream of its own to the hardware's prefetcher.
+HWY_INLINE std::int64_t distance_across_pages(const std::byte* address) {
+  constexpr std::uintptr_t kPage = 4096;
+  constexpr std::uintptr_t kPages = 4;
+  constexpr std::uintptr_t kUnit = kWordStride;
+  const std::uintptr_t unit = reinterpret_cast<std::uintptr_t>(address) % (kPages * kPage) / kUnit;
+  return static_cast<std::int64_t>((kPages + unit % kPages) * kPage + unit / kPages * kUnit -
+                                   unit * kUnit);
 }
 
 // Reads each panel once, from its first byte to its last.
@@ -253,8 +267,10 @@ class PanelGemv {
     stored += k / Decoder::kDepth * kWordStride;
     const std::byte* end = stored + depth / Decoder::kDepth * kWordStride;
     const std::int64_t pitch = a.pitch;
+    const bool across_pages = a.across_pages;
     for (; stored < end; stored += kWordStride, words += kWordsOfA) {
-      prefetch_ahead(stored, 4 * kColumns, kDistance);
+      prefetch_ahead(stored, 4 * kColumns,
+                     across_pages ? distance_across_pages(stored) : kDistance);
       HWY_UNROLL(4)
       for (int i = 0; i < kVectors; ++i) {
         const Bits codes = load_lanes(kWords, stored + 4 * i * kLanes, Whole{});

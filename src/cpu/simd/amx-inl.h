@@ -24,6 +24,8 @@ class AmxKernel {
  public:
   using Format = PanelFormat;
   static constexpr int kRows = kAmxRows;
+  /// A product is so quick that requests in a burst before it would take as long again.
+  static constexpr bool kLooksAhead = true;
 
   /// It holds this thread's tile registers. Products of `usual_words` leave no words over.
   explicit AmxKernel(std::int64_t usual_words = kTile) : step_(usual_words < kTile ? 8 : kTile) {
@@ -46,6 +48,9 @@ class AmxKernel {
                            Accumulators accumulators, bool is_first) const {
     const std::int64_t whole = whole_words(pair);
     if (whole == 0) return by_vectors(pair, excess, accumulators, is_first);
+    if (whole == pair.words && pair.rows % kTile == 0 &&
+        (!Format::kHasOffset || excess == kNoExcess.data()))
+      return by_tiles(pair, accumulators, is_first);
     HWY_ALIGN std::array<std::byte, kRows * 4 * kPanelColumns> held;
     const Accumulators sums{.data = held.data(), .row_stride = 4 * kPanelColumns};
     set_sums(pair, sums);
@@ -64,14 +69,9 @@ class AmxKernel {
     }
   }
 
-  HWY_NOINLINE void set_sums(const PanelPair& pair, Accumulators sums) const {
+  HWY_INLINE void set_sums(const PanelPair& pair, Accumulators sums) const {
     const std::int64_t whole = whole_words(pair);
-    if (whole > 0 && pair.rows <= kTile) {
-      set_tiles<false>(pair.a, pair.b, whole, sums);
-    } else if (whole > 0) {
-      set_tiles<true>(pair.a, pair.b, whole, sums);
-      set_tiles<true>(pair.a, pair.b + 2 * kTile, whole, sums.from(0, 2 * kTile));
-    }
+    if (whole > 0) by_tiles(pair, sums, true);
     if (whole < pair.words) by_vectors(pair.after(whole), kNoExcess.data(), sums, whole == 0);
   }
 
@@ -83,8 +83,15 @@ class AmxKernel {
     return pair.rows > kBaseRows ? pair.words & -step_ : 0;
   }
 
+  HWY_NOINLINE void by_tiles(const PanelPair& pair, Accumulators sums, bool is_first) const {
+    if (pair.rows <= kTile) return fill_tiles<false>(pair, pair.b, sums, is_first);
+    for (int column = 0; column < kPanelColumns; column += 2 * kTile)
+      fill_tiles<true>(pair, pair.b + column, sums.from(0, column), is_first);
+  }
+
   static void by_vectors(const PanelPair& pair, const std::uint32_t* excess,
                          Accumulators accumulators, bool is_first) {
+    if (pair.ahead != nullptr) pair.ahead->take_turns(pair.words);
     for (int row = 0; row < pair.rows; row += kBaseRows) {
       PanelPair some = pair;
       some.a += row * kPitchOfA;
@@ -94,10 +101,10 @@ class AmxKernel {
   }
 
   template <int kRegister>
-  static HWY_INLINE void load_a(const std::uint32_t* words) {
+  static HWY_INLINE void load(const void* first, std::int64_t row_stride = 4 * kPitchOfA) {
     asm volatile("tileloadd (%0,%1), %%tmm%c2"
                  :
-                 : "r"(words), "r"(std::int64_t{4} * kPitchOfA), "i"(kRegister)
+                 : "r"(first), "r"(row_stride), "i"(kRegister)
                  : "memory");
   }
 
@@ -131,30 +138,42 @@ class AmxKernel {
                  : "memory");
   }
 
-  // Sets four tiles of sums: side by side or, if kIsSquare, the last two below the first.
+  // Four tiles of sums: side by side or, if kIsSquare, the last two below the first.
   template <bool kIsSquare>
-  HWY_INLINE void set_tiles(const std::uint32_t* a, const std::uint32_t* b, std::int64_t words,
-                            Accumulators sums) const {
+  HWY_INLINE void fill_tiles(const PanelPair& pair, const std::uint32_t* b, Accumulators sums,
+                             bool is_first) const {
+    const Accumulators rest = kIsSquare ? sums.from(kTile, 0) : sums.from(0, 2 * kTile);
+    if (is_first) {
+      clear_sums();
+    } else {
+      load<0>(sums.data, sums.row_stride);
+      load<1>(sums.from(0, kTile).data, sums.row_stride);
+      load<2>(rest.data, sums.row_stride);
+      load<3>(rest.from(0, kTile).data, sums.row_stride);
+    }
     const std::int64_t step = step_;
-    clear_sums();
-    for (std::int64_t k = 0; k < words; k += step, b += step * kPanelColumns) {
-      load_a<4>(a + k);
+    Lookahead* const ahead = pair.ahead;
+    const std::uint32_t* a = pair.a;
+    for (const auto* end = a + whole_words(pair); a < end; a += step, b += step * kPanelColumns) {
+      load<4>(a);
       load_b<6>(b);
       add_product<0, 4, 6>();
       load_b<7>(b + kTile);
       add_product<1, 4, 7>();
+      if (ahead != nullptr) ahead->b.take_turns(step / 2);
       if constexpr (kIsSquare) {
-        load_a<5>(a + kTile * kPitchOfA + k);
+        load<5>(a + kTile * kPitchOfA);
         add_product<2, 5, 6>();
         add_product<3, 5, 7>();
+        if (ahead != nullptr) ahead->a.take_turns(step / 2);
       } else {
         load_b<6>(b + 2 * kTile);
         add_product<2, 4, 6>();
         load_b<7>(b + 3 * kTile);
         add_product<3, 4, 7>();
+        if (ahead != nullptr) ahead->b.take_turns(step / 2);
       }
     }
-    const Accumulators rest = kIsSquare ? sums.from(kTile, 0) : sums.from(0, 2 * kTile);
     store<0>(sums);
     store<1>(sums.from(0, kTile));
     store<2>(rest);

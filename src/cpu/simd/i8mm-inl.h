@@ -19,6 +19,7 @@ class I8mmKernel {
  public:
   using Format = PackedFormat<DType::kInt8>;
   static constexpr int kRows = kBaseRows;
+  static constexpr bool kLooksAhead = false;
 
   explicit I8mmKernel(std::int64_t /*usual_words*/ = 0) {}
 

@@ -50,11 +50,24 @@ void pack_into(const Lines& b, std::int64_t words, std::int64_t first_column,
   const std::int64_t whole_depth = b.depth / kDepth * kDepth;
   const std::byte* data = b.data;
   if (along_k) {
+    constexpr int kLineDepth = kCacheLineBytes / Format::kSize;
     for (std::int64_t column = 0, stride = b.line_stride; column < whole_columns;
          column += kLanes) {
-      for (std::int64_t k = 0; k < whole_depth; k += kDepth) {
-        Format::read_lines(data + column * stride + k * Format::kSize, stride, into(column, k));
+      std::int64_t k = 0;
+      // Sixteen lines may share a set of L1, so each cache line is read just once.
+      for (; kLanes == 16 && k + kLineDepth <= whole_depth; k += kLineDepth) {
+        HWY_ALIGN std::array<std::byte, kLanes * kCacheLineBytes> near;
+        const std::byte* line = data + column * stride + k * Format::kSize;
+        HWY_UNROLL(16)
+        for (int i = 0; i < kLanes; ++i, line += stride) {
+          store_lanes(load_lanes(kWords, line, Whole{}), &near[i * kCacheLineBytes], Whole{});
+          if (column + kLanes < b.count) __builtin_prefetch(line + kLanes * stride, 0, 2);
+        }
+        for (int i = 0; i < kLineDepth; i += kDepth)
+          Format::read_lines(&near[i * Format::kSize], kCacheLineBytes, into(column, k + i));
       }
+      for (; k < whole_depth; k += kDepth)
+        Format::read_lines(data + column * stride + k * Format::kSize, stride, into(column, k));
     }
   } else {
     for (std::int64_t k = 0, stride = b.depth_stride; k < whole_depth; k += kDepth) {
@@ -141,9 +154,15 @@ struct PanelPair {
   int rows;
   const std::uint32_t* b;
   std::int64_t words;
+  /// If there is one, a kernel with kLooksAhead takes its turns.
+  Lookahead* ahead = nullptr;
 
   [[nodiscard]] PanelPair after(std::int64_t first) const {
-    return {.a = a + first, .rows = rows, .b = b + first * kPanelColumns, .words = words - first};
+    return {.a = a + first,
+            .rows = rows,
+            .b = b + first * kPanelColumns,
+            .words = words - first,
+            .ahead = ahead};
   }
 };
 
@@ -153,6 +172,7 @@ template <class PanelFormat>
 struct VectorKernel {
   using Format = PanelFormat;
   static constexpr int kRows = kBaseRows;
+  static constexpr bool kLooksAhead = false;
 
   explicit VectorKernel(std::int64_t /*usual_words*/ = 0) {}
 

@@ -13,9 +13,11 @@ namespace {
 // A panel of A takes a fifth of L1, and the packed block of B half of L2.
 constexpr std::int64_t kLevel1PerStepByte = 32;
 constexpr std::int64_t kShortestStepBytes = 256;
-// With AMX the panel has more rows, and takes two thirds of L1. The accumulators are due sooner, so
-// B leaves them room in L2.
-constexpr int kAmxStepBytes = 1024;
+// Measured on Sapphire Rapids. AMX wants a tile's accumulators in L2, beside two steps of B that
+// take an eighth each. A B that must be packed has longer steps, as it is read along its rows.
+constexpr int kAmxStepBytes = 512;
+// With no more rows than this, packing B takes longer than multiplying by it.
+constexpr std::int64_t kFewAmxRows = 128;
 constexpr std::int64_t kMinColumns = 16;
 constexpr std::int64_t kMaxColumns = 1024;
 constexpr std::int64_t kMaxRows = 1024;
@@ -61,7 +63,7 @@ int most_unpacked_rows(const MatmulProblem& problem, const Matrix& b) {
 // A word has several terms, and AMX multiplies about four times as many words as vectors do.
 double term_cost(const MatmulProblem& problem, const MatmulTiling& tiling) {
   if (problem.hopper) return kHopperTerm;
-  if (tiling.row_granule == kAmxRows) return size_of(problem.dtype()) / 16.0;
+  if (tiling.cpu.uses_amx) return size_of(problem.dtype()) / 16.0;
   return problem.dtype() == DType::kInt8 ? 0.25 : 1;
 }
 
@@ -74,7 +76,8 @@ double tile_cost(const MatmulProblem& problem, const MatmulTiling& tiling) {
   }
   auto rows = static_cast<double>(std::min(tiling.tile_rows, typical_rows(problem)));
   auto columns = static_cast<double>(tiling.tile_columns);
-  if (tiling.cpu.swaps_factors) columns = std::exchange(rows, static_cast<double>(problem.n));
+  if (tiling.cpu.swaps_factors)
+    columns = std::exchange(rows, std::min(columns, static_cast<double>(problem.n)));
   return (term_cost(problem, tiling) * rows * columns + kPackB * columns + kPackA * rows) *
          static_cast<double>(tiling.shares_slices() ? tiling.slice_length : problem.k + kCpuStep);
 }
@@ -85,8 +88,9 @@ std::int64_t even_part(std::int64_t size, std::int64_t most, std::int64_t granul
 }
 
 bool suits_narrow(const MatmulProblem& problem, const Platform& platform) {
-  if (problem.is_integer() || problem.hopper || problem.groups.present || problem.k == 0 ||
-      problem.k > kMaxNarrowDepth || !platform.techniques.shrink_tiles)
+  if (problem.b_in_panels || problem.has_runs() || problem.is_integer() || problem.hopper ||
+      problem.groups.present || problem.k == 0 || problem.k > kMaxNarrowDepth ||
+      !platform.techniques.shrink_tiles)
     return false;
   // Long sums of very few columns do better in scalar chains, or with the vectors along M.
   const bool is_thin = problem.m < kMinColumns
@@ -120,43 +124,63 @@ MatmulTiling fit_narrow(const MatmulProblem& problem, const Platform& platform) 
   return tiling;
 }
 
-}  // namespace
+// If a few rows fill whole panels, AMX does better to pack them and to read B's lines as they lie.
+bool prefers_packing_a(const MatmulProblem& problem) {
+  return !problem.groups.present && problem.m <= kFewAmxRows && problem.n > problem.m &&
+         round_up(problem.m, kAmxRows) % kCpuStep == 0 &&
+         problem[GemmOperand::kB].has_contiguous_rows();
+}
 
-MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& platform) {
+// The loops, the step along K, and the largest tile that the caches hold.
+MatmulTiling fit_caches(const MatmulProblem& problem, const Platform& platform) {
   const bool is_plain = !problem.b_in_panels && !problem.has_runs();
-  if (is_plain && suits_narrow(problem, platform)) return fit_narrow(problem, platform);
-  const bool swaps = is_plain && problem.n < kMinColumns && typical_rows(problem) >= kMinColumns;
+  const bool uses_amx = platform.has_amx && typical_rows(problem) > kBaseRows &&
+                        (problem.dtype() == DType::kInt8 || problem.is_fast_bfloat16());
+  const bool packs_a = is_plain && uses_amx && prefers_packing_a(problem);
+  const bool swaps =
+      packs_a || (is_plain && problem.n < kMinColumns && typical_rows(problem) >= kMinColumns);
   const Matrix& b = problem[swaps ? GemmOperand::kA : GemmOperand::kB];
   const int unpacked_rows = most_unpacked_rows(problem, b);
   const bool is_vector = (swaps ? problem.n : typical_rows(problem)) <= unpacked_rows;
-  const bool uses_amx = platform.has_amx && typical_rows(problem) > kBaseRows &&
-                        (problem.dtype() == DType::kInt8 || problem.is_fast_bfloat16());
   const int panel_rows = uses_amx ? kAmxRows : kBaseRows;
-  MatmulTiling tiling{.kernel = is_vector ? MatmulKernel::kMatrixVector : MatmulKernel::kPacked,
-                      .row_granule = swaps ? static_cast<int>(kMinColumns) : panel_rows,
-                      .cpu = {.swaps_factors = swaps, .unpacked_rows = unpacked_rows}};
+  MatmulTiling tiling{
+      .kernel = is_vector ? MatmulKernel::kMatrixVector : MatmulKernel::kPacked,
+      .row_granule = swaps ? static_cast<int>(packs_a ? kCpuStep : kMinColumns) : panel_rows,
+      .cpu = {.swaps_factors = swaps, .uses_amx = uses_amx, .unpacked_rows = unpacked_rows}};
   if (platform.techniques.shrink_tiles && is_plain && !problem.hopper &&
       problem.m <= kMaxDots / problem.n)
     tiling.kernel = MatmulKernel::kDots;
   tiling.step_bytes = static_cast<int>(std::clamp<std::int64_t>(
       platform.near_bytes / kLevel1PerStepByte / kShortestStepBytes * kShortestStepBytes,
       kShortestStepBytes, kMaxCpuStepBytes));
-  if (uses_amx) tiling.step_bytes = kAmxStepBytes;
+  if (uses_amx) {
+    tiling.cpu.prefetches_b = problem.b_in_panels || typical_rows(problem) > kFewAmxRows;
+    tiling.step_bytes =
+        tiling.cpu.prefetches_b ? kAmxStepBytes * (problem.b_in_panels ? 1 : 2) : kMaxCpuStepBytes;
+  }
   // A step is whole runs.
   if (problem.has_runs())
     tiling.step_bytes = static_cast<int>(round_up(tiling.step_bytes, 4 * kLongRun));
   const std::int64_t row_bytes =
       std::clamp<std::int64_t>(problem.k * packed_bytes(problem), 1, tiling.step_bytes);
-  const std::int64_t most_columns =
+  const std::int64_t block_bytes = platform.on_chip_bytes / (uses_amx ? 8 : 2) * (packs_a ? 2 : 1);
+  tiling.tile_columns =
       is_vector && !b.has_contiguous_rows()
           ? kMaxVectorColumns
-          : std::clamp<std::int64_t>(
-                platform.on_chip_bytes / (uses_amx ? 4 : 2) / row_bytes / kCpuStep * kCpuStep,
-                kCpuStep, kMaxColumns);
-  const std::int64_t most_rows =
-      swaps ? most_columns
-            : std::min(kMaxAccumulators / most_columns, kMaxRows) / panel_rows * panel_rows;
+          : std::clamp<std::int64_t>(block_bytes / row_bytes / kCpuStep * kCpuStep, kCpuStep,
+                                     kMaxColumns);
+  tiling.tile_rows =
+      swaps ? tiling.tile_columns
+            : std::min(kMaxAccumulators / (uses_amx ? 2 : 1) / tiling.tile_columns, kMaxRows) /
+                  panel_rows * panel_rows;
+  return tiling;
+}
 
+}  // namespace
+
+MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& platform) {
+  if (suits_narrow(problem, platform)) return fit_narrow(problem, platform);
+  const MatmulTiling tiling = fit_caches(problem, platform);
   const auto cut = [&](std::int64_t rows, std::int64_t columns) {
     MatmulTiling candidate = tiling;
     candidate.tile_rows = even_part(problem.m, rows, tiling.row_granule);
@@ -164,7 +188,7 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
     keep_k_together(problem, candidate);
     return candidate;
   };
-  MatmulTiling best = cut(most_rows, most_columns);
+  MatmulTiling best = cut(tiling.tile_rows, tiling.tile_columns);
   const double work = tile_cost(problem, best) * static_cast<double>(expected_tiles(problem, best));
   const int threads =
       static_cast<int>(std::clamp(work / kWorkPerThread, 1.0, static_cast<double>(platform.cores)));
@@ -195,7 +219,8 @@ MatmulTiling fit_matmul_to_cpu(const MatmulProblem& problem, const Platform& pla
   }
 
   best.cores = static_cast<int>(std::min<std::int64_t>(threads, best.tiles));
-  best.resident = platform.techniques.resident && !is_vector && !swaps && problem.k > 0 &&
+  best.resident = platform.techniques.resident && tiling.kernel != MatmulKernel::kMatrixVector &&
+                  !tiling.cpu.swaps_factors && problem.k > 0 &&
                   problem.k * packed_bytes(problem) <= best.step_bytes &&
                   problem.m > best.tile_rows && best.column_tiles == 1;
   best.workspace = shared_accumulators_bytes(problem, best);
@@ -210,7 +235,7 @@ Plan::Fields cpu_matmul_buffers(const MatmulTiling& tiling) {
   if (tiling.kernel == MatmulKernel::kMatrixVector) {
     return {{"l1", 4 * kGemvRows * columns}, {"l2", 0}};
   }
-  return {{"l1", (tiling.row_granule == kAmxRows ? kAmxRows : kBaseRows) * tiling.step_bytes},
+  return {{"l1", (tiling.cpu.uses_amx ? kAmxRows : kBaseRows) * tiling.step_bytes},
           {"l2", columns * tiling.step_bytes}};
 }
 

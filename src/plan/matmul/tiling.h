@@ -47,8 +47,11 @@ struct Repack {
 };
 
 struct CpuMatmulTiling {
-  /// Vectors lie along M, since N is too short to fill them. B then plays the part of A.
+  /// Vectors lie along M, as when N is too short to fill them. B then plays the part of A.
   bool swaps_factors = false;
+  bool uses_amx = false;
+  /// One step's product lasts long enough to bring in the next step of B.
+  bool prefetches_b = true;
   /// A tile with at most this many rows takes the GEMV loops.
   int unpacked_rows = 0;
   /// A narrow tile may be several whole matrices.
