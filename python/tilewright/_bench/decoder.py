@@ -18,11 +18,12 @@ from tilewright import _core
 from tilewright._arrays import Array
 from tilewright._bench import products
 from tilewright._memory import allocate_bytes, fetched
-from tilewright._model import weights as loading
+from tilewright._model import loading
 from tilewright._model.checkpoint import Checkpoint
 from tilewright._model.config import Config
 from tilewright._model.linears import Linear, Packed, pack
 from tilewright._model.model import Surroundings
+from tilewright._model.weights import FINAL_NORM, HEAD, Weights
 
 OP = "decoder"
 MODELS = {
@@ -104,15 +105,13 @@ def scrambled_model(
             tensors[own] = single.tensors[key]
         else:
             projections[own] = [_copied(one, device) for one in single.projections[key]]
-    fetched(tensors[loading.FINAL_NORM])  # Waits for the copies.
+    fetched(tensors[FINAL_NORM])  # Waits for the copies.
     if head is not None:
         values = _Scrambled().read("head", ("bfloat16",), (config.vocabulary, config.hidden))
-        projections[loading.HEAD] = pack(
-            {loading.HEAD: loading.Recipe(head).applied(Linear(values, "bfloat16"), head)}, device
+        projections[HEAD] = pack(
+            {HEAD: loading.Recipe(head).applied(Linear(values, "bfloat16"), head)}, device
         )
-    return tw.Model(
-        loading.Weights(config, device, tensors, projections), Surroundings(), **options
-    )
+    return tw.Model(Weights(config, device, tensors, projections), Surroundings(), **options)
 
 
 @functools.lru_cache(1)

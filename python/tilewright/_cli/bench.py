@@ -64,6 +64,8 @@ def bench(
     )
     if calls and (on_gpu or importlib.util.find_spec("torch") is None):
         raise tw.ArgumentError("--calls runs only on a CPU, and needs PyTorch: pip install torch")
+    if calls and not peers:
+        raise tw.ArgumentError("--calls compares with PyTorch, so it can't take --no-peers")
     where: devices.Device = devices.Cuda() if on_gpu else devices.Cpu()
     reads_list = file or not (permutations or sweeps or calls)
     listed, unsupported = workloads.load(file, where.name) if reads_list else ([], [])

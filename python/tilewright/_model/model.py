@@ -19,8 +19,7 @@ from tilewright._arrays import Array, DTypeLike, dtype_name
 from tilewright._core import ArgumentError
 from tilewright._json import whole
 from tilewright._memory import device_named
-from tilewright._model import formats, saving
-from tilewright._model import weights as loading
+from tilewright._model import formats, loading, saving
 from tilewright._model.checkpoint import SIDE_FILES, Progress, Source, read_object
 from tilewright._model.config import Config
 from tilewright._model.generating import (
@@ -34,6 +33,7 @@ from tilewright._model.generating import (
 )
 from tilewright._model.share import Share
 from tilewright._model.text import Tokenizer, stop_tokens
+from tilewright._model.weights import Weights
 from tilewright._text import naming
 
 CACHES = ("auto", "int8", "bfloat16", "float16")
@@ -100,13 +100,13 @@ class Model:
 
     def __init__(
         self,
-        weights: loading.Weights,
+        weights: Weights,
         surroundings: Surroundings,
         kv_cache: str = "auto",
         precision: str = "strict",
         **limits: int | None,
     ) -> None:
-        if not isinstance(weights, loading.Weights):
+        if not isinstance(weights, Weights):
             raise TypeError("a Model is made by load_model")
         if kv_cache == "auto":
             suits_int8 = weights.is_quantized and not weights.has_uneven_keys()

@@ -11,7 +11,8 @@ import tilewright as tw
 from tilewright._arrays import Array, dtype_name
 from tilewright._model import formats, saving
 from tilewright._model.linears import BLOCKS, Linear
-from tilewright._model.weights import format_named, on_host
+from tilewright._model.loading import format_named
+from tilewright._model.weights import on_host
 from tilewright._ops.results import ceil_div
 from tilewright.torch._linear import ConvertedLinear, QuantLinear
 from tilewright.torch._weight import DequantizedWeight

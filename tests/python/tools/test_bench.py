@@ -87,6 +87,7 @@ def test_draws_ordinary_calls_that_agree_with_pytorch():
     rows = json.loads(succeed_alone("bench --json --calls 40", with_torch=True))["results"]
     assert len({row["id"] for row in rows}) == 40
     assert all(row["passed"] and row["eager_us"] > 0 for row in rows)
+    assert "can't take --no-peers" in refusal("bench --calls 1 --no-peers")
 
 
 def test_flips_the_techniques_that_change_a_plan(bench):
