@@ -181,7 +181,7 @@ TEST_F(SameBits, OfPackedWeightsOnTheGpu) {
 TEST_F(SameBits, OfAttentionOnEveryCpu) { try_cpus<RandomAttention>({"tiles"}); }
 
 TEST_F(SameBits, OfAttentionOnTheGpu) {
-  try_gpus<RandomAttention>({"prefill", "decode", "mixed"}, [](Platform& platform) {
+  try_gpus<RandomAttention>({"prefill", "cut_prefill", "decode", "mixed"}, [](Platform& platform) {
     platform.cores = 13;
     platform.on_chip_bytes = 100 << 10;
   });

@@ -1,16 +1,14 @@
 // Barriers in shared memory (mbarrier), and words sent to another block of a cluster. Unlike a
-// cluster barrier, these don't wait for a thread's earlier stores to reach memory. Clusters exist
-// from Hopper on, and their functions do nothing in code for earlier GPUs.
+// cluster barrier, these don't wait for a thread's earlier stores to reach memory.
 #pragma once
 
 #include <cstdint>
 #include <cuda/ptx>
 
+#include "cuda/arch/cluster.cuh"
 #include "cuda/arch/shared.cuh"
 
 namespace tilewright::cuda {
-
-namespace ptx = ::cuda::ptx;
 
 __device__ __forceinline__ void mbarrier_init(std::uint32_t barrier, unsigned arrivals) {
   ptx::mbarrier_init(in_shared<std::uint64_t>(barrier), arrivals);
@@ -41,31 +39,6 @@ __device__ __forceinline__ void mbarrier_arrive_expect_tx([[maybe_unused]] std::
 #if __CUDA_ARCH__ >= 900
   ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared,
                                  in_shared<std::uint64_t>(barrier), bytes);
-#endif
-}
-
-/// A block may send only to barriers that are ready. Every thread of a cluster calls this once its
-/// block's are, and `cluster_wait` before its first `st_async`.
-__device__ __forceinline__ void cluster_arrive() {
-#if __CUDA_ARCH__ >= 900
-  ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
-  __syncwarp();
-  ptx::barrier_cluster_arrive(ptx::sem_relaxed);
-#endif
-}
-
-__device__ __forceinline__ void cluster_wait() {
-#if __CUDA_ARCH__ >= 900
-  __syncwarp();
-  ptx::barrier_cluster_wait();
-#endif
-}
-
-__device__ __forceinline__ unsigned block_in_cluster() {
-#if __CUDA_ARCH__ >= 900
-  return ptx::get_sreg_cluster_ctarank();
-#else
-  return 0;
 #endif
 }
 

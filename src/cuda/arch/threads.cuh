@@ -7,6 +7,10 @@ namespace tilewright::cuda {
 
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
+__device__ __forceinline__ int lane_in_warp() {
+  return static_cast<int>(threadIdx.x % kWarpThreads);
+}
+
 __device__ __forceinline__ int thread_in_block() {
   return static_cast<int>(threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z));
 }

@@ -11,10 +11,22 @@
 
 #include "cuda/attention/channels.cuh"
 #include "cuda/attention/decode_products.cuh"
-#include "cuda/attention/decode_shares.cuh"
+#include "cuda/attention/shares.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace tilewright::cuda {
+
+struct DecodeControl {
+  JobQueue queue;
+  SlotBarriers slots[DecodeTiling::kMaxSlots];
+
+  [[nodiscard]] __device__ __forceinline__ PipelineState
+  ring(const DecodeTiling::Layout& layout) const {
+    return {slots, layout.slot_count, shared_address(this) + layout.slots,
+            static_cast<std::uint32_t>(layout.slot_bytes)};
+  }
+};
+static_assert(sizeof(DecodeControl) <= DecodeTiling::kControlBytes);
 
 struct RowState {
   // Only the warp that weighs the row uses these.
@@ -366,6 +378,29 @@ class Decoder {
   int rows_ = 0;
 };
 
+/// The loaders read lengths 32 at a time, and then a page number. Other threads ask for these all
+/// at once first, so that they are in the L1 cache. Of the page table, that helps for a few
+/// sequences.
+__device__ __forceinline__ void warm_indices(const AttentionProblem& problem, int threads) {
+  const auto thread = static_cast<int>(threadIdx.x);
+  const auto touch = [](const Indices& indices, int row, int column) {
+    if (indices.present)
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(indices.data + row * indices.stride +
+                                                    column * indices.column_stride));
+  };
+#pragma unroll 1
+  for (int index = thread; index < problem.sequences; index += threads) {
+    touch(problem.q_lengths, index, 0);
+    touch(problem.extents.lengths, index, 0);
+  }
+  constexpr int kSectorEntries = kSectorBytes / 4;
+  const int row = thread / (2 * kWarpThreads);
+  const int entry = thread % (2 * kWarpThreads) * kSectorEntries;
+  if (row < problem.sequences &&
+      std::int64_t{entry} * problem.pages.size < problem.extents.capacity)
+    touch(problem.page_table, row, entry);
+}
+
 /// A Loader fills one slot of the ring with a block's keys, and the next with its values. int8
 /// strips keep their layout, and both kinds of scale follow the values.
 template <class Loader, class Decoder, int kBlocksPerCore>
@@ -395,23 +430,24 @@ __global__ __launch_bounds__(Decoder::kThreads + Loader::kWarps * kWarpThreads,
   const bool leads = warp == Decoder::kWarps;
   PipelineState ring = control.ring(tiling.layout);
   unsigned count = 0;
-  const CutRecord record = for_each_decode_job(launch, [&](const AttentionJob& job) {
+  const CutRecord record = for_each_job_in_share(launch, [&](const AttentionJob& job) {
     if (leads) control.queue.push(count++, problem, job);
     Loader::load(launch, job, ring);
   });
   if (leads) control.queue.push(count, problem, {});
-  if (threadIdx.x == Decoder::kThreads && tiling.joins) launch.records[blockIdx.x] = record;
+  if (threadIdx.x == Decoder::kThreads && launch.tiling.shares.joins)
+    launch.records[blockIdx.x] = record;
   Loader::finish();
 }
 
 template <class Loader, DType kDType, int kRows, bool kImitates>
 void launch_decode(const typename Loader::Launch& arguments, const Queue& queue) {
   using Form = Decoder<kDType, kRows, kImitates>;
-  const DecodeTiling& tiling = arguments.tiling.decode;
+  const AttentionTiling& tiling = arguments.tiling;
   launch<decode<Loader, Form, (kRows > DecodeTiling::kFewRows ? 1 : 2)>>(
-      {.grid = static_cast<unsigned>(tiling.blocks),
+      {.grid = static_cast<unsigned>(tiling.shares.blocks),
        .block = Form::kThreads + Loader::kWarps * kWarpThreads,
-       .shared_bytes = tiling.layout.bytes()},
+       .shared_bytes = tiling.decode.layout.bytes()},
       queue, arguments);
 }
 

@@ -10,10 +10,6 @@
 
 namespace tilewright::cuda {
 
-__device__ __forceinline__ int lane_in_warp() {
-  return static_cast<int>(threadIdx.x % kWarpThreads);
-}
-
 /// Lays sequences end to end, each as long as `weigh(sequence)`, and finds the one that a place is
 /// in. Places must be asked for in order. A whole warp calls it, and reads 32 sequences at a time.
 template <class Weigh>
@@ -96,6 +92,11 @@ struct AttentionJob {
   int part = 0;
   /// Whether a value that a query sees wasn't finite, and has been set to 0 in shared memory.
   int scrubbed = 0;
+
+  [[nodiscard]] __device__ __forceinline__ KeyRange part_of(KeyRange keys) const {
+    return {.first = max(keys.first, first_block * kBlockKeys),
+            .end = min(keys.end, end_block * kBlockKeys)};
+  }
 };
 
 struct JobQueue {

@@ -1,4 +1,4 @@
-// Finishes the tiles that the decoding kernel cut, and gives a paged call's padding its zeros.
+// Finishes the tiles that shares have cut, and gives a paged call's padding its zeros.
 
 #include "cuda/attention/jobs.cuh"
 #include "cuda/attention/launch.h"
@@ -23,7 +23,7 @@ __device__ __forceinline__ void join_row(const AttentionLaunch& launch, const Cu
     const int segment = done + min(lane, count - 1);
     const unsigned place = record.next + (segment - 1) * kSegmentBlocks;
     const float* partial = segment == 0
-                               ? launch.partial(blockIdx.x, launch.tiling.decode.partials - 1, row)
+                               ? launch.partial(blockIdx.x, launch.tiling.shares.partials - 1, row)
                                : launch.partial(blockIdx.x + place / record.share,
                                                 place % record.share / kSegmentBlocks, row);
     const scalar::Seen own{.max = partial[0], .total = partial[1]};
@@ -61,7 +61,7 @@ __device__ __forceinline__ void join_row(const AttentionLaunch& launch, const Cu
       scalar::result_of(sum, scalar::final_factor_or_zero(problem, record.tile, row, all)));
 }
 
-// A block has some rows of one decoding block's tile, and a thread one channel.
+// A block has some rows of one share's tile, and a thread one channel.
 __global__ __launch_bounds__(kMaxHeadDim) void join_segments(
     const __grid_constant__ AttentionLaunch launch) {
   pdl_wait_and_launch_dependents();
@@ -89,13 +89,13 @@ __global__ __launch_bounds__(kMaxHeadDim) void join_segments(
 
 void launch_join(const AttentionLaunch& arguments, const Queue& queue) {
   const AttentionProblem& problem = arguments.problem;
-  const DecodeTiling& tiling = arguments.tiling.decode;
+  const Shares& shares = arguments.tiling.shares;
   // Beside prefills, the tiles are likely to have one token.
-  const int rows = arguments.tiling.prefill.blocks > 0
-                       ? std::min(problem.group_size(), tiling.tile_rows)
-                       : tiling.tile_rows;
+  const int rows = arguments.tiling.prefill.blocks > 0 && arguments.tiling.decodes()
+                       ? std::min(problem.group_size(), shares.tile_rows)
+                       : std::min(shares.tile_rows, PrefillTiling::kWarpgroupRows);
   launch<join_segments>(
-      {.grid = {static_cast<unsigned>(tiling.blocks), static_cast<unsigned>(rows)},
+      {.grid = {static_cast<unsigned>(shares.blocks), static_cast<unsigned>(rows)},
        .block = static_cast<unsigned>(round_up(problem.head_dim, kWarpThreads))},
       queue, arguments);
 }

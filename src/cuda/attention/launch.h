@@ -9,7 +9,7 @@
 
 namespace tilewright::cuda {
 
-/// What a block of the decoding kernel tells the kernel that follows it.
+/// What a block that takes a share tells the kernel that follows it.
 struct CutRecord {
   /// The tile that it started and left to later blocks, which have `segments` of it. It has no rows
   /// if there is none.
@@ -30,11 +30,11 @@ struct AttentionLaunch {
   CutRecord* records = nullptr;
   float* partials = nullptr;
 
-  /// One row of a decoding block's result for a segment. The start of the tile that the block cut
+  /// One row of a block's result for a segment. The start of the tile that the block cut
   /// has the last index.
   [[nodiscard]] constexpr float* partial(std::int64_t block, std::int64_t index, int row) const {
-    const DecodeTiling& decode = tiling.decode;
-    return partials + ((block * decode.partials + index) * decode.tile_rows + row) *
+    const Shares& shares = tiling.shares;
+    return partials + ((block * shares.partials + index) * shares.tile_rows + row) *
                           partial_floats(problem.head_dim);
   }
 };

@@ -16,12 +16,13 @@ void run(const AttentionProblem& problem, const AttentionTiling& tiling, const Q
       .records = reinterpret_cast<CutRecord*>(workspace + tiling.records_offset),
       .partials = reinterpret_cast<float*>(workspace + tiling.partials_offset)};
   if (tiling.prefill.blocks > 0) {
-    clear(launch.tile_counter, sizeof *launch.tile_counter, queue);
+    if (!tiling.prefill.takes_shares)
+      clear(launch.tile_counter, sizeof *launch.tile_counter, queue);
     (problem.pages.is_int8() ? launch_prefill_int8 : launch_prefill_floats)(launch, queue);
   }
-  if (tiling.decode.blocks > 0)
+  if (tiling.decodes())
     (tiling.piece_keys > 0 ? launch_decode_sm90 : launch_decode_portable)(launch, queue);
-  if (tiling.decode.joins) launch_join(launch, queue);
+  if (tiling.shares.joins) launch_join(launch, queue);
 }
 
 }  // namespace tilewright::cuda

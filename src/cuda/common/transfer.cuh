@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "cuda/arch/convert.cuh"
+#include "cuda/arch/threads.cuh"
 #include "cuda/common/slots.cuh"
 
 namespace tilewright::cuda {
@@ -126,7 +127,7 @@ __device__ __forceinline__ void prefetch_line(const std::byte* address) {
 template <int kRun, int kCount>
 __device__ __forceinline__ void prefetch(const Elements& source) {
   // Between them the lanes touch every kCount-th element, which is 128 bytes at most.
-  const int ahead = static_cast<int>(threadIdx.x % kWarpThreads) * (kCount - kRun);
+  const int ahead = lane_in_warp() * (kCount - kRun);
   if (source.count == kCount) prefetch_line(source.first + ahead * source.stride);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "cuda/arch/threads.cuh"
 #include "cuda/common/groups.cuh"
 #include "cuda/matmul/launch.h"
 
@@ -37,14 +38,10 @@ class TileCursor {
   }
 
  private:
-  static __device__ __forceinline__ int lane() {
-    return static_cast<int>(threadIdx.x % kWarpThreads);
-  }
-
   // The sum over this lane and those before it, after the last lane's `earlier`.
   static __device__ __forceinline__ std::int64_t running_sum(std::int64_t value,
                                                              std::int64_t earlier) {
-    return sum_up_to(lane(), value) + __shfl_sync(kAllLanes, earlier, kWarpThreads - 1);
+    return sum_up_to(lane_in_warp(), value) + __shfl_sync(kAllLanes, earlier, kWarpThreads - 1);
   }
 
   [[nodiscard]] __device__ __forceinline__ std::int64_t tiles_of(std::int64_t rows) const {
@@ -54,7 +51,7 @@ class TileCursor {
   // Each lane takes a group. One more group than there are has all the rows that are left.
   __device__ __forceinline__ void read_next_groups() {
     first_group_ += kWarpThreads;
-    const std::int64_t group = first_group_ + lane();
+    const std::int64_t group = first_group_ + lane_in_warp();
     const std::int64_t wanted = group < problem_.batches ? clamped_group_size</*kFromL2=*/true>(
                                                                problem_.groups, problem_.m, group)
                                                          : problem_.m;

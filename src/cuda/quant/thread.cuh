@@ -7,6 +7,7 @@
 
 #include "core/problems/quant.h"
 #include "cuda/arch/convert.cuh"
+#include "cuda/arch/threads.cuh"
 #include "cuda/common/gate.cuh"
 #include "cuda/common/realign.cuh"
 #include "cuda/common/slots.cuh"
@@ -129,11 +130,12 @@ class QuantThread {
     __syncwarp();
 #pragma unroll
     for (int byte = 0; byte < 4 * kWords; byte += kWidth)
-      store_bits<kWidth>(staging + lane() * kWidth + byte * kWarpThreads, words, byte);
+      store_bits<kWidth>(staging + lane_in_warp() * kWidth + byte * kWarpThreads, words, byte);
     __syncwarp();
     const int bytes = min((columns_.stretch - skipped) * kOutputBytes, 4 * kWords * kWarpThreads);
-    store_shifted<kOutputBytes, kWords / 4>(row + skipped * kOutputBytes - lane() * kWidth, staging,
-                                            exists ? bytes : 0, {lane(), kWarpThreads});
+    store_shifted<kOutputBytes, kWords / 4>(row + skipped * kOutputBytes - lane_in_warp() * kWidth,
+                                            staging, exists ? bytes : 0,
+                                            {lane_in_warp(), kWarpThreads});
   }
 
   /// Starts copying a step's row into its stage, if there is such a row.
@@ -146,13 +148,13 @@ class QuantThread {
                             });
       return;
     }
-    const std::byte* first = x_.at(step) - lane() * kRunBytes;
+    const std::byte* first = x_.at(step) - lane_in_warp() * kRunBytes;
     __syncwarp();
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {
       fetch_shifted<kInputCount * kBytes / kPacketBytes>(
           x_staging(step, half), first + half * to_other_half(),
-          columns_.stretch * kSpread * kBytes, lane());
+          columns_.stretch * kSpread * kBytes, lane_in_warp());
     }
   }
 
@@ -232,10 +234,6 @@ class QuantThread {
   static constexpr int kInputCount = kValues * kSpread;
   static constexpr int kRunBytes = kInputRun * kBytes;
   static constexpr int kHalves = kInputs / kSpread;
-
-  static __device__ __forceinline__ int lane() {
-    return static_cast<int>(threadIdx.x % kWarpThreads);
-  }
 
   [[nodiscard]] __device__ __forceinline__ std::int64_t to_other_half() const {
     return (problem_.linear_column - problem_.gate_column) * kBytes;
@@ -317,12 +315,12 @@ class QuantThread {
     }
     constexpr int kHalfWords = kWords / kHalves;
     constexpr int kRunWords = kRunBytes / 4;
-    const std::byte* first = x_.at(step) - lane() * kRunBytes;
+    const std::byte* first = x_.at(step) - lane_in_warp() * kRunBytes;
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {
       const unsigned shift = shift_of(first + half * to_other_half());
       const auto* own = reinterpret_cast<const std::uint32_t*>(in_shared(x_staging(step, half))) +
-                        shift / 4 + lane() * kRunWords + chunk * kHalfWords * kWarpThreads;
+                        shift / 4 + lane_in_warp() * kRunWords + chunk * kHalfWords * kWarpThreads;
 #pragma unroll
       for (int i = 0; i < kHalfWords; ++i) {
         const std::uint32_t* word = own + (i - i % kRunWords) * kWarpThreads + i % kRunWords;

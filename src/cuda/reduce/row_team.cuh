@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "cuda/arch/convert.cuh"
+#include "cuda/arch/threads.cuh"
 #include "cuda/common/transfer.cuh"
 #include "cuda/reduce/fiber_tile.cuh"
 #include "cuda/reduce/join.cuh"
@@ -321,7 +322,7 @@ class RowTeam {
             .fiber = address(role),
             .first = segment_start() + offset() - inside,
             .count = exists() ? min(max(remaining_ + inside, 0), warp_lanes() * kThreadValues) : 0,
-            .lane = static_cast<int>(threadIdx.x % kWarpThreads),
+            .lane = lane_in_warp(),
             .lanes = warp_lanes()};
   }
 

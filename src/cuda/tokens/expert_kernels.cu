@@ -1,6 +1,7 @@
 // Routing, permuting and combining on a GPU.
 
 #include "cuda/arch/convert.cuh"
+#include "cuda/arch/threads.cuh"
 #include "cuda/common/groups.cuh"
 #include "cuda/runtime/launch.cuh"
 #include "cuda/tokens/shape.h"
@@ -11,7 +12,7 @@ namespace {
 
 struct Warp {
   static constexpr int kLanes = kWarpThreads;
-  int lane = static_cast<int>(threadIdx.x % kWarpThreads);
+  int lane = lane_in_warp();
 
   static __device__ __forceinline__ std::uint64_t max(std::uint64_t own) {
     const unsigned high = __reduce_max_sync(kAllLanes, static_cast<unsigned>(own >> 32));

@@ -1,10 +1,13 @@
-// Sampling on a GPU. A block takes a row, and reads it a few times from L2. Nothing is sorted:
-// top-k and top-p each find the key of their last token by histograms over a shrinking range of
-// keys.
+// Sampling on a GPU. A block or a cluster takes a row, and reads it a few times from L2. Nothing is
+// sorted: top-k and top-p each find the key of their last token by histograms over a shrinking
+// range of keys.
 
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
+#include <cuda/functional>
+#include <functional>
 
+#include "cuda/arch/cluster.cuh"
 #include "cuda/arch/convert.cuh"
 #include "cuda/arch/threads.cuh"
 #include "cuda/runtime/launch.cuh"
@@ -28,6 +31,7 @@ struct Shared {
   unsigned low[kThreads];
   unsigned high[kThreads];
   unsigned counts[kThreads];
+  std::uint64_t exchanged[kThreads];
   std::uint64_t result;
   std::uint64_t before;
 };
@@ -35,8 +39,12 @@ struct Shared {
 class Sampler {
  public:
   __device__ __forceinline__ Sampler(const SampleProblem& problem, const scalar::SampledRow& row,
-                                     Shared& shared)
-      : problem_(problem), row_(row), shared_(shared), thread_(static_cast<int>(threadIdx.x)) {}
+                                     Shared& shared, int blocks)
+      : problem_(problem),
+        row_(row),
+        shared_(shared),
+        blocks_(blocks),
+        thread_(static_cast<int>(threadIdx.x)) {}
 
   __device__ __forceinline__ int draw() {
     float own_max = -scalar::kInfinity;
@@ -45,15 +53,16 @@ class Sampler {
       if (logit > own_max) own_first = token;
       own_max = fmaxf(own_max, logit);
     });
-    const RankKey own = thread_ < problem_.vocabulary ? scalar::rank_key(own_max, own_first) : 0;
-    first_ = reduce(own, [](RankKey a, RankKey b) { return max(a, b); });
+    const RankKey own =
+        across_blocks(thread_ < problem_.vocabulary ? scalar::rank_key(own_max, own_first) : 0,
+                      ::cuda::maximum{});
+    first_ = reduce(own, ::cuda::maximum{});
     if (row_.is_greedy()) return scalar::token_of(first_);
     max_ = scalar::logit_of(first_);
 
     if (row_.top_k > 0) {
       // Each thread has a token that comes no later than this.
-      if (row_.top_k <= kThreads)
-        last_ = reduce(own, [](RankKey a, RankKey b) { return min(a, b); });
+      if (row_.top_k <= kThreads) last_ = reduce(own, ::cuda::minimum{});
       keep(row_.top_k, [](float /*logit*/) { return std::uint64_t{1}; });
     }
     if (row_.top_p < 1) {
@@ -64,9 +73,11 @@ class Sampler {
         total += mass_of(logit, token, 0);
         if (log_ratio(logit) >= floor) least = fminf(least, logit);
       });
-      total = reduce(total, [](std::uint64_t a, std::uint64_t b) { return a + b; });
-      last_ = max(last_, reduce(scalar::rank_key(least, kMaxVocabulary - 1),
-                                [](RankKey a, RankKey b) { return min(a, b); }));
+      total = reduce(across_blocks(total, std::plus{}), std::plus{});
+      last_ =
+          max(last_,
+              reduce(across_blocks(scalar::rank_key(least, kMaxVocabulary - 1), ::cuda::minimum{}),
+                     ::cuda::minimum{}));
       keep(row_.nucleus_of(total), [&](float logit) {
         return scalar::mass_of(scalar::exp_of_nonpositive(log_ratio(logit)));
       });
@@ -75,10 +86,13 @@ class Sampler {
   }
 
  private:
-  // Calls `visit(logit, token)` for every `step`-th token, with several loads in flight.
+  // Calls `visit(logit, token)` for every `step`-th token, with several loads in flight. The
+  // blocks that share the row take them in turn.
   template <class Visit>
   __device__ __forceinline__ void for_each(int first, int end, int step, const Visit& visit) const {
     constexpr int kLoads = 16;
+    if (blocks_ > 1) first += static_cast<int>(block_in_cluster()) * step;
+    step *= blocks_;
 #pragma unroll 1
     for (int token = first; token < end; token += kLoads * step) {
       std::uint32_t bits[kLoads];
@@ -99,7 +113,21 @@ class Sampler {
     for_each(thread_, problem_.vocabulary, kThreads, visit);
   }
 
-  // Gives every thread the result.
+  // Combines the values of the threads that have this one's place in the cluster's blocks.
+  template <class Combine>
+  __device__ __forceinline__ std::uint64_t across_blocks(std::uint64_t own,
+                                                         const Combine& combine) const {
+    if (blocks_ == 1) return own;
+    shared_.exchanged[thread_] = own;
+    cluster_sync();
+#pragma unroll 8
+    for (int i = 1; i < blocks_; ++i)
+      own = combine(own, read_remote(block_in_cluster() ^ i, shared_.exchanged[thread_]));
+    cluster_sync();
+    return own;
+  }
+
+  // Gives every thread of the block the result.
   template <class Combine>
   __device__ __forceinline__ std::uint64_t reduce(std::uint64_t own, const Combine& combine) const {
     __syncthreads();
@@ -161,8 +189,10 @@ class Sampler {
         atomicAdd(&shared_.counts[bin], 1);
       });
       __syncthreads();
+      shared_.counts[thread_] = across_blocks(shared_.counts[thread_], std::plus{});
       const int bin = locate(
-          std::uint64_t{shared_.high[thread_]} << 32 | shared_.low[thread_],
+          across_blocks(std::uint64_t{shared_.high[thread_]} << 32 | shared_.low[thread_],
+                        std::plus{}),
           [left](std::uint64_t /*total*/) { return left; }, left);
       top -= RankKey{static_cast<unsigned>(bin)} << shift;
       last_ = top - min(top - last_, (RankKey{1} << shift) - 1);
@@ -171,7 +201,7 @@ class Sampler {
   }
 
   // Each warp adds up a part of the tokens, and then the part that has the drawn one is shared out.
-  [[nodiscard]] __device__ __forceinline__ int find_drawn() const {
+  [[nodiscard]] __device__ __forceinline__ int find_drawn() {
     const int lane = thread_ % kWarpThreads;
     int first = 0;
     std::uint64_t left = 0;
@@ -181,7 +211,9 @@ class Sampler {
       std::uint64_t own = 0;
       for_each(start + lane, min(start + part, end), kWarpThreads,
                [&](float logit, int token) { own += mass_of(logit, token, row_.min_p); });
-      // Lanes interleave, so the warp's first one answers for them all.
+      own = across_blocks(own, std::plus{});
+      blocks_ = 1;  // What is left isn't worth another exchange.
+                    // Lanes interleave, so the warp's first one answers for them all.
 #pragma unroll
       for (int distance = 1; distance < kWarpThreads; distance *= 2)
         own += __shfl_xor_sync(kAllLanes, own, distance);
@@ -197,6 +229,7 @@ class Sampler {
   const SampleProblem& problem_;
   const scalar::SampledRow& row_;
   Shared& shared_;
+  int blocks_;
   int thread_;
   float max_ = 0;
   // The keys of the tokens that are kept lie between these.
@@ -205,14 +238,15 @@ class Sampler {
 };
 
 __global__ __launch_bounds__(kThreads) void sample_rows(
-    const __grid_constant__ SampleProblem problem) {
+    const __grid_constant__ SampleProblem problem, const int cluster) {
   extern __shared__ __align__(16) std::byte sampler_shared[];
   auto& shared = *reinterpret_cast<Shared*>(sampler_shared);
   pdl_wait_and_launch_dependents();
-  for (std::int64_t index = blockIdx.x; index < problem.rows; index += gridDim.x) {
+  for (std::int64_t index = blockIdx.x / cluster; index < problem.rows;
+       index += gridDim.x / cluster) {
     const scalar::SampledRow row(problem, index);
-    const int token = Sampler(problem, row, shared).draw();
-    if (threadIdx.x == 0) write_element<std::int64_t>(row.token, token);
+    const int token = Sampler(problem, row, shared, cluster).draw();
+    if (threadIdx.x == 0 && block_in_cluster() == 0) write_element<std::int64_t>(row.token, token);
   }
 }
 
@@ -222,8 +256,9 @@ void run(const SampleProblem& problem, const TokenTiling& tiling, const Queue& q
   const DeviceScope scope(queue.device);
   launch<sample_rows>({.grid = static_cast<unsigned>(tiling.blocks),
                        .block = kThreads,
+                       .cluster = tiling.cluster,
                        .shared_bytes = sizeof(Shared)},
-                      queue, problem);
+                      queue, problem, tiling.cluster);
 }
 
 }  // namespace tilewright::cuda

@@ -9,6 +9,7 @@ namespace tilewright::cuda {
 inline LaunchShape shape_of(const TokenTiling& tiling) {
   return {.grid = static_cast<unsigned>(tiling.blocks),
           .block = static_cast<unsigned>(tiling.threads),
+          .cluster = tiling.cluster,
           .shared_bytes = tiling.shared_bytes};
 }
 

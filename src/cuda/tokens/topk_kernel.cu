@@ -1,6 +1,8 @@
 // topk on a GPU. A block takes a row. Values that beat the k-th so far wait in shared memory, and
-// are sorted in when that fills, which soon becomes rare.
+// are sorted in when that fills, which soon becomes rare. In a cluster each block takes a part of
+// the row, and the first then takes what the others have kept.
 
+#include "cuda/arch/cluster.cuh"
 #include "cuda/arch/convert.cuh"
 #include "cuda/runtime/launch.cuh"
 #include "cuda/tokens/shape.h"
@@ -41,44 +43,83 @@ __device__ __noinline__ RankKey keep_greatest(RankKey* keys, int room, int kept)
   return keys[kept - 1];
 }
 
+constexpr int kLoads = 8;
+
+// A block's greatest keys so far, of those below a ceiling.
+class Selection {
+ public:
+  __device__ __forceinline__ Selection(RankKey* keys, int room, int kept, RankKey ceiling)
+      : keys_(keys), room_(room), kept_(kept), ceiling_(ceiling) {
+    if (threadIdx.x == 0) count_of(keys, room) = 0;
+    __syncthreads();
+  }
+
+  /// Takes in `key_of(load(index), index)` from `first` to `end`, and returns the last kept key.
+  template <class Load, class KeyOf>
+  __device__ __forceinline__ RankKey add(int first, int end, const Load& load,
+                                         const KeyOf& key_of) {
+    const auto threads = static_cast<int>(blockDim.x);
+    const auto thread = static_cast<int>(threadIdx.x);
+    for (; first < end; first += kLoads * threads) {
+      decltype(load(0)) loaded[kLoads];
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) loaded[i] = load(min(first + i * threads + thread, end - 1));
+      for (unsigned waiting = (1U << kLoads) - 1;; floor_ = keep_greatest(keys_, room_, kept_)) {
+#pragma unroll
+        for (int i = 0; i < kLoads; ++i) {
+          const int index = first + i * threads + thread;
+          const RankKey key = key_of(loaded[i], index);
+          if ((waiting >> i & 1) != 0 && index < end && key > floor_ && key < ceiling_) {
+            const int slot = atomicAdd(&count_of(keys_, room_), 1);
+            if (slot >= room_) continue;
+            keys_[slot] = key;
+          }
+          waiting &= ~(1U << i);
+        }
+        if (__syncthreads_or(static_cast<int>(waiting)) == 0) break;
+      }
+    }
+    return floor_ = keep_greatest(keys_, room_, kept_);
+  }
+
+ private:
+  RankKey* keys_;
+  int room_;
+  int kept_;
+  RankKey ceiling_;
+  RankKey floor_ = 0;
+};
+
 __global__ __launch_bounds__(TokenTiling::kMaxThreads) void topk_rows(
-    const __grid_constant__ TopkProblem problem, const int room) {
-  constexpr int kLoads = 8;
+    const __grid_constant__ TopkProblem problem, const int room, const int cluster) {
   extern __shared__ __align__(16) RankKey topk_keys[];
-  const auto threads = static_cast<int>(blockDim.x);
-  const auto thread = static_cast<int>(threadIdx.x);
+  const auto block = static_cast<int>(block_in_cluster());
+  const int part = (problem.length - 1) / cluster + 1;
   pdl_wait_and_launch_dependents();
-  for (std::int64_t token = blockIdx.x; token < problem.tokens; token += gridDim.x) {
+  for (std::int64_t token = blockIdx.x / cluster; token < problem.tokens;
+       token += gridDim.x / cluster) {
     const auto [x, values, indices] = problem.rows_of(token);
     RankKey ceiling = ~RankKey{0};
     for (int done = 0; done < problem.k; done += TokenTiling::kTopkRound) {
       const int kept = min(problem.k - done, int{TokenTiling::kTopkRound});
-      RankKey floor = 0;
-      if (thread == 0) count_of(topk_keys, room) = 0;
-      __syncthreads();
-      for (int first = 0; first < problem.length; first += kLoads * threads) {
-        std::uint32_t bits[kLoads];
-#pragma unroll
-        for (int i = 0; i < kLoads; ++i)
-          bits[i] =
-              load_float_bits(x.at(min(first + i * threads + thread, problem.length - 1)), x.dtype);
-        for (unsigned waiting = (1U << kLoads) - 1;; floor = keep_greatest(topk_keys, room, kept)) {
-#pragma unroll
-          for (int i = 0; i < kLoads; ++i) {
-            const int index = first + i * threads + thread;
-            const RankKey key = scalar::rank_key(scalar::canonical(widen(bits[i], x.dtype)), index);
-            if ((waiting >> i & 1) != 0 && index < problem.length && key > floor && key < ceiling) {
-              const int slot = atomicAdd(&count_of(topk_keys, room), 1);
-              if (slot >= room) continue;
-              topk_keys[slot] = key;
-            }
-            waiting &= ~(1U << i);
-          }
-          if (__syncthreads_or(static_cast<int>(waiting)) == 0) break;
-        }
+      Selection selection(topk_keys, room, kept, ceiling);
+      ceiling = selection.add(
+          block * part, block * part + min(part, problem.length - block * part),
+          [&](int index) { return load_float_bits(x.at(index), x.dtype); },
+          [&](std::uint32_t bits, int index) {
+            return scalar::rank_key(scalar::canonical(widen(bits, x.dtype)), index);
+          });
+      if (cluster > 1) {
+        cluster_sync();
+        if (block == 0)
+          selection.add(
+              kept, cluster * kept,
+              [&](int index) { return read_remote(index / kept, topk_keys[index % kept]); },
+              [](RankKey key, int /*index*/) { return key; });
+        cluster_sync();
       }
-      ceiling = keep_greatest(topk_keys, room, kept);
-      for (int i = thread; i < kept; i += threads) {
+      for (auto i = static_cast<int>(threadIdx.x); block == 0 && i < kept;
+           i += static_cast<int>(blockDim.x)) {
         const int index = scalar::token_of(topk_keys[i]);
         scalar::write_float(values.at(done + i), x.dtype, scalar::read_float(x.at(index), x.dtype));
         write_element<std::int64_t>(indices.at(done + i), index);
@@ -92,7 +133,7 @@ __global__ __launch_bounds__(TokenTiling::kMaxThreads) void topk_rows(
 void run(const TopkProblem& problem, const TokenTiling& tiling, const Queue& queue) {
   const DeviceScope scope(queue.device);
   launch<topk_rows>(shape_of(tiling), queue, problem,
-                    tiling.shared_bytes / int{sizeof(RankKey)} - 1);
+                    tiling.shared_bytes / int{sizeof(RankKey)} - 1, tiling.cluster);
 }
 
 }  // namespace tilewright::cuda

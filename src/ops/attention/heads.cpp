@@ -93,11 +93,7 @@ class HeadCall final : public OperatorCall {
       whole.y = heads_of(outputs[0]);
       strides[HeadProblem::kResult] = token_strides(outputs[0]);
     }
-    for (int axis = tokens_.rank() - 1; axis >= 0 && whole.items > 0; --axis) {
-      Walk<HeadProblem::kWalked>::Offsets steps{};
-      for (int i = 0; i < HeadProblem::kWalked; ++i) steps.at(i) = strides.at(i)[axis];
-      whole.walk.append(tokens_[axis], steps);
-    }
+    if (whole.items > 0) whole.walk = walk_of(tokens_, strides);
     return whole;
   }
 

@@ -241,7 +241,7 @@ bool Layer::scales_by_block() const {
   if (quantizes()) return activation_block(spec_).has_value();
   const Tensor* scale =
       options_.linear.x_scale ? std::get_if<Tensor>(&*options_.linear.x_scale) : nullptr;
-  return scale != nullptr && scale->shape() == leading().append(layout_.blocks);
+  return scale != nullptr && scale->shape() == leading_axes(x_).append(layout_.blocks);
 }
 
 bool Layer::may_widen() const {
@@ -249,13 +249,13 @@ bool Layer::may_widen() const {
 }
 
 MutableTensor Layer::codes() const {
-  if (has_quantizer()) return intermediate(leading(), layout_.k, dtype_);
+  if (has_quantizer()) return intermediate(leading_axes(x_), layout_.k, dtype_);
   return {writable_data(x_), x_.dtype(), x_.shape(), x_.strides(), x_.device()};
 }
 
 // A block's scales lie side by side, which is how a product reads them.
 MutableTensor Layer::scales() const {
-  const Dims rows = leading();
+  const Dims rows = leading_axes(x_);
   const std::int64_t blocks = scales_by_block() ? layout_.blocks : 1;
   return {nullptr, DType::kFloat32, rows.append(blocks),
           Tensor(Spec{.shape = rows}).strides().append(rows.product())};
@@ -265,10 +265,10 @@ Product Layer::make_product(const RowGroups& groups) {
   // No intermediate is larger than padded float32 rows.
   arguments_.check_size(
       "the workspace",
-      {.shape = leading().append(std::max(layout_.depth, std::int64_t{kCopyAlignment}))});
-  const Tensor a = pads() ? intermediate(leading(), layout_.depth, dtype_) : codes();
+      {.shape = leading_axes(x_).append(std::max(layout_.depth, std::int64_t{kCopyAlignment}))});
+  const Tensor a = pads() ? intermediate(leading_axes(x_), layout_.depth, dtype_) : codes();
   // `product_for` says how a packed weight lies.
-  const Dims shape = spec_.shape.slice(0, spec_.shape.rank() - 1).append(layout_.depth);
+  const Dims shape = leading_axes(spec_.shape).append(layout_.depth);
   const Tensor* given = std::get_if<Tensor>(&weight_);
   const Tensor b =
       transposed(given != nullptr ? *given : Tensor(Spec{.shape = shape, .dtype = layout_.dtype}));
@@ -291,7 +291,7 @@ void Layer::set_scales() {
   const auto* packed = std::get_if<Weight>(&weight_);
   if (packed != nullptr && is_quantized(spec_.format) && !runs_.has_scales) {
     const std::byte* storage = packed->storage().data();
-    const Dims shape = spec_.shape.slice(0, spec_.shape.rank() - 1);
+    const Dims shape = leading_axes(spec_.shape);
     of_weight =
         Tensor(storage != nullptr ? storage + layout_.scales : nullptr, spec_.scale_dtype, shape,
                shape.rank() == 2 ? Dims{layout_.entry(1, 0, 0), 1} : Dims{1}, packed->device());
@@ -339,7 +339,7 @@ MatmulProblem Layer::product_for(const Tensor& output, const Platform& platform)
 
 void Layer::plan_padding(LayerSteps& steps) const {
   const Tensor source = codes();
-  const Tensor target = intermediate(leading(), layout_.depth, dtype_);
+  const Tensor target = intermediate(leading_axes(x_), layout_.depth, dtype_);
   const int size = size_of(dtype_);
   const auto copy_blocks = [&](std::int64_t first, std::int64_t blocks, std::int64_t length) {
     const std::int64_t stride = source.strides().back() * size;

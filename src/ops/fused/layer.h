@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "core/arena.h"
+#include "core/axes.h"
 #include "ops/matmul/product.h"
 #include "ops/quant/call.h"
 #include "plan/matmul/tiling.h"
@@ -112,7 +113,6 @@ class Layer {
  private:
   [[nodiscard]] DType choose_activations() const;
   [[nodiscard]] Runs choose_runs() const;
-  [[nodiscard]] Dims leading() const { return x_.shape().slice(0, x_.rank() - 1); }
   [[nodiscard]] bool has_floats() const { return size_of(x_.dtype()) > 1; }
   [[nodiscard]] bool quantizes() const { return has_floats() && size_of(dtype_) == 1; }
   /// Whoever quantized x has rotated it.

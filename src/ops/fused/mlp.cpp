@@ -131,7 +131,7 @@ std::int64_t Mlp::check_shapes(const Dims& gate_up, const Dims& down) const {
   const Dims expected = groups.append(hidden).append(inner);
   if (down != expected)
     arguments_.fail("down", "have shape " + to_string(expected), to_string(down));
-  arguments_.check_size("the workspace", {.shape = leading().append(2 * inner)});
+  arguments_.check_size("the workspace", {.shape = leading_axes(x_).append(2 * inner)});
   return inner;
 }
 
@@ -152,7 +152,7 @@ MlpSteps Mlp::plan(const Tensor& output, const Platform& platform) const {
                                     fuses ? &between : nullptr),
                  .values = arena.take(4 * between.size()),
                  .scratch = arena.bytes(),
-                 .shape = {leading().product(), x_.shape().back(), inner_size_}};
+                 .shape = {leading_axes(x_).product(), x_.shape().back(), inner_size_}};
   steps.workspace =
       steps.scratch + std::max(steps.gate_up.scratch_bytes(), steps.down.scratch_bytes());
   return steps;

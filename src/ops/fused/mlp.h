@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/axes.h"
 #include "ops/fused/layer.h"
 
 namespace tilewright {
@@ -45,10 +46,9 @@ class Mlp {
   [[nodiscard]] MlpSteps plan(const Tensor& output, const Platform& platform) const;
 
  private:
-  [[nodiscard]] Dims leading() const { return x_.shape().slice(0, x_.rank() - 1); }
   /// The first product's results, with 2 or, after the gate, 1 for each inner column.
   [[nodiscard]] MutableTensor values(int each) const {
-    return {nullptr, DType::kFloat32, leading().append(each * inner_size_)};
+    return {nullptr, DType::kFloat32, leading_axes(x_).append(each * inner_size_)};
   }
   RowGroups add_input(const std::optional<Tensor>& group_sizes);
   /// Returns I.

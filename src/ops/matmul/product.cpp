@@ -73,7 +73,7 @@ Product::Product(Arguments& arguments, Named<Tensor> a, Named<Tensor> b, const R
         fmt::format("have a K below {}, so that no int32 sum can overflow", kOverflowingDepth),
         fmt::format("K = {}", problem_.k));
   }
-  a_rows_ = a.value.shape().slice(0, a.value.rank() - 1);
+  a_rows_ = leading_axes(a.value);
   set_batches({.name = a.name, .value = left}, {.name = b.name, .value = right});
 
   const int rank = shape_.rank();
@@ -159,7 +159,7 @@ void Product::set_row_scale(std::string_view name, const std::optional<NumberOrT
     shape = shape.append(1);
     strides = strides.append(0);
   }
-  const Dims leading = shape_.slice(0, shape_.rank() - 1);
+  const Dims leading = leading_axes(shape_);
   const auto placed = broadcast_strides(shape, strides, leading.append(1));
   if (!placed || (problem_.groups.present && (*placed)[0] != 0)) {
     arguments_.fail(name,
@@ -253,7 +253,7 @@ MatmulProblem Product::problem_for(const Tensor& output, bool keeps_rows) const 
 
   // Merging folds the batch into M where B is shared. If it can't, M is the longest of the
   // axes that share B.
-  Dims shape = shape_.slice(0, shape_.rank() - 1);
+  Dims shape = leading_axes(shape_);
   if (!problem.groups.present) merge_axes(shape, strides);
   int row_axis = problem.groups.present ? 1 : -1;
   for (int axis = 0; axis < shape.rank() && !problem.groups.present; ++axis) {

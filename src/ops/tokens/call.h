@@ -25,15 +25,7 @@ void set_rows(TokenRows<kOperands>& problem, Dims shape,
         .data = writable_data(tensor), .stride = own.back(), .dtype = tensor.dtype()};
   }
   merge_axes(shape, strides);
-  for (int axis = shape.rank(); axis-- > 0;) {
-    typename Walk<kOperands>::Offsets along{};
-    for (int i = 0; i < kOperands; ++i) along.at(i) = strides.at(i)[axis];
-    problem.walk.append(shape[axis], along);
-  }
-}
-
-inline Dims leading_axes(const Tensor& tensor) {
-  return tensor.shape().slice(0, tensor.rank() - 1);
+  problem.walk = walk_of(shape, strides);
 }
 
 template <class Problem, int kResults = 1>
@@ -47,6 +39,14 @@ class TokenCall : public OperatorCall {
   void set_result(const Spec& result, int index = 0) {
     arguments().check_size("the result", result);
     results_.at(index) = result;
+  }
+
+  /// Counts from the first axis.
+  [[nodiscard]] int checked_axis(const Tensor& x, std::int64_t axis) const {
+    if (axis < -x.rank() || axis >= x.rank())
+      arguments().fail("axis", "be an axis of x, of shape " + to_string(x.shape()),
+                       std::to_string(axis));
+    return static_cast<int>(axis < 0 ? axis + x.rank() : axis);
   }
 
  private:

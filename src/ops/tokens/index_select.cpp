@@ -17,12 +17,9 @@ class SelectCall final : public TokenCall<SelectProblem> {
       : TokenCall("index_select"), x_(x), index_(index) {
     arguments().add("x", x, std::array{x.dtype()});
     arguments().add("index", index, kIndexDTypes);
-    if (axis < -x.rank() || axis >= x.rank())
-      arguments().fail("axis", "be an axis of x, of shape " + to_string(x.shape()),
-                       std::to_string(axis));
+    axis_ = checked_axis(x, axis);
     if (index.rank() != 1)
       arguments().fail("index", "have one axis", "shape " + to_string(index.shape()));
-    axis_ = static_cast<int>(axis < 0 ? axis + x.rank() : axis);
     Dims shape = x.shape();
     shape[axis_] = index.size();
     set_result({.shape = shape, .dtype = x.dtype()});

@@ -15,10 +15,7 @@ class TopkCall final : public TokenCall<TopkProblem, 2> {
  public:
   TopkCall(const Tensor& x, std::int64_t k, std::int64_t axis) : TokenCall("topk"), x_(x) {
     arguments().add("x", x, kFloatDTypes);
-    if (axis < -x.rank() || axis >= x.rank())
-      arguments().fail("axis", "be an axis of x, of shape " + to_string(x.shape()),
-                       std::to_string(axis));
-    axis_ = static_cast<int>(axis < 0 ? axis + x.rank() : axis);
+    axis_ = checked_axis(x, axis);
     Dims shape = x.shape();
     if (shape[axis_] > kMaxVocabulary) {
       arguments().fail("x", fmt::format("have at most {} values along the axis", kMaxVocabulary),

@@ -17,9 +17,11 @@ constexpr int kMinCpuTileRows = 4 * kBaseRows;
 constexpr int kMaxCpuTileRows = 32 * kBaseRows;
 // A CPU multiplies about this many pairs in the time that it takes to wake a thread.
 constexpr double kProductsPerThread = 1 << 19;
-// Hopper's prefill never cuts a tile, but is this many times as quick for each multiprocessor.
-constexpr int kPrefillAdvantage = 4;
-// The most workspace for the results of tiles that are cut.
+// Shares keep every multiprocessor busy, but a tile then costs this many times as much as a whole
+// one in Hopper's prefill: if that kernel takes them, and if the decoding kernel does.
+constexpr int kCutPrefillCost = 3;
+constexpr int kDecodeCost = 6;
+// The most workspace for the results of tiles that are cut, for each kManyRows of a tile.
 constexpr std::int64_t kMaxPartialBytes = 64 << 20;
 
 // The rows of each key head, in the sequence that may have the most.
@@ -31,7 +33,7 @@ std::int64_t count_tiles(const AttentionProblem& problem, int tile_rows) {
   if (!problem.is_paged()) return tiles * problem.sequences * problem.kv_heads;
   const std::int64_t used = std::min(problem.sequences, problem.tokens);
   return problem.kv_heads *
-         std::min(tiles + used, problem.tokens * ceil_div(problem.group_size(), tile_rows));
+         std::min(tiles + used - 1, problem.tokens * ceil_div(problem.group_size(), tile_rows));
 }
 
 // The most keys that a query sees.
@@ -81,78 +83,108 @@ DecodeTiling::Layout lay_out(const AttentionProblem& problem, int tile_rows, std
   return layout;
 }
 
-// `rows` is the most that a tile should have.
-DecodeTiling fit_decode(const AttentionProblem& problem, const Platform& platform, int rows) {
-  DecodeTiling decode;
-  decode.imitates_hopper = problem.hopper && !problem.pages.is_int8() && !platform.has_wgmma();
-  decode.tile_rows = std::min(rows, DecodeTiling::kManyRows);
-  if (lay_out(problem, decode.tile_rows, platform.on_chip_bytes).slot_count < 2)
-    decode.tile_rows = std::min(rows, DecodeTiling::kFewRows);
-  // Two blocks in a multiprocessor hide each other's waits between tiles.
-  constexpr int kSlotsToShare = 3;
-  decode.layout = lay_out(problem, decode.tile_rows, platform.on_chip_bytes / 2);
-  const bool shares = platform.has_wgmma() && decode.tile_rows <= DecodeTiling::kFewRows &&
-                      decode.layout.slot_count >= kSlotsToShare;
-  if (!shares) decode.layout = lay_out(problem, decode.tile_rows, platform.on_chip_bytes);
-
-  decode.max_tiles = count_tiles(problem, decode.tile_rows);
+Shares share_out(const AttentionProblem& problem, int tile_rows, int most_blocks) {
+  Shares shares{.tile_rows = tile_rows, .max_tiles = count_tiles(problem, tile_rows)};
   const std::int64_t span =
       std::clamp<std::int64_t>(ceil_div(problem.extents.capacity, kBlockKeys), 1,
-                               ceil_div(reach_of(problem) + decode.tile_rows, kBlockKeys) + 1);
-  const std::int64_t keys = decode.max_tiles * span;
-  decode.blocks =
-      static_cast<int>(std::clamp<std::int64_t>(keys, 1, (shares ? 2LL : 1LL) * platform.cores));
+                               ceil_div(reach_of(problem) + tile_rows, kBlockKeys) + 1);
+  const std::int64_t keys = shares.max_tiles * span;
+  shares.blocks = static_cast<int>(std::clamp<std::int64_t>(keys, 1, most_blocks));
   const bool cuts = problem.extents.capacity > kSegmentKeys;
-  decode.joins = cuts || problem.is_paged();
-  decode.max_share = std::numeric_limits<int>::max();
-  if (!cuts) return decode;
+  shares.joins = cuts || problem.is_paged();
+  if (!cuts) return shares;
   // One more is for the start of a tile that is cut.
   const std::int64_t needed =
-      ceil_div(std::min(span, ceil_div(keys, decode.blocks)), kSegmentBlocks) + 1;
-  const std::int64_t affordable = kMaxPartialBytes / (4LL * decode.blocks * decode.tile_rows *
-                                                      partial_floats(problem.head_dim));
-  decode.partials = static_cast<int>(std::max<std::int64_t>(std::min(needed, affordable), 2));
-  if (decode.partials < needed) decode.max_share = (decode.partials - 1LL) * kSegmentBlocks;
-  return decode;
+      ceil_div(std::min(span, ceil_div(keys, shares.blocks)), kSegmentBlocks) + 1;
+  const std::int64_t room = kMaxPartialBytes * ceil_div(tile_rows, DecodeTiling::kManyRows);
+  const std::int64_t affordable =
+      room / (4LL * shares.blocks * tile_rows * partial_floats(problem.head_dim));
+  shares.partials = static_cast<int>(std::max<std::int64_t>(std::min(needed, affordable), 2));
+  if (shares.partials < needed) shares.max_share = (shares.partials - 1LL) * kSegmentBlocks;
+  return shares;
+}
+
+// `rows` is the most that a tile should have.
+void fit_decode(const AttentionProblem& problem, const Platform& platform, int rows,
+                AttentionTiling& tiling) {
+  DecodeTiling& decode = tiling.decode;
+  decode.imitates_hopper = problem.hopper && !problem.pages.is_int8() && !platform.has_wgmma();
+  rows = std::min(rows, DecodeTiling::kManyRows);
+  if (lay_out(problem, rows, platform.on_chip_bytes).slot_count < 2)
+    rows = std::min(rows, DecodeTiling::kFewRows);
+  // Two blocks in a multiprocessor hide each other's waits between tiles.
+  constexpr int kSlotsToPair = 3;
+  decode.layout = lay_out(problem, rows, platform.on_chip_bytes / 2);
+  const bool pairs = platform.has_wgmma() && rows <= DecodeTiling::kFewRows &&
+                     decode.layout.slot_count >= kSlotsToPair;
+  if (!pairs) decode.layout = lay_out(problem, rows, platform.on_chip_bytes);
+  tiling.shares = share_out(problem, rows, (pairs ? 2 : 1) * platform.cores);
 }
 
 PrefillTiling fit_prefill(const AttentionProblem& problem, const Platform& platform) {
   const int depth =
       static_cast<int>(power_of_two_from(std::max(problem.head_dim, problem.cap != 0 ? 128 : 64)));
-  const int rows = PrefillTiling::rows_for(problem.pages.dtype(), depth, problem.cap != 0);
-  const std::int64_t tiles = count_tiles(problem, rows) * ceil_div(depth, PrefillTiling::kMaxWidth);
+  const std::int64_t parts = ceil_div(depth, PrefillTiling::kMaxWidth);
+  const std::int64_t heads =
+      std::int64_t{problem.kv_heads} * (problem.is_paged() ? 1 : problem.sequences);
+  int rows = PrefillTiling::kWarpgroupRows;
+  while (rows < PrefillTiling::rows_for(problem.pages.dtype(), depth, problem.cap != 0) &&
+         ceil_div(rows_of(problem), rows) * heads * parts > platform.cores)
+    rows += PrefillTiling::kWarpgroupRows;
+  const std::int64_t tiles = count_tiles(problem, rows) * parts;
   return {.blocks = static_cast<int>(std::clamp<std::int64_t>(tiles, 1, platform.cores)),
           .depth = depth,
           .tile_rows = rows};
 }
 
-void fit_gpu(const AttentionProblem& problem, const Platform& platform, AttentionTiling& tiling) {
+void choose_kernels(const AttentionProblem& problem, const Platform& platform,
+                    AttentionTiling& tiling) {
+  constexpr int kRows = 2 * PrefillTiling::kWarpgroupRows;
   // With no more tokens than sequences, each is taken to have one.
   const bool only_decodes = problem.is_paged() && problem.tokens <= problem.sequences;
   const int rows = only_decodes ? problem.group_size() : rows_of(problem);
-  const bool is_narrow = ceil_div(all_rows(problem), 128) * kPrefillAdvantage < platform.cores &&
-                         reach_of(problem) > 2LL * kSegmentKeys;
-  if (platform.has_wgmma() && problem.pages.size > 0)
-    tiling.piece_keys = std::gcd(problem.reads_in_place ? 0 : problem.pages.size, kBlockKeys / 2);
-  if (tiling.piece_keys == 0 || rows <= DecodeTiling::kFewRows || is_narrow) {
-    tiling.max_decode_rows = std::numeric_limits<int>::max();
-    tiling.decode = fit_decode(problem, platform, rows);
+  const bool are_mostly_few =
+      problem.is_paged() &&
+      rows_of(problem) <= std::int64_t{problem.sequences} * DecodeTiling::kFewRows &&
+      problem.group_size() <= DecodeTiling::kFewRows;
+  const bool prefill_can_cut =
+      problem.head_dim <= PrefillTiling::kMaxWidth && problem.cap == 0 && !are_mostly_few;
+  const bool is_narrow =
+      ceil_div(all_rows(problem), kRows) * (prefill_can_cut ? kCutPrefillCost : kDecodeCost) <
+          platform.cores &&
+      reach_of(problem) > 2LL * kSegmentKeys;
+  const Shares cut = share_out(problem, std::min(rows, kRows), platform.cores);
+  tiling.max_decode_rows = std::numeric_limits<int>::max();
+  if (tiling.piece_keys == 0 || rows <= DecodeTiling::kFewRows) {
+    fit_decode(problem, platform, rows, tiling);
+  } else if (is_narrow && prefill_can_cut && cut.max_share == Shares::kAnyShare) {
+    tiling.shares = cut;
+    tiling.prefill = {.blocks = tiling.shares.blocks,
+                      .depth = PrefillTiling::kMaxWidth,
+                      .tile_rows = tiling.shares.tile_rows,
+                      .takes_shares = true};
+  } else if (is_narrow && !prefill_can_cut) {
+    fit_decode(problem, platform, are_mostly_few ? DecodeTiling::kFewRows : rows, tiling);
   } else {
     tiling.prefill = fit_prefill(problem, platform);
-    if (problem.is_paged()) {
-      tiling.max_decode_rows = DecodeTiling::kFewRows;
-      tiling.decode = fit_decode(problem, platform, DecodeTiling::kFewRows);
-    }
+    tiling.max_decode_rows = problem.is_paged() ? DecodeTiling::kFewRows : 0;
+    if (problem.is_paged()) fit_decode(problem, platform, DecodeTiling::kFewRows, tiling);
   }
-  const DecodeTiling& decode = tiling.decode;
+}
+
+void fit_gpu(const AttentionProblem& problem, const Platform& platform, AttentionTiling& tiling) {
+  if (platform.has_wgmma() && problem.pages.size > 0)
+    tiling.piece_keys = std::gcd(problem.reads_in_place ? 0 : problem.pages.size, kBlockKeys / 2);
+  choose_kernels(problem, platform, tiling);
+  const Shares& shares = tiling.shares;
   Arena arena;
   if (tiling.prefill.blocks > 0) arena.take(sizeof(unsigned));
   tiling.records_offset =
-      arena.take(decode.joins ? std::int64_t{decode.blocks} * kCutRecordBytes : 0);
-  tiling.partials_offset = arena.take(4LL * decode.blocks * decode.partials * decode.tile_rows *
+      arena.take(shares.joins ? std::int64_t{shares.blocks} * kCutRecordBytes : 0);
+  tiling.partials_offset = arena.take(4LL * shares.blocks * shares.partials * shares.tile_rows *
                                       partial_floats(problem.head_dim));
   tiling.workspace = arena.bytes();
-  tiling.cores = std::min(std::max(tiling.prefill.blocks, decode.blocks), platform.cores);
+  tiling.cores = std::min(std::max(tiling.prefill.blocks, shares.blocks), platform.cores);
 }
 
 std::pair<std::string_view, std::string_view> name_strategy(const AttentionTiling& tiling,
@@ -160,8 +192,9 @@ std::pair<std::string_view, std::string_view> name_strategy(const AttentionTilin
   if (tiling.cores == 0) return {"tiles", "there is nothing to do"};
   if (platform.kind == Device::Kind::kCpu)
     return {"tiles", "threads take tiles of queries, or segments of a tile that has few"};
-  if (tiling.decode.blocks == 0)
-    return {"prefill", "there are enough queries to fill wgmma's tiles"};
+  if (tiling.prefill.takes_shares)
+    return {"cut_prefill", "wgmma's tiles are few and long, so the cores share out the keys"};
+  if (!tiling.decodes()) return {"prefill", "there are enough queries to fill wgmma's tiles"};
   if (tiling.prefill.blocks > 0)
     return {"mixed", "the lengths on the device send each sequence to prefill or to decode"};
   return {"decode", platform.has_wgmma() ? "queries are few, so the cores share out the keys"
@@ -180,6 +213,7 @@ AttentionTiling plan_attention(const AttentionProblem& problem, const Platform& 
 Plan describe(const AttentionProblem& problem, const AttentionTiling& tiling,
               const Platform& platform) {
   const DecodeTiling& decode = tiling.decode;
+  const Shares& shares = tiling.shares;
   Plan plan;
   plan.target = platform.name;
   std::tie(plan.strategy, plan.reason) = name_strategy(tiling, platform);
@@ -188,16 +222,16 @@ Plan describe(const AttentionProblem& problem, const AttentionTiling& tiling,
                 problem.head_dim};
   plan.cores = tiling.cores;
   plan.workspace = tiling.workspace;
-  const int tile_rows = std::max({tiling.tile_rows, tiling.prefill.tile_rows, decode.tile_rows});
+  const int tile_rows = std::max({tiling.tile_rows, tiling.prefill.tile_rows, shares.tile_rows});
   plan.schedule = in_sequence(tiling.cores > 0 ? count_tiles(problem, tile_rows) : 0, plan.cores);
   plan.tiling = {
       {"block_keys", kBlockKeys}, {"segment_keys", kSegmentKeys}, {"tile_rows", tile_rows}};
   if (tiling.piece_keys > 0) plan.tiling.emplace_back("keys_per_copy", tiling.piece_keys);
   if (tiling.prefill.blocks > 0) plan.tiling.emplace_back("prefill_blocks", tiling.prefill.blocks);
-  if (decode.blocks > 0) {
+  if (tiling.decodes()) {
     plan.buffers = {{"shared", decode.layout.bytes()}};
-    plan.tiling.insert(plan.tiling.end(), {{"decode_blocks", decode.blocks},
-                                           {"decode_rows", decode.tile_rows},
+    plan.tiling.insert(plan.tiling.end(), {{"decode_blocks", shares.blocks},
+                                           {"decode_rows", shares.tile_rows},
                                            {"decode_slots", decode.layout.slot_count}});
   }
   return plan;

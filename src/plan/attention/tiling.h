@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "core/problems/attention.h"
 #include "plan/hardware.h"
@@ -23,10 +24,12 @@ constexpr int in_slabs(unsigned line, unsigned byte) {
 
 /// Hopper's kernel for sequences of many rows. A block of threads takes one tile at a time.
 struct PrefillTiling {
-  /// Each warpgroup has 64 rows. A third helps where the registers and shared memory have room for
-  /// it.
-  static constexpr int rows_for(DType dtype, int depth, bool caps) {
-    return depth * size_of(dtype) <= 128 && !caps ? 192 : 128;
+  static constexpr int kWarpgroupRows = 64;
+  /// A third warpgroup helps where the registers and shared memory have room for it. A cap or
+  /// shares leave none.
+  static constexpr int rows_for(DType dtype, int depth, bool has_more_to_do) {
+    return depth * size_of(dtype) <= 128 && !has_more_to_do ? 3 * kWarpgroupRows
+                                                            : 2 * kWarpgroupRows;
   }
   /// The channels of values that a tile has. Wider heads take two tiles.
   static constexpr int kMaxWidth = 128;
@@ -34,11 +37,30 @@ struct PrefillTiling {
   int blocks = 0;
   /// The head's size that the kernel is built for: 128 or 256, or without a cap also 64.
   int depth = 0;
+  /// Fewer than `rows_for` if that gives idle multiprocessors a tile.
   int tile_rows = 0;
+  /// It takes the shares, in place of the decoding kernel. It then has two warpgroups, no cap and a
+  /// depth of kMaxWidth.
+  bool takes_shares = false;
 };
 
-/// The kernel for sequences of few rows, and for all before Hopper. Its blocks of threads take
-/// equal shares of all tiles' keys.
+/// Blocks of threads take equal shares of all tiles' keys, which may cut a tile.
+struct Shares {
+  static constexpr std::int64_t kAnyShare = std::numeric_limits<int>::max();
+
+  int blocks = 0;
+  int tile_rows = 0;
+  /// Whether a second kernel follows, for tiles that were cut and for rows of padding.
+  bool joins = false;
+  /// There are at most this many tiles.
+  std::int64_t max_tiles = 0;
+  /// The segments' results that each block can leave in the workspace, and the longest share, in
+  /// blocks of keys, for which that is enough. With longer shares, no tile is cut.
+  int partials = 0;
+  std::int64_t max_share = kAnyShare;
+};
+
+/// The kernel for sequences of few rows, and for all before Hopper. It takes shares.
 struct DecodeTiling {
   static constexpr int kFewRows = 16;
   static constexpr int kManyRows = 32;
@@ -47,18 +69,8 @@ struct DecodeTiling {
   static constexpr int kRowStateBytes = 64;
   static constexpr int kScorePitch = kBlockKeys + 4;
 
-  int blocks = 0;
-  int tile_rows = 0;
   /// Whether the tensor cores must be imitated.
   bool imitates_hopper = false;
-  /// Whether a second kernel follows, for tiles that were cut and for rows of padding.
-  bool joins = false;
-  /// There are at most this many tiles.
-  std::int64_t max_tiles = 0;
-  /// The segments' results that each block can leave in the workspace, and the longest share, in
-  /// blocks of keys, for which that is enough. With longer shares, no tile is cut.
-  int partials = 0;
-  std::int64_t max_share = 0;
 
   /// Shared memory has a queue of jobs and the slots' barriers, and then these. A slot has a
   /// block's keys or values.
@@ -81,10 +93,10 @@ struct DecodeTiling {
   Layout layout;
 };
 
-/// A segment's result for one row is its maximum, its total and its sums.
-constexpr int partial_floats(int head_dim) { return head_dim + 2; }
+/// A segment's result for one row is its maximum, its total and its sums, in whole pairs.
+constexpr int partial_floats(int head_dim) { return head_dim + head_dim % 2 + 2; }
 
-/// In a GPU's workspace, each block of the decoding kernel has a record of the tile that it cut.
+/// In a GPU's workspace, each share has a record of the tile that it cut.
 inline constexpr int kCutRecordBytes = 128;
 
 struct AttentionTiling {
@@ -94,15 +106,20 @@ struct AttentionTiling {
   /// On a CPU. Tiles of up to DecodeTiling::kFewRows are cut into segments if there are threads.
   int tile_rows = 0;
 
-  /// On a GPU, a sequence of more rows than this goes to `prefill`, and the others to `decode`.
+  /// On a GPU, a sequence of more rows than this goes to `prefill`, and the others to `shares`.
   int max_decode_rows = 0;
   /// The keys in one of the TMA's copies, or 0 without one. It divides a page and a block.
   int piece_keys = 0;
   PrefillTiling prefill;
   DecodeTiling decode;
+  Shares shares;
   /// The workspace starts with the prefill's count of tiles.
   std::int64_t records_offset = 0;
   std::int64_t partials_offset = 0;
+
+  [[nodiscard]] constexpr bool decodes() const {
+    return shares.blocks > 0 && !prefill.takes_shares;
+  }
 };
 
 AttentionTiling plan_attention(const AttentionProblem& problem, const Platform& platform);

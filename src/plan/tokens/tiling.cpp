@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/clusters.h"
 #include "plan/hardware.h"
 #include "plan/schedule.h"
 
@@ -24,6 +25,25 @@ TokenTiling spread_bytes(std::int64_t items, std::int64_t item_bytes, const Plat
   return spread(items, ceil_div(kBytesPerThread, item_bytes + kCacheLineBytes), platform);
 }
 
+// Where rows are few, a cluster takes each, as long as its blocks get the `least` elements.
+TokenTiling spread_rows(std::int64_t rows, int length, int least, const Platform& platform) {
+  constexpr int kMaxCluster = 8;
+  int cluster = 1;
+  while (2 * cluster <= std::min({kMaxCluster, platform.max_cluster, length / least}) &&
+         2 * rows * cluster <=
+             std::min<std::int64_t>(resident_blocks(platform, 1, 2 * cluster), platform.cores))
+    cluster *= 2;
+  TokenTiling tiling = spread(rows, 1, platform);
+  tiling.cluster = cluster;
+  tiling.blocks *= cluster;
+  tiling.cores *= cluster;
+  return tiling;
+}
+
+std::string_view strategy_for_rows(const TokenTiling& tiling) {
+  return tiling.cluster > 1 ? "split_row" : "row_per_core";
+}
+
 Plan describe(const TokenTiling& tiling, const Platform& platform, std::string_view strategy,
               std::string_view reason) {
   Plan plan;
@@ -31,8 +51,9 @@ Plan describe(const TokenTiling& tiling, const Platform& platform, std::string_v
   plan.strategy = strategy;
   plan.reason = tiling.cores > 0 ? reason : "there is nothing to do";
   plan.cores = tiling.cores;
-  plan.schedule = in_sequence(tiling.tiles, tiling.cores);
+  plan.schedule = in_sequence(tiling.tiles * tiling.cluster, tiling.cores);
   plan.tiling = {{"tile_size", tiling.tile_size}};
+  if (tiling.cluster > 1) plan.tiling.emplace_back("cluster", tiling.cluster);
   return plan;
 }
 
@@ -45,11 +66,11 @@ TokenTiling plan_tokens(const SelectProblem& problem, const Platform& platform) 
 }
 
 TokenTiling plan_tokens(const SampleProblem& problem, const Platform& platform) {
+  if (!is_cpu(platform))
+    return spread_rows(problem.rows, problem.vocabulary, 4 * TokenTiling::kMaxThreads, platform);
   TokenTiling tiling = spread(problem.rows, 1, platform);
-  if (is_cpu(platform)) {
-    const std::int64_t thread_rows = ceil_div(kBytesPerThread, 16LL * problem.vocabulary);
-    tiling.cores = spread(problem.rows, thread_rows, platform).cores;
-  }
+  const std::int64_t thread_rows = ceil_div(kBytesPerThread, 16LL * problem.vocabulary);
+  tiling.cores = spread(problem.rows, thread_rows, platform).cores;
   return tiling;
 }
 
@@ -57,8 +78,12 @@ TokenTiling plan_tokens(const TopkProblem& problem, const Platform& platform) {
   const std::int64_t rows = problem.k == 0 ? 0 : problem.tokens;
   if (is_cpu(platform)) return spread_bytes(rows, 16LL * problem.length, platform);
   constexpr int kElementsPerThread = 16;
-  TokenTiling tiling = spread(rows, 1, platform);
   const int kept = std::min(problem.k, TokenTiling::kTopkRound);
+  // A cluster's first block sorts in what the others keep, and has no second round.
+  const int least = problem.k > kept
+                        ? problem.length
+                        : std::max(kElementsPerThread * TokenTiling::kMaxThreads, 8 * kept);
+  TokenTiling tiling = spread_rows(rows, problem.length, least, platform);
   tiling.threads = static_cast<int>(std::clamp<std::int64_t>(
       power_of_two_from(std::max(problem.length / kElementsPerThread, kept)), kWarpThreads,
       TokenTiling::kMaxThreads));
@@ -113,15 +138,15 @@ Plan describe(const SelectProblem& problem, const TokenTiling& tiling, const Pla
 }
 
 Plan describe(const SampleProblem& problem, const TokenTiling& tiling, const Platform& platform) {
-  Plan plan = describe(tiling, platform, "row_per_core",
+  Plan plan = describe(tiling, platform, strategy_for_rows(tiling),
                        "a row's logits stay in cache while it is searched");
   plan.shape = {problem.rows, problem.vocabulary};
   return plan;
 }
 
 Plan describe(const TopkProblem& problem, const TokenTiling& tiling, const Platform& platform) {
-  Plan plan =
-      describe(tiling, platform, "row_per_core", "only values above the k-th so far are sorted");
+  Plan plan = describe(tiling, platform, strategy_for_rows(tiling),
+                       "only values above the k-th so far are sorted");
   plan.shape = {problem.tokens, problem.length, problem.k};
   return plan;
 }

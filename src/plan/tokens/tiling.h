@@ -21,6 +21,8 @@ struct TokenTiling {
   std::int64_t tile_size = 1;
   /// A GPU's blocks of threads, which take the tiles in turn.
   int blocks = 0;
+  /// This many of them share a tile, which is then one long row.
+  int cluster = 1;
   int threads = 0;
   int shared_bytes = 0;
 };

@@ -44,7 +44,7 @@ struct TmaLoader {
 }  // namespace
 
 void launch_decode_sm90(const AttentionLaunch& arguments, const Queue& queue) {
-  const bool has_few = arguments.tiling.decode.tile_rows <= DecodeTiling::kFewRows;
+  const bool has_few = arguments.tiling.shares.tile_rows <= DecodeTiling::kFewRows;
   (has_few
        ? launch_decode_with<TmaLoader, DecodeTiling::kFewRows>
        : launch_decode_with<TmaLoader, DecodeTiling::kManyRows>)(MappedAttention(arguments), queue);

@@ -39,7 +39,7 @@ __global__ __launch_bounds__(Form::kThreads,
     produce<Form>(launch, warp);
   } else {
     cutlass::arch::warpgroup_reg_alloc<Form::kConsumers == 2 ? 224 : 160>();
-    PrefillConsumer<Form>(launch.problem, warp - kGroupWarps).run();
+    PrefillConsumer<Form>(launch, warp - kGroupWarps).run();
   }
 }
 
@@ -53,7 +53,9 @@ void launch_prefill(const AttentionLaunch& arguments, const Queue& queue) {
                                queue, MappedAttention(arguments));
   };
   const bool caps = arguments.problem.cap != 0;
-  if (tiling.depth == 64) {
+  if (tiling.takes_shares) {
+    start(PrefillForm<kDType, PrefillTiling::kMaxWidth, false, true>{});
+  } else if (tiling.depth == 64) {
     start(PrefillForm<kDType, 64, false>{});
   } else if (tiling.depth == 128) {
     caps ? start(PrefillForm<kDType, 128, true>{}) : start(PrefillForm<kDType, 128, false>{});

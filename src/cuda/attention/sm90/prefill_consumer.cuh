@@ -13,8 +13,8 @@ template <class Form>
 class PrefillConsumer {
  public:
   /// `warp` is its place among the consumers' warps.
-  __device__ __forceinline__ PrefillConsumer(const AttentionProblem& problem, int warp)
-      : problem_(problem), rows_(warp), index_(warp / 4) {}
+  __device__ __forceinline__ PrefillConsumer(const AttentionLaunch& launch, int warp)
+      : launch_(launch), problem_(launch.problem), rows_(warp), index_(warp / 4) {}
 
   /// A job's results are written while the next one's queries arrive.
   __device__ __forceinline__ void run() {
@@ -24,7 +24,7 @@ class PrefillConsumer {
       if (has_rows(job)) rows_.request_queries(problem_, job.tile);
       if (count > 0) {
         const AttentionJob& last = queue.jobs[(count - 1) % JobQueue::kJobs];
-        if (has_rows(last)) rows_.write(problem_, last);
+        if (has_rows(last)) write(last);
         queue.release(count - 1);
       }
       if (uniform(job.tile.rows) == 0) return;
@@ -41,14 +41,23 @@ class PrefillConsumer {
     return uniform(job.tile.rows) > index_ * kConsumerRows;
   }
 
+  __device__ __forceinline__ void write(const AttentionJob& job) const {
+    if (Form::kShares && job.part != kWholeTile) {
+      rows_.write_partial(launch_, job);
+    } else {
+      rows_.write(problem_, job);
+    }
+  }
+
   __device__ __forceinline__ void attend(const AttentionJob& job) {
     const QueryTile& tile = job.tile;
     const QueryTile own =
         problem_.tile(tile.sequence, 0, tile.first_row + index_ * kConsumerRows, kConsumerRows);
     const int job_end = uniform(job.end_block);
-    const bool sees_keys = has_rows(job) && uniform(own.any.end - own.any.first) > 0;
-    const int first = sees_keys ? uniform(own.any.first_block()) : job_end;
-    const int end = sees_keys ? uniform(own.any.end_block()) : job_end;
+    const KeyRange seen = Form::kShares ? job.part_of(own.any) : own.any;
+    const bool sees_keys = has_rows(job) && uniform(seen.end - seen.first) > 0;
+    const int first = sees_keys ? uniform(seen.first_block()) : job_end;
+    const int end = sees_keys ? uniform(seen.end_block()) : job_end;
     first_whole_ = uniform((own.all.first + kBlockKeys - 1) / kBlockKeys);
     end_whole_ = uniform(own.all.end / kBlockKeys);
     skip(first - uniform(job.first_block));
@@ -217,6 +226,7 @@ class PrefillConsumer {
     } while (++block < end);
   }
 
+  const AttentionLaunch& launch_;
   const AttentionProblem& problem_;
   WarpRows<Form> rows_;
   int index_;

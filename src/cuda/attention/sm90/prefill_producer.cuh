@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cuda/arch/convert.cuh"
+#include "cuda/attention/shares.cuh"
 #include "cuda/attention/sm90/block_loader.cuh"
 #include "cuda/attention/sm90/prefill_shared.cuh"
 #include "cuda/runtime/launch.cuh"
@@ -16,11 +17,11 @@ template <class Form, class Take>
 __device__ __forceinline__ void for_each_prefill_job(const MappedAttention& launch,
                                                      const Take& take) {
   constexpr int kParts = Form::kDepth / Form::kWidth;
-  constexpr int kRows = Form::kTileRows;
+  const int tile_rows = launch.tiling.prefill.tile_rows;
   const AttentionProblem& problem = launch.problem;
   const auto tiles_of = [&](const Sequence& sequence) {
     const int rows = sequence.tokens * problem.group_size();
-    return rows > launch.tiling.max_decode_rows ? (rows + kRows - 1) / kRows : 0;
+    return rows > launch.tiling.max_decode_rows ? (rows + tile_rows - 1) / tile_rows : 0;
   };
   SequenceCursor cursor(problem, [&](const Sequence& sequence) {
     return tiles_of(sequence) * problem.kv_heads * kParts;
@@ -31,14 +32,32 @@ __device__ __forceinline__ void for_each_prefill_job(const MappedAttention& laun
     const auto index = static_cast<int>(place - start);
     if (lane_in_warp() == 0) place = gridDim.x + atomicAdd(launch.tile_counter, 1);
     const int tile = tiles_of(sequence) - 1 - index / kParts / problem.kv_heads;
-    AttentionJob job{
-        .tile = problem.tile(sequence, index / kParts % problem.kv_heads, tile * kRows, kRows),
-        .part = index % kParts * Form::kWidth};
+    AttentionJob job{.tile = problem.tile(sequence, index / kParts % problem.kv_heads,
+                                          tile * tile_rows, tile_rows),
+                     .part = index % kParts * Form::kWidth};
     job.first_block = job.tile.any.first_block();
     job.end_block = job.tile.any.end_block();
     take(job);
     place = __shfl_sync(kAllLanes, place, 0);
   }
+}
+
+/// The same for this block's share. A job has one result, so each segment that must be left apart
+/// is a job of its own.
+template <class Take>
+__device__ __forceinline__ void for_each_cut_prefill_job(const MappedAttention& launch,
+                                                         const Take& take) {
+  const CutRecord record = for_each_job_in_share(launch, [&](AttentionJob job) {
+    const int end = job.end_block;
+    const bool starts_tile = job.first_block == job.tile.any.first_block();
+    do {
+      job.end_block = starts_tile ? end : min(job.first_block + kSegmentBlocks, end);
+      take(job);
+      job.first_block = job.end_block;
+      ++job.part;
+    } while (job.first_block < end);
+  });
+  if (lane_in_warp() == 0 && launch.tiling.shares.joins) launch.records[blockIdx.x] = record;
 }
 
 template <class Form, bool kValues>
@@ -48,9 +67,10 @@ __device__ __forceinline__ void load_blocks(const MappedAttention& launch, const
     const BlockLoader<Form::kIsInt8> loader(launch, job.tile, block, /*evict_first=*/false);
     Form::wait(kValues ? Form::kValuesEmpty : Form::kKeysEmpty, count);
     if constexpr (kValues) {
-      loader.copy(
-          {Form::values(count), Form::barrier(Form::kValuesFull, count)},
-          {.is_values = true, .first_channel = job.part, .slabs = Form::kValueBytes / kSlabBytes});
+      loader.copy({Form::values(count), Form::barrier(Form::kValuesFull, count)},
+                  {.is_values = true,
+                   .first_channel = Form::first_channel(job),
+                   .slabs = Form::kValueBytes / kSlabBytes});
     } else {
       loader.copy(
           {Form::keys(count), Form::barrier(Form::kKeysFull, count)},
@@ -107,10 +127,15 @@ __device__ __forceinline__ void produce(const MappedAttention& launch, int warp)
   unsigned count = 0;
   if (warp == 0) {
     unsigned jobs = 0;
-    for_each_prefill_job<Form>(launch, [&](const AttentionJob& job) {
+    const auto take = [&](const AttentionJob& job) {
       queue.push(jobs, launch.problem, job);
       load_blocks<Form, false>(launch, queue.jobs[jobs++ % JobQueue::kJobs], count);
-    });
+    };
+    if constexpr (Form::kShares) {
+      for_each_cut_prefill_job(launch, take);
+    } else {
+      for_each_prefill_job<Form>(launch, take);
+    }
     queue.push(jobs, launch.problem, {});
     pdl_launch_dependents();
   } else if (warp == 1) {

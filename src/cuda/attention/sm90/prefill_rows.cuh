@@ -5,6 +5,7 @@
 
 #include "cuda/arch/cp_async.cuh"
 #include "cuda/attention/channels.cuh"
+#include "cuda/attention/shares.cuh"
 #include "cuda/attention/sm90/prefill_shared.cuh"
 
 namespace tilewright::cuda {
@@ -127,9 +128,8 @@ class WarpRows {
   /// Reads the joined sums by rows, 8 channels a thread.
   __device__ __forceinline__ void write(const AttentionProblem& problem,
                                         const AttentionJob& job) const {
-    constexpr int kLanes = Form::kWidth / 8;
     const int lane = lane_in_warp();
-    const int channel = job.part + 8 * (lane % kLanes);
+    const int channel = Form::first_channel(job) + 8 * (lane % kLanes);
     const int rows = job.tile.rows - first_row();
     const Heads& y = problem.y;
     const Addresses results(problem, y, job.tile, first_row());
@@ -140,24 +140,10 @@ class WarpRows {
             : scalar::final_factor(problem, job.tile, first_row() + lane % kRows, own.all);
     // Calls `put(row, sums, factor, address)` for two of the thread's rows.
     const auto read = [&](int pass, const auto& put) {
-      const int quad = pass * (kWarpThreads / kLanes) + lane / kLanes;
-      float values[2][8];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float4 packet = *in_shared<float4>(sums() + lane % kLanes * Form::kSumPitch +
-                                                 (4 * quad + i) * kPacketBytes);
-        values[0][2 * i] = packet.x;
-        values[0][2 * i + 1] = packet.y;
-        values[1][2 * i] = packet.z;
-        values[1][2 * i + 1] = packet.w;
-      }
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int row = 8 * half + quad;
-        put(row, values[half], __shfl_sync(kAllLanes, factor, row), results.of(row));
-      }
+      read_rows(pass, [&](int row, float (&values)[8]) {
+        put(row, values, __shfl_sync(kAllLanes, factor, row), results.of(row));
+      });
     };
-    constexpr int kPasses = 8 * kLanes / kWarpThreads;
     const auto write_packets = [&](DType dtype) {
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
@@ -193,8 +179,59 @@ class WarpRows {
     __syncwarp();
   }
 
+  /// Leaves the joined sums for the kernel that finishes a tile which is cut.
+  __device__ __forceinline__ void write_partial(const AttentionLaunch& launch,
+                                                const AttentionJob& job) const {
+    const AttentionProblem& problem = launch.problem;
+    const int channel = 8 * (lane_in_warp() % kLanes);
+#pragma unroll 1
+    for (int pass = 0; pass < kPasses; ++pass) {
+      read_rows(pass, [&](int row, float (&values)[8]) {
+        if (first_row() + row >= job.tile.rows || channel >= problem.head_dim) return;
+        const RowRecord own = record_of(row);
+        if (!Form::kIsInt8 && job.scrubbed != 0)
+          restore_nans(problem, job.tile, own.visible, channel, values);
+        float* partial = launch.partial(blockIdx.x, job.part, first_row() + row);
+        if (channel == 0)
+          write_element(reinterpret_cast<std::byte*>(partial), float2{own.all.max, own.all.total});
+        // If no row of the warpgroup saw a key, the sums are an earlier job's.
+        const bool is_empty = job.part_of(own.visible).is_empty();
+#pragma unroll
+        for (int i = 0; i < 8; i += 2) {
+          if (channel + i < problem.head_dim)
+            write_element(reinterpret_cast<std::byte*>(partial + 2 + channel + i),
+                          is_empty ? float2{} : float2{values[i], values[i + 1]});
+        }
+      });
+    }
+    __syncwarp();
+  }
+
  private:
   static constexpr int kRows = 16;
+
+  // This many lanes share a row of sums, and a thread takes two rows in each pass.
+  static constexpr int kLanes = Form::kWidth / 8;
+  static constexpr int kPasses = 8 * kLanes / kWarpThreads;
+
+  // Calls `put(row, sums)` for both.
+  template <class Put>
+  __device__ __forceinline__ void read_rows(int pass, const Put& put) const {
+    const int lane = lane_in_warp();
+    const int quad = pass * (kWarpThreads / kLanes) + lane / kLanes;
+    float values[2][8];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float4 packet = *in_shared<float4>(sums() + lane % kLanes * Form::kSumPitch +
+                                               (4 * quad + i) * kPacketBytes);
+      values[0][2 * i] = packet.x;
+      values[0][2 * i + 1] = packet.y;
+      values[1][2 * i] = packet.z;
+      values[1][2 * i + 1] = packet.w;
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) put(8 * half + quad, values[half]);
+  }
 
   // This many lanes share a query, so the warp takes its rows in a few passes.
   static constexpr int kQueryLanes = Form::kDepth / kThreadChannels;

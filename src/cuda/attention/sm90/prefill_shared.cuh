@@ -12,7 +12,7 @@
 namespace tilewright::cuda {
 
 inline constexpr int kWarpgroupThreads = 128;
-inline constexpr int kConsumerRows = 64;
+inline constexpr int kConsumerRows = PrefillTiling::kWarpgroupRows;
 inline constexpr int kScrubberThreads = 2 * kWarpThreads;
 inline constexpr int kMaxSharedBytes = 227 * 1024;
 
@@ -23,16 +23,17 @@ struct alignas(kPacketBytes) RowRecord {
   scalar::Seen all;
 };
 
-/// A branch for soft-capping would cost the others registers.
-template <DType kType, int kHeadDim, bool kHasCap>
+/// A branch for soft-capping or for shares would cost the others registers.
+template <DType kType, int kHeadDim, bool kHasCap, bool kTakesShares = false>
 struct PrefillForm {
   static constexpr DType kDType = kType;
   static constexpr bool kIsInt8 = kDType == DType::kInt8;
   static constexpr bool kCaps = kHasCap;
+  static constexpr bool kShares = kTakesShares;
   static constexpr int kDepth = kHeadDim;
   static constexpr int kWidth = std::min(kDepth, PrefillTiling::kMaxWidth);
   static constexpr int kLineBytes = kDepth * size_of(kDType);
-  static constexpr int kTileRows = PrefillTiling::rows_for(kDType, kDepth, kCaps);
+  static constexpr int kTileRows = PrefillTiling::rows_for(kDType, kDepth, kCaps || kShares);
   static constexpr int kConsumers = kTileRows / kConsumerRows;
   static constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
 
@@ -81,6 +82,11 @@ struct PrefillForm {
   static __device__ __forceinline__ JobQueue& queue() { return in_shared<Control>(start())->queue; }
   static __device__ __forceinline__ std::uint32_t queries(int consumer) {
     return start() + kQueries + consumer * kConsumerQueryBytes;
+  }
+
+  /// Of the values that a job sums.
+  static __device__ __forceinline__ int first_channel(const AttentionJob& job) {
+    return kDepth > kWidth ? job.part : 0;
   }
 
   // These take the count of the blocks of keys that came before one, in all jobs.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "cuda/arch/threads.cuh"
 #include "cuda/arch/tma.cuh"
 #include "cuda/arch/wgmma.cuh"
 #include "cuda/common/gate.cuh"
@@ -111,9 +112,6 @@ class Epilogue {
   static __device__ __forceinline__ int thread() {
     return static_cast<int>(threadIdx.x % kThreads);
   }
-  static __device__ __forceinline__ int lane() {
-    return static_cast<int>(threadIdx.x % kWarpThreads);
-  }
   static __device__ __forceinline__ int warp() { return thread() / kWarpThreads; }
 
   __device__ __forceinline__ void synchronize() const {
@@ -130,14 +128,14 @@ class Epilogue {
     return min(block_.columns() - consumer_ * kColumns, kColumns);
   }
   [[nodiscard]] __device__ __forceinline__ int gated_column(const Job& job) const {
-    return first_column(job) / 2 + 8 * warp() + lane() / 4;
+    return first_column(job) / 2 + 8 * warp() + lane_in_warp() / 4;
   }
 
   // The column of B behind one of the thread's two columns of accumulators.
   [[nodiscard]] __device__ __forceinline__ std::int64_t source_column(const Job& job,
                                                                       int half) const {
     if (!kInteger || !problem_.gated)
-      return first_column(job) + 16 * warp() + 8 * half + lane() / 4;
+      return first_column(job) + 16 * warp() + 8 * half + lane_in_warp() / 4;
     return problem_.gate == Gate::kEven ? 2 * gated_column(job) + half
                                         : gated_column(job) + half * (problem_.n / 2);
   }
@@ -161,7 +159,7 @@ class Epilogue {
   [[nodiscard]] __device__ __forceinline__ float2 row_scales(int row) const {
     if constexpr (!kScales) return {};
     return *reinterpret_cast<const float2*>(
-        &block_.control().row_scales[consumer_][row + 2 * (lane() % 4)]);
+        &block_.control().row_scales[consumer_][row + 2 * (lane_in_warp() % 4)]);
   }
 
   // Waits until a slot is free and, if there is a tensor to add, holds its box.
@@ -208,8 +206,9 @@ class Epilogue {
     const DType dtype = problem_[GemmOperand::kC].dtype;
     const int rows = job.rows;
     // Each lane names one 16-byte row of the four 8 x 8 matrices that a warp moves at a time.
-    const int packet = (2 * warp() + lane() / 8 % 2) ^ (lane() % 8);
-    const int in_slot = (lane() / 16 * 8 + lane() % 8) * kGpuStepBytes + packet * 16;
+    const int packet = (2 * warp() + lane_in_warp() / 8 % 2) ^ (lane_in_warp() % 8);
+    const int in_slot =
+        (lane_in_warp() / 16 * 8 + lane_in_warp() % 8) * kGpuStepBytes + packet * 16;
 #pragma unroll
     for (int row = 0; row < 2 * kAccumulators; row += kBoxRows, ++boxes_) {
       if (row >= rows) break;
@@ -290,8 +289,8 @@ class Epilogue {
       const float2 pair = row_scales(row + i / 2 * 8);
       scales[i] = i % 2 == 0 ? pair.x : pair.y;
     }
-    const int own_row = row + 2 * (lane() % 4);
-    const int column = 16 * warp() + lane() / 4;
+    const int own_row = row + 2 * (lane_in_warp() % 4);
+    const int column = 16 * warp() + lane_in_warp() / 4;
     const int columns =
         min(own_columns(), static_cast<int>(problem_.n) - first_column(job)) - column;
     if (kInteger && problem_.gated) {

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "cuda/arch/convert.cuh"
+#include "cuda/arch/threads.cuh"
 #include "cuda/arch/wgmma.cuh"
 #include "cuda/matmul/sm90/pipeline.cuh"
 #include "numeric/mxfp4.h"
@@ -32,7 +33,7 @@ class FragmentDecoder {
 
   /// `column` is the warp's first in the tile.
   __device__ __forceinline__ explicit FragmentDecoder(int column) {
-    const int lane = static_cast<int>(threadIdx.x % kWarpThreads);
+    const int lane = lane_in_warp();
     const int first = kHasPairs ? column / 2 : column;
     if constexpr (kDType == DType::kInt8) {  // The row that this lane names to ldmatrix.
       own_ =

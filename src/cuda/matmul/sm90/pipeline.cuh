@@ -96,7 +96,7 @@ class Block {
   /// Tells every block of the cluster, which may have loaded into a stage, that this warp has read
   /// it.
   __device__ __forceinline__ void release(std::uint32_t empty) const {
-    const int lane = static_cast<int>(threadIdx.x % kWarpThreads);
+    const int lane = lane_in_warp();
     if (lane < tiling_.cluster) mbarrier_arrive_remote(lane, empty);
   }
 

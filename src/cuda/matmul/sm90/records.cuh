@@ -7,6 +7,7 @@
 
 #include "cuda/arch/convert.cuh"
 #include "cuda/arch/cp_async.cuh"
+#include "cuda/arch/threads.cuh"
 #include "cuda/common/transfer.cuh"
 #include "cuda/matmul/sm90/producer.cuh"
 
@@ -21,7 +22,7 @@ __device__ __forceinline__ void produce_records(const MappedLaunch& launch, cons
   const Runs& runs = problem.runs;
   const StageLayout& layout = block.layout();
   const Matrix& of_a = problem[GemmOperand::kBlockScale];
-  const int lane = static_cast<int>(threadIdx.x % kWarpThreads);
+  const int lane = lane_in_warp();
   const int size = size_of(runs.scale_dtype);
   const int runs_in_block = static_cast<int>(runs.block / kRun);
   PipelineState stages = block.stages(layout.records);

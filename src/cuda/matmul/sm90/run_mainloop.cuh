@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <stdexcept>
 
+#include "cuda/arch/threads.cuh"
 #include "cuda/matmul/sm90/fragments.cuh"
 #include "cuda/matmul/sm90/gemm.cuh"
 #include "cuda/matmul/sm90/records.cuh"
@@ -82,9 +83,6 @@ class RunMainloop {
   // The named barriers after the epilogue's.
   static constexpr int kFirstTurn = 1 + wgmma::kConsumers;
 
-  static __device__ __forceinline__ int lane() {
-    return static_cast<int>(threadIdx.x % kWarpThreads);
-  }
   [[nodiscard]] __device__ __forceinline__ int warp_column() const {
     return index_ * wgmma::kWarpgroupColumns +
            static_cast<int>(threadIdx.x % wgmma::kWarpgroupThreads) / kWarpThreads * 16;
@@ -111,7 +109,7 @@ class RunMainloop {
     constexpr int kPasses = kParts * kRunsInStep / kRuns;
     using Decoder = FragmentDecoder<kDType, kDecoding>;
     const Decoder decoder(warp_column());
-    const RecordReader records(problem_, block_.layout(), warp_column() + lane() / 4);
+    const RecordReader records(problem_, block_.layout(), warp_column() + lane_in_warp() / 4);
     // Left undefined, the runs' would share registers, and ptxas would serialize the instructions.
     Sum sums[kRuns][kWidth / 2]{};
     typename Decoder::Codes codes[kLinesOfB];
@@ -157,9 +155,9 @@ class RunMainloop {
             const int run = i / (kWidth / 8);
             const int row = i % (kWidth / 8) * 8;
             const float2 of_rows =
-                has_a_scales
-                    ? records.a_scales(stage, first_run + run, first_row + row + 2 * (lane() % 4))
-                    : float2{1, 1};
+                has_a_scales ? records.a_scales(stage, first_run + run,
+                                                first_row + row + 2 * (lane_in_warp() % 4))
+                             : float2{1, 1};
 #pragma unroll
             for (int j = 0; j < 4; ++j)
               scales[run][row / 2 + j] =

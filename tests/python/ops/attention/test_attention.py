@@ -215,3 +215,4 @@ def test_memory_grows_no_faster_than_the_length(kv_dtype, target, queries):
         return tw.plan(tw.attention, q, k, k, kv_dtype=kv_dtype, target=target).workspace
 
     assert workspace(2**20) <= 2 * 2**20 * 8 * 128 * 2 + 2**26 + 2**20
+    assert all(workspace(2**bits) <= 2 * 2**bits * 8 * 128 * 2 + 257 * 2**20 for bits in range(20))

@@ -160,6 +160,21 @@ def test_cpu_and_gpu(kv_dtype, model, queries, keys, random, spread):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("window", [None, 1100])
+@pytest.mark.parametrize(
+    ("queries", "heads", "channels"), [(5, 4, 128), (200, 1, 64), (70, 7, 20), (1, 71, 128)]
+)
+def test_tiles_that_are_cut(random, kv_dtype, queries, heads, channels, window):
+    """Some queries see nothing of the last segment, and only the last ones see the infinity."""
+    own = Sequence.draw(random, queries, 4096 + 20, heads, 1, channels)
+    own.v[-3, 0, 5] = np.inf if queries > 3 else 1
+    options = {"causal": True, "window": window, "precision": "hopper"}
+    expected = dense("cpu", own, kv_dtype=kv_dtype, **options)
+    assert_same_bits(dense("cuda", own, kv_dtype=kv_dtype, **options), expected)
+    assert_same_bits(Paged("cuda", [own, own], kv_dtype).attend(**options)[1], expected)
+
+
+@pytest.mark.gpu
 def test_cpu_and_gpu_over_many_binades(kv_dtype, mixed):
     on_cpu, on_gpu = (
         tuple(Paged(device, mixed, kv_dtype).attend(causal=True, precision="hopper"))

@@ -55,6 +55,15 @@ def test_any_device_and_instruction_set(run, random, options):
     assert_same_bits(tokens, tw.sample(logits, positions=np.arange(300), **options))
 
 
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize("vocabulary", [9001, 40_001])
+def test_few_long_rows_that_are_flat_or_mostly_masked(run, random, options, vocabulary):
+    logits = normal(random, (5, vocabulary))
+    logits[0] = 0
+    logits[1, :-3] = logits[2, 5:] = logits[3] = -np.inf
+    assert_same_bits(run(tw.sample, logits, **options), reference.sample(logits, **options))
+
+
 @pytest.mark.parametrize("varied", ["seeds", "positions"])
 def test_the_distribution(run, varied):
     probabilities, count = np.float32([0.05, 0.5, 0, 0.25, 0.2]), 40_000

@@ -26,6 +26,8 @@ def check(run, x, k, axis=-1):
         (3, 1000, 65),
         (2, 151_936, 50),
         (2, 20_000, 2049),
+        (3, 70_001, 2048),
+        (40, 33_333, 1),
         (1, 7000, 7000),
         (4, 9, 0),
     ],
@@ -35,8 +37,9 @@ def test_sizes(run, random, dtype, rows, length, k):
 
 
 @pytest.mark.parametrize("k", [1, 40, 3000])
-def test_rows_that_rise_fall_or_stay(run, k):
-    rising = np.arange(9000, dtype=np.float32)
+@pytest.mark.parametrize("length", [9000, 140_001])
+def test_rows_that_rise_fall_or_stay(run, k, length):
+    rising = np.arange(length, dtype=np.float32)
     check(run, np.stack([rising, -rising, 0 * rising]), k)
 
 

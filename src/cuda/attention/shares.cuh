@@ -1,4 +1,4 @@
-// Which keys each of the decoding kernel's blocks of threads takes.
+// Which keys each block of threads takes, in the decoding kernel and in a prefill that is cut.
 //
 // All tiles' blocks of keys are laid end to end, and each block of threads gets an equal share. A
 // segment belongs to the share that it starts in, so a tile may be cut:
@@ -21,27 +21,15 @@ namespace tilewright::cuda {
 /// A job's `part` is this if it is a whole tile, and else the index of its first partial result.
 inline constexpr int kWholeTile = -1;
 
-struct DecodeControl {
-  JobQueue queue;
-  SlotBarriers slots[DecodeTiling::kMaxSlots];
-
-  [[nodiscard]] __device__ __forceinline__ PipelineState
-  ring(const DecodeTiling::Layout& layout) const {
-    return {slots, layout.slot_count, shared_address(this) + layout.slots,
-            static_cast<std::uint32_t>(layout.slot_bytes)};
-  }
-};
-static_assert(sizeof(DecodeControl) <= DecodeTiling::kControlBytes);
-
 /// The places that a sequence takes. All its tiles get the room of the longest, and at least one.
-struct DecodePlaces {
+struct Places {
   int tiles;
   int span;
 
-  __device__ __forceinline__ DecodePlaces(const AttentionLaunch& launch, const Sequence& sequence) {
+  __device__ __forceinline__ Places(const AttentionLaunch& launch, const Sequence& sequence) {
     const AttentionProblem& problem = launch.problem;
     const int rows = sequence.tokens * problem.group_size();
-    const int tile_rows = launch.tiling.decode.tile_rows;
+    const int tile_rows = launch.tiling.shares.tile_rows;
     tiles = rows <= tile_rows ? min(rows, 1) : (rows + tile_rows - 1) / tile_rows;
     if (rows > launch.tiling.max_decode_rows) tiles = 0;
     const KeyRange seen = problem.tile(sequence, 0, 0, kMaxPositions).any;
@@ -51,44 +39,21 @@ struct DecodePlaces {
   }
 };
 
-/// The loaders read lengths 32 at a time, and then a page number. Other threads ask for these all
-/// at once first, so that they are in the L1 cache. Of the page table, that helps for a few
-/// sequences.
-__device__ __forceinline__ void warm_indices(const AttentionProblem& problem, int threads) {
-  const auto thread = static_cast<int>(threadIdx.x);
-  const auto touch = [](const Indices& indices, int row, int column) {
-    if (indices.present)
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(indices.data + row * indices.stride +
-                                                    column * indices.column_stride));
-  };
-#pragma unroll 1
-  for (int index = thread; index < problem.sequences; index += threads) {
-    touch(problem.q_lengths, index, 0);
-    touch(problem.extents.lengths, index, 0);
-  }
-  constexpr int kSectorEntries = kSectorBytes / 4;
-  const int row = thread / (2 * kWarpThreads);
-  const int entry = thread % (2 * kWarpThreads) * kSectorEntries;
-  if (row < problem.sequences &&
-      std::int64_t{entry} * problem.pages.size < problem.extents.capacity)
-    touch(problem.page_table, row, entry);
-}
-
 /// Calls `take(job)` for each job in this block's share, and returns the block's record.
 template <class Take>
-__device__ __forceinline__ CutRecord for_each_decode_job(const AttentionLaunch& launch,
-                                                         const Take& take) {
+__device__ __forceinline__ CutRecord for_each_job_in_share(const AttentionLaunch& launch,
+                                                           const Take& take) {
   const AttentionProblem& problem = launch.problem;
-  const DecodeTiling& decode = launch.tiling.decode;
+  const Shares& shares = launch.tiling.shares;
   SequenceCursor cursor(problem, [&](const Sequence& sequence) {
-    const DecodePlaces places(launch, sequence);
+    const Places places(launch, sequence);
     return std::int64_t{places.tiles} * problem.kv_heads * places.span;
   });
   const auto [total, tokens] = cursor.count();
   // Shares of less than a segment would crowd the work into some of the multiprocessors.
-  std::int64_t share = total <= decode.blocks ? 1 : ceil_div(total, decode.blocks);
-  if (total >= kSegmentBlocks * decode.max_tiles) share = max(share, std::int64_t{kSegmentBlocks});
-  const bool cuts = decode.partials > 0 && share <= decode.max_share;
+  std::int64_t share = total <= shares.blocks ? 1 : ceil_div(total, shares.blocks);
+  if (total >= kSegmentBlocks * shares.max_tiles) share = max(share, std::int64_t{kSegmentBlocks});
+  const bool cuts = shares.partials > 0 && share <= shares.max_share;
   const std::int64_t first = blockIdx.x * share;
   const std::int64_t end = first + share;
 
@@ -96,14 +61,14 @@ __device__ __forceinline__ CutRecord for_each_decode_job(const AttentionLaunch& 
   Sequence sequence;
   std::int64_t start = 0;
   for (std::int64_t place = first; place < end && cursor.find(place, sequence, start);) {
-    const DecodePlaces places(launch, sequence);
+    const Places places(launch, sequence);
     const auto index = static_cast<int>(quick_quotient(place - start, places.span));
     start += std::int64_t{index} * places.span;
     place = start + places.span;
     const int head = places.tiles == 1 ? index : index / places.tiles;
     AttentionJob job{.tile = problem.tile(sequence, head,
-                                          (index - head * places.tiles) * decode.tile_rows,
-                                          decode.tile_rows)};
+                                          (index - head * places.tiles) * shares.tile_rows,
+                                          shares.tile_rows)};
     const int origin = job.tile.any.first_block();
     const int last = job.tile.any.end_block();
     // The first block of the first segment that starts at or after a place.
@@ -118,7 +83,7 @@ __device__ __forceinline__ CutRecord for_each_decode_job(const AttentionLaunch& 
       if (!cuts || job.first_block >= job.end_block) continue;
     } else {
       job.first_block = origin;
-      job.part = job.end_block == last ? kWholeTile : decode.partials - 1;
+      job.part = job.end_block == last ? kWholeTile : shares.partials - 1;
       if (job.end_block < last) {
         record.tile = job.tile;
         record.segments = static_cast<int>(ceil_div(last - job.end_block, kSegmentBlocks));
