@@ -185,6 +185,8 @@ Context Runner::context() {
 }
 
 void Runner::replay() {
+  const int threads = stream_.device() == Device::cpu() ? get_num_threads() : 0;
+  if (std::exchange(graphs_threads_, threads) != threads) graphs_.clear();
   if (const auto found = graphs_.find(step_.shape); found != graphs_.end()) {
     found->second.launch(stream_);
     return;

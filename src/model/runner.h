@@ -57,6 +57,8 @@ class Runner {
   /// All calls share the last. The others serve graphs that were bound before it was needed.
   std::vector<DeviceBuffer> workspaces_;
   std::map<StepShape, DeviceGraph> graphs_;
+  /// A CPU's graphs are planned for this many.
+  int graphs_threads_ = 0;
 };
 
 }  // namespace tilewright::model
