@@ -37,6 +37,8 @@ struct RecentCall::Slot {
   std::unique_ptr<Entry> entry;
   // The hash of the last signature that wasn't found here.
   std::uint64_t missed = 0;
+  // That of one whose workspace was too large to keep. Binding it again would take cold memory.
+  std::uint64_t too_large = 0;
 };
 
 RecentCall::Slot& RecentCall::slot_for(const Signature& inputs) {
@@ -76,6 +78,7 @@ const BoundCall* RecentCall::bind_if_repeated(const Signature& whole, const Call
                                               std::span<const MutableTensor> outputs) {
   const auto is_small = [](const Tensor& y) { return y.size() * size_of(y.dtype()) <= kMaxBytes; };
   if (!whole.is_whole() || !std::ranges::all_of(outputs, is_small) ||
+      slot_.too_large == whole.hash() ||
       std::exchange(slot_.missed, whole.hash()) != whole.hash()) {
     return nullptr;
   }
@@ -86,6 +89,7 @@ const BoundCall* RecentCall::bind_if_repeated(const Signature& whole, const Call
   entry->bound = call.bind(outputs, {.host_workspace = [&](std::size_t bytes) {
                              return entry->workspace.emplace(bytes, Device::cpu()).data();
                            }});
+  if (entry->workspace && entry->workspace->size() > kMaxBytes) slot_.too_large = whole.hash();
   const std::span places = whole.places();
   for (const std::byte** address : Dispatcher::addresses_of(entry->bound)) {
     const auto at = reinterpret_cast<std::intptr_t>(*address);

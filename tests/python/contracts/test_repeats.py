@@ -1,5 +1,6 @@
 """A small CPU call that comes again is bound once. It must still follow its own arguments."""
 
+import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -93,3 +94,15 @@ def test_threads_that_make_the_same_call():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(is_right, range(8)))
+
+
+def test_a_large_workspace_stays_warm(threads):
+    threads(1)
+    x = np.ones((1500, 1500), np.float32).T
+
+    def page_faults():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        assert tw.sum(x) == x.size
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    assert sum([page_faults() for _ in range(12)][3:]) < x.nbytes / resource.getpagesize() / 2
