@@ -53,7 +53,10 @@ endif()
 
 if(TILEWRIGHT_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule)
-  find_package(nanobind CONFIG REQUIRED)
+  # A CMAKE_PREFIX_PATH from the user replaces the one in which pip's build names nanobind.
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_package(nanobind CONFIG REQUIRED HINTS ${nanobind_hint})
   # DLPack tells CMake the same version in every release.
   tilewright_depend_on_headers(dlpack
     https://github.com/dmlc/dlpack/archive/v1.3.tar.gz
