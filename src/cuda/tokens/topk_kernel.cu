@@ -98,7 +98,8 @@ __global__ __launch_bounds__(TokenTiling::kMaxThreads) void topk_rows(
   pdl_wait_and_launch_dependents();
   for (std::int64_t token = blockIdx.x / cluster; token < problem.tokens;
        token += gridDim.x / cluster) {
-    const auto [x, values, indices] = problem.rows_of(token);
+    const auto [row, values, indices] = problem.rows_of(token);
+    const TokenRow x = row;  // clang-tidy misreads a binding that a lambda captures.
     RankKey ceiling = ~RankKey{0};
     for (int done = 0; done < problem.k; done += TokenTiling::kTopkRound) {
       const int kept = min(problem.k - done, int{TokenTiling::kTopkRound});

@@ -143,9 +143,10 @@ MatmulTiling fit_caches(const MatmulProblem& problem, const Platform& platform) 
   const int unpacked_rows = most_unpacked_rows(problem, b);
   const bool is_vector = (swaps ? problem.n : typical_rows(problem)) <= unpacked_rows;
   const int panel_rows = uses_amx ? kAmxRows : kBaseRows;
+  const std::int64_t swapped_rows = packs_a ? kCpuStep : kMinColumns;
   MatmulTiling tiling{
       .kernel = is_vector ? MatmulKernel::kMatrixVector : MatmulKernel::kPacked,
-      .row_granule = swaps ? static_cast<int>(packs_a ? kCpuStep : kMinColumns) : panel_rows,
+      .row_granule = swaps ? static_cast<int>(swapped_rows) : panel_rows,
       .cpu = {.swaps_factors = swaps, .uses_amx = uses_amx, .unpacked_rows = unpacked_rows}};
   if (platform.techniques.shrink_tiles && is_plain && !problem.hopper &&
       problem.m <= kMaxDots / problem.n)
