@@ -18,4 +18,8 @@ inline std::int64_t resident_blocks(const Platform& platform, int per_core, int 
   return std::max<std::int64_t>(clusters, 1) * cluster;
 }
 
+inline std::int64_t resident_clusters(const Platform& platform, int cluster) {
+  return std::min<std::int64_t>(platform.cores, resident_blocks(platform, 1, cluster)) / cluster;
+}
+
 }  // namespace tilewright

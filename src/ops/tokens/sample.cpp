@@ -1,6 +1,7 @@
 // A token from each row of logits.
 
 #include <fmt/format.h>
+#include <algorithm>
 
 #include <limits>
 #include <memory>
@@ -82,13 +83,10 @@ class SampleCall final : public TokenCall<SampleProblem> {
     const Tensor& tokens = outputs[0];
     SampleProblem problem = problem_;
     problem.tokens = writable_data(tokens);
-    const Dims token_strides = byte_strides(tokens);
-    for (int axis = rows_.rank(); axis-- > 0 && problem.rows > 0;) {
-      Walk<SampleProblem::kWalked>::Offsets strides{};
-      for (int i = 0; i < SampleProblem::kTokens; ++i) strides.at(i) = strides_.at(i)[axis];
-      strides[SampleProblem::kTokens] = token_strides[axis];
-      problem.walk.append(rows_[axis], strides);
-    }
+    std::array<Dims, SampleProblem::kWalked> strides;
+    std::ranges::copy(strides_, strides.begin());
+    strides[SampleProblem::kTokens] = byte_strides(tokens);
+    if (problem.rows > 0) problem.walk = walk_of(rows_, strides);
     return problem;
   }
 

@@ -143,6 +143,11 @@ void choose_kernels(const AttentionProblem& problem, const Platform& platform,
   // With no more tokens than sequences, each is taken to have one.
   const bool only_decodes = problem.is_paged() && problem.tokens <= problem.sequences;
   const int rows = only_decodes ? problem.group_size() : rows_of(problem);
+  tiling.max_decode_rows = std::numeric_limits<int>::max();
+  if (tiling.piece_keys == 0 || rows <= DecodeTiling::kFewRows) {
+    fit_decode(problem, platform, rows, tiling);
+    return;
+  }
   const bool are_mostly_few =
       problem.is_paged() &&
       rows_of(problem) <= std::int64_t{problem.sequences} * DecodeTiling::kFewRows &&
@@ -154,10 +159,7 @@ void choose_kernels(const AttentionProblem& problem, const Platform& platform,
           platform.cores &&
       reach_of(problem) > 2LL * kSegmentKeys;
   const Shares cut = share_out(problem, std::min(rows, kRows), platform.cores);
-  tiling.max_decode_rows = std::numeric_limits<int>::max();
-  if (tiling.piece_keys == 0 || rows <= DecodeTiling::kFewRows) {
-    fit_decode(problem, platform, rows, tiling);
-  } else if (is_narrow && prefill_can_cut && cut.max_share == Shares::kAnyShare) {
+  if (is_narrow && prefill_can_cut && cut.max_share == Shares::kAnyShare) {
     tiling.shares = cut;
     tiling.prefill = {.blocks = tiling.shares.blocks,
                       .depth = PrefillTiling::kMaxWidth,

@@ -21,10 +21,6 @@ inline bool decodes(const MatmulProblem& problem) {
   return problem.has_runs() && problem.dtype() != DType::kFloat8E4M3;
 }
 
-inline std::int64_t resident_clusters(const Platform& platform, int cluster) {
-  return std::min<std::int64_t>(platform.cores, resident_blocks(platform, 1, cluster)) / cluster;
-}
-
 inline int consumers_of(const MatmulTiling& tiling) {
   return static_cast<int>(ceil_div(tiling.tile_columns, wgmma::kWarpgroupColumns));
 }

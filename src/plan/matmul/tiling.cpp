@@ -54,7 +54,7 @@ std::string strategy_of(const MatmulTiling& tiling) {
                      kSplits.at(static_cast<int>(tiling.split)));
 }
 
-std::string reason_for(const MatmulTiling& tiling) {
+std::string reason_for(const MatmulProblem& problem, const MatmulTiling& tiling) {
   constexpr std::array<std::string_view, 9> kKernels = {
       "enough rows share b to pay for packing it",
       "the rows are so few that b is read where it lies",
@@ -69,8 +69,11 @@ std::string reason_for(const MatmulTiling& tiling) {
       "", "; K dwarfs N, so the strict order has slices, which each core adds in turn",
       "; tiles are too few for the cores, which share K",
       "; tiles are too few for the cores, which share K in no fixed order"};
+  const std::string_view swapped = problem.m < problem.n
+                                       ? "; a and b change places, as a is less to pack"
+                                       : "; a and b change places, as N is short";
   return fmt::format("{}{}{}{}{}", kKernels.at(static_cast<int>(tiling.kernel)),
-                     tiling.cpu.swaps_factors ? "; a and b change places, as N is short" : "",
+                     tiling.cpu.swaps_factors ? swapped : "",
                      kSplits.at(static_cast<int>(tiling.split)),
                      tiling.gpu.a.needed ? "; a is first copied into aligned rows" : "",
                      tiling.gpu.b.needed ? "; b is first copied into aligned rows" : "");
@@ -222,7 +225,7 @@ Plan describe(const MatmulProblem& problem, const MatmulTiling& tiling, const Pl
   Plan plan{.op = {},
             .target = platform.name,
             .strategy = strategy_of(tiling),
-            .reason = tiling.cores == 0 ? "the result is empty" : reason_for(tiling),
+            .reason = tiling.cores == 0 ? "the result is empty" : reason_for(problem, tiling),
             .tier = tier_of(problem),
             .shape = {problem.batches, problem.m, problem.n, problem.k},
             .cores = std::min(tiling.cores, platform.cores),

@@ -30,8 +30,7 @@ TokenTiling spread_rows(std::int64_t rows, int length, int least, const Platform
   constexpr int kMaxCluster = 8;
   int cluster = 1;
   while (2 * cluster <= std::min({kMaxCluster, platform.max_cluster, length / least}) &&
-         2 * rows * cluster <=
-             std::min<std::int64_t>(resident_blocks(platform, 1, 2 * cluster), platform.cores))
+         rows <= resident_clusters(platform, 2 * cluster))
     cluster *= 2;
   TokenTiling tiling = spread(rows, 1, platform);
   tiling.cluster = cluster;
