@@ -66,6 +66,8 @@ def bench(
         raise tw.ArgumentError("--calls runs only on a CPU, and needs PyTorch: pip install torch")
     if calls and not peers:
         raise tw.ArgumentError("--calls compares with PyTorch, so it can't take --no-peers")
+    if calls and techniques:
+        raise tw.ArgumentError("--calls switches no techniques, so it can't take --techniques")
     where: devices.Device = devices.Cuda() if on_gpu else devices.Cpu()
     reads_list = file or not (permutations or sweeps or calls)
     listed, unsupported = workloads.load(file, where.name) if reads_list else ([], [])

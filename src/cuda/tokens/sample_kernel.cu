@@ -212,8 +212,9 @@ class Sampler {
       for_each(start + lane, min(start + part, end), kWarpThreads,
                [&](float logit, int token) { own += mass_of(logit, token, row_.min_p); });
       own = across_blocks(own, std::plus{});
-      blocks_ = 1;  // What is left isn't worth another exchange.
-                    // Lanes interleave, so the warp's first one answers for them all.
+      // What is left isn't worth another exchange.
+      blocks_ = 1;
+      // Lanes interleave, so the warp's first one answers for them all.
 #pragma unroll
       for (int distance = 1; distance < kWarpThreads; distance *= 2)
         own += __shfl_xor_sync(kAllLanes, own, distance);

@@ -88,6 +88,7 @@ def test_draws_ordinary_calls_that_agree_with_pytorch():
     assert len({row["id"] for row in rows}) == 40
     assert all(row["passed"] and row["eager_us"] > 0 for row in rows)
     assert "can't take --no-peers" in refusal("bench --calls 1 --no-peers")
+    assert "can't take --techniques" in refusal("bench --calls 1 --techniques")
 
 
 def test_flips_the_techniques_that_change_a_plan(bench):
