@@ -1,7 +1,6 @@
 """Finds which tensor of ACTUAL answers which of EXPECTED, and how each is to be read."""
 
 import dataclasses
-import math
 from pathlib import Path
 from typing import TypeVar
 
@@ -157,8 +156,6 @@ def find_pairs(
         answer = _only(offered[name], name) if name in offered else None
         pairs.append(_pair(name, answer, _only(wanted[name], name), hints))
     _check_hints(pairs, hints)
-    if not any(pair.output or pair.actual is None or math.prod(pair.shape) for pair in pairs):
-        raise tw.ArgumentError(f"{expected}: has no elements, so there is nothing to compare")
     asked = {location_of(one) for name in wanted for one in offered.get(name, [])}
     others = dict.fromkeys(location_of(one) for sources in offered.values() for one in sources)
     ignored = {one: "nothing of its name is expected" for one in others if one not in asked}

@@ -119,10 +119,7 @@ def test_formats(random, suffix, dtype, shape):
     actual, expected = (np.asarray(random.integers(0, 9, shape)).astype(dtype) for _ in "ae")
     options = f"--only y --dtype {dtype} --shape={'x'.join(map(str, shape))}"
     words = f"{save(f'a/y.{suffix}', actual)} {save(f'e/y.{suffix}', expected)} {options}"
-    if actual.size:
-        assert_as_whole(*judged(f"{words} --codes plain"), tw.compare(actual, expected))
-    else:
-        assert_refused(f"verify {words}", "nothing to compare")
+    assert_as_whole(*judged(f"{words} --codes plain"), tw.compare(actual, expected))
 
 
 def test_actuals_dtype_selects_the_rule(random):

@@ -208,6 +208,7 @@ def test_narrower_integers_get_no_allowance(here):
 def test_what_was_not_compared_is_told():
     np.save("empty.npy", np.empty((0, 4)))
     Path("empty.bin").touch()
-    assert_refused("verify empty.bin empty.npy --dtype float16", "nothing to compare")
+    assert "float16 [0, 4]" in succeed("verify empty.bin empty.npy --dtype float16")
+    assert_refused("verify empty.bin empty.bin --dtype float16", "a raw file needs --shape")
     succeed("golden exp float32:4")
     assert "the expected file itself" in succeed("verify golden/expected golden")
