@@ -237,12 +237,12 @@ ReduceProblem ReduceCall::problem_for(Outputs outputs, TransposedInputs& transpo
   read(Role::kX, x_);
   if (residual_) read(Role::kResidual, *residual_);
 
-  // Given statistics leave the fibers free. A CPU would have to join up the planes of small images,
-  // so it takes a fiber for each pixel of each channel or, in a small batch, for each plane.
+  // Given statistics leave the fibers free. So that a CPU reads in memory's order, it takes a fiber
+  // for each plane or, in a large batch of small images, for each pixel of each channel.
   Axes along = reduced_;
-  if (on_cpu && problem.has(Role::kVariance) && order.back() > 1 &&
-      shape_.slice(2, shape_.rank()).product() < kChunkLength) {
-    along = shape_[0] < kSmallBatch ? along.reset(0) : Axes(1);
+  if (on_cpu && problem.has(Role::kVariance) && order.back() > 1) {
+    const bool are_small = shape_.slice(2, shape_.rank()).product() < kChunkLength;
+    along = are_small && shape_[0] >= kSmallBatch ? Axes(1) : along.reset(0);
   }
   Dims kept;
   Dims reduced;
