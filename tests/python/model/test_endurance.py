@@ -111,6 +111,11 @@ def test_ten_thousand_mixed_requests_leak_nothing_and_equal_lone_ones(tmp_path, 
             assert [together[index]] == alone.generate([prompt], stop=[7], **own)
         assert model._decoder.pages_in_use() == 0
 
+    # A model keeps a graph for each shape of decoding step, and a rare shape would otherwise get
+    # its own late. Here the batch shrinks by one at a time, beside a short and a long sequence.
+    for length, others in ((1, 11), (513, 7)):
+        counts = [60, *range(20, 20 + others)]
+        model.generate([[1] * length, *[[1]] * others], max_tokens=counts, ignore_eos=True)
     used = []
     for _ in range(20):
         serve(500)
