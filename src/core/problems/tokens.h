@@ -40,8 +40,7 @@ struct SelectProblem {
     std::byte* target;
   };
 
-  [[nodiscard]] TW_ANYWHERE Run run(std::int64_t number) const {
-    const auto offsets = walk.at(number);
+  [[nodiscard]] TW_ANYWHERE Run run(const Walk<kWalked>::Offsets& offsets) const {
     const std::int64_t chosen = read_index(index + offsets[kIndex], index_dtype);
     const bool exists = chosen >= 0 && chosen < axis_size;
     return {.source = exists ? source + offsets[kSource] + chosen * axis_stride : nullptr,

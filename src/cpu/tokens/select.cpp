@@ -8,7 +8,7 @@ namespace tilewright::cpu {
 
 void run(const SelectProblem& problem, const TokenTiling& tiling, std::byte* /*workspace*/) {
   for_each_item(problem.runs, tiling, [&](std::int64_t number) {
-    const auto [source, target] = problem.run(number);
+    const auto [source, target] = problem.run(problem.walk.at(number));
     if (source == nullptr) {
       std::memset(target, 0, problem.run_bytes);
     } else {

@@ -61,7 +61,7 @@ Plan describe(const TokenTiling& tiling, const Platform& platform, std::string_v
 TokenTiling plan_tokens(const SelectProblem& problem, const Platform& platform) {
   if (is_cpu(platform)) return spread_bytes(problem.runs, problem.run_bytes, platform);
   return spread(problem.runs * (problem.run_bytes / problem.unit_bytes),
-                TokenTiling::kSelectThreads, platform);
+                TokenTiling::kSelectThreads * TokenTiling::kSelectUnits, platform);
 }
 
 TokenTiling plan_tokens(const SampleProblem& problem, const Platform& platform) {

@@ -12,6 +12,7 @@ namespace tilewright {
 /// A tile is some runs, units, tokens or pairs.
 struct TokenTiling {
   static constexpr int kSelectThreads = 256;
+  static constexpr int kSelectUnits = 4;
   static constexpr int kMaxThreads = 1024;
   /// A GPU finds a larger k in rounds of this many.
   static constexpr int kTopkRound = 2048;
