@@ -75,36 +75,73 @@ class HeadThread {
     return scalar::rotary_pair(first_channel() + i, problem_.rotary_dim, problem_.interleaved);
   }
 
+  // Whether each half of a turned head is whole threads' channels.
+  [[nodiscard]] __device__ __forceinline__ bool has_even_halves() const {
+    return problem_.rotary_dim % (2 * kThreadChannels) == 0;
+  }
+
+  // Gives each channel its pair's entry in a row of `count` cosines or sines.
+  __device__ __forceinline__ void read_entries(std::byte* row, int count, Channels& entries) const {
+    const std::int64_t stride = problem_.table.channel_stride;
+    if (problem_.interleaved || has_even_halves()) {
+      ChannelRun(row, stride, DType::kFloat32, pair_of(0).column, count).load(entries);
+#pragma unroll
+      for (int i = kThreadChannels - 1; i > 0 && problem_.interleaved; --i)
+        entries[i] = entries[i / 2];
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kThreadChannels; ++i) {
+      const int column = pair_of(i).column;
+      entries[i] = column < count ? read_element<float>(row + column * stride) : 0;
+    }
+  }
+
   // A position that the table doesn't have gives NaN.
   __device__ __forceinline__ void read_angles(std::int64_t offset) {
     const std::int64_t position =
         item_.token != HeadProblem::kNone ? problem_.position_at(offset) : -1;
     const bool exists = position >= 0 && position < problem_.table_length;
-    const std::int64_t stride = problem_.table.channel_stride;
-    const std::byte* cosines = problem_.table.at(0, 0, exists ? position : 0);
-    const std::byte* sines = cosines + problem_.rotary_dim / 2 * stride;
+    const int count = exists ? problem_.rotary_dim / 2 : 0;
+    std::byte* row = problem_.table.at(0, 0, exists ? position : 0);
+    read_entries(row, count, cosines_);
+    read_entries(row + count * problem_.table.channel_stride, count, sines_);
 #pragma unroll
     for (int i = 0; i < kThreadChannels; ++i) {
-      const scalar::RotaryPair pair = pair_of(i);
-      const bool reads = exists && first_channel() + i < problem_.rotary_dim;
-      cosines_[i] = reads ? read_element<float>(cosines + pair.column * stride) : scalar::kNan;
-      sines_[i] = (reads ? read_element<float>(sines + pair.column * stride) : 0) * pair.sign;
+      cosines_[i] = exists ? cosines_[i] : scalar::kNan;
+      sines_[i] *= pair_of(i).sign;
     }
   }
 
   __device__ __forceinline__ void turn(Channels& values) const {
-    float* head = shared_ + threadIdx.y * lanes() * kThreadPitch;
-#pragma unroll
-    for (int i = 0; i < kThreadChannels; ++i) head[threadIdx.x * kThreadPitch + i] = values[i];
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < kThreadChannels; ++i) {
-      const auto partner = static_cast<unsigned>(pair_of(i).partner);
+    const auto turn_one = [&](int i, float partner) {
       if (first_channel() + i < problem_.rotary_dim)
-        values[i] = scalar::turned(values[i], head[partner + partner / kThreadChannels],
-                                   cosines_[i], sines_[i]);
+        values[i] = scalar::turned(values[i], partner, cosines_[i], sines_[i]);
+    };
+    if (problem_.interleaved) {
+#pragma unroll
+      for (int i = 0; i < kThreadChannels; i += 2) {
+        const float first = values[i];
+        turn_one(i, values[i + 1]);
+        turn_one(i + 1, first);
+      }
+    } else if (has_even_halves()) {
+      const int lane = pair_of(0).partner / kThreadChannels;
+#pragma unroll
+      for (int i = 0; i < kThreadChannels; ++i)
+        turn_one(i, __shfl_sync(kAllLanes, values[i], lane, lanes()));
+    } else {
+      float* head = shared_ + threadIdx.y * lanes() * kThreadPitch;
+#pragma unroll
+      for (int i = 0; i < kThreadChannels; ++i) head[threadIdx.x * kThreadPitch + i] = values[i];
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kThreadChannels; ++i) {
+        const auto partner = static_cast<unsigned>(pair_of(i).partner);
+        turn_one(i, head[partner + partner / kThreadChannels]);
+      }
+      __syncwarp();
     }
-    __syncwarp();
   }
 
   // As rms_norm does: a head is one chunk of its sum.

@@ -251,8 +251,8 @@ HeadTiling plan_heads(const HeadProblem& problem, const Platform& platform) {
     const std::int64_t bytes = 16LL * problem.items * heads * problem.head_dim;
     workers = std::min(workers, ceil_div(bytes, kBytesPerThread));
   } else {
-    // A block reads its tokens' angles once for all its heads.
-    constexpr int kMaxTileHeads = 8;
+    // A block reads its tokens' angles once for all its heads. On Hopper, 4 beat both 2 and 8.
+    constexpr int kMaxTileHeads = 4;
     constexpr int kTilesPerCore = 16;
     constexpr int kMaxGridRows = 65535;
     tiling.tile_heads = static_cast<int>(

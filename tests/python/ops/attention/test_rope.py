@@ -123,9 +123,10 @@ def test_against_float64(run, random, dtype, interleaved, channels, rotary_dim):
     assert_same_bits(to_numpy(placed), y)
 
 
+@pytest.mark.parametrize("channels", [4, 64])
 @pytest.mark.parametrize("position", [-1, 5, 2**40])
-def test_a_position_outside_the_table(run, position):
-    arguments = ones(2, 1, 4), tw.rope_table(5, 4), np.array([0, position])
+def test_a_position_outside_the_table(run, position, channels):
+    arguments = ones(2, 1, channels), tw.rope_table(5, channels), np.array([0, position])
     if run.device == "cpu":
         with refused(
             f"rope: positions must be from 0 to 4, the table's last row, got {position} for token 1"
