@@ -42,16 +42,19 @@ struct RowSoftmax {
       return !kMasks || (visible[half] >> i & 1) != 0 ? own : hidden;
     };
 
+    const std::uint32_t in_warp =
+        kMasks ? __reduce_or_sync(kAllLanes, visible[0] | visible[1]) : ~0U;
+
     float largest[2][2];
-#pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) {
+    const auto find_largest = [&](int strip) {
       for_each_in(strip, scales, x, [&](int half, int i, float scale, float& score) {
         if constexpr (kIsInt8) score *= scale;
         if constexpr (Form::kCaps) score = scalar::soft_cap(score * factors[half]);
         score = masked(half, i, score, -scalar::kInfinity);
         largest[half][i % 2] = i < 2 ? score : scalar::at_least_or_nan(score, largest[half][i % 2]);
       });
-    }
+    };
+    for_each_strip(in_warp, find_largest, [](int /*strip*/) {});
     scalar::Weighing weighing[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -64,11 +67,10 @@ struct RowSoftmax {
 
     float totals[2][4];
     int tops[2]{};
-#pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) {
-      // This changes nothing, as weights aren't negative, but holds the strip back until an earlier
-      // one is done. Or the assembler starts them all, runs out of registers, and ends them one by
-      // one.
+    const auto find_weights = [&](int strip) {
+    // This changes nothing, as weights aren't negative, but holds the strip back until an earlier
+    // one is done. Or the assembler starts them all, runs out of registers, and ends them one by
+    // one.
 #pragma unroll
       for (int half = 0; half < 2 && strip >= kStripsAtOnce; ++half)
         weighing[half].slope =
@@ -85,7 +87,11 @@ struct RowSoftmax {
                                                   __float_as_int(x[score_index(half, i - 1)]));
                     }
                   });
-    }
+    };
+    for_each_strip(in_warp, find_weights, [&](int strip) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) x[8 * strip + i] = 0;
+    });
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float total =
@@ -123,6 +129,23 @@ struct RowSoftmax {
  private:
   static constexpr int kStrips = kBlockKeys / kStripKeys;
   static constexpr int kStripsAtOnce = kIsInt8 ? kStrips : 2;
+
+  // Calls `visit(strip)` up to the last of the thread's keys that has a bit in `keys`, and then
+  // `skip(strip)`. On the diagonal that saves a third. Two strips at a time keep a warp busy.
+  template <class Visit, class Skip>
+  static __device__ __forceinline__ void for_each_strip(std::uint32_t keys, const Visit& visit,
+                                                        const Skip& skip) {
+#pragma unroll
+    for (int strip = 0; strip < kStrips; strip += 2) {
+      if (strip == 0 || keys >> 4 * strip != 0) {
+        visit(strip);
+        visit(strip + 1);
+      } else {
+        skip(strip);
+        skip(strip + 1);
+      }
+    }
+  }
 
   // Calls `visit(half, i, scale, score)` for the thread's four keys of a strip, in both rows. For
   // int8, their scales are neighbours.
