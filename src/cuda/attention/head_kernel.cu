@@ -75,15 +75,10 @@ class HeadThread {
     return scalar::rotary_pair(first_channel() + i, problem_.rotary_dim, problem_.interleaved);
   }
 
-  // Whether each half of a turned head is whole threads' channels.
-  [[nodiscard]] __device__ __forceinline__ bool has_even_halves() const {
-    return problem_.rotary_dim % (2 * kThreadChannels) == 0;
-  }
-
   // Gives each channel its pair's entry in a row of `count` cosines or sines.
   __device__ __forceinline__ void read_entries(std::byte* row, int count, Channels& entries) const {
     const std::int64_t stride = problem_.table.channel_stride;
-    if (problem_.interleaved || has_even_halves()) {
+    if (problem_.interleaved || has_even_halves(problem_)) {
       ChannelRun(row, stride, DType::kFloat32, pair_of(0).column, count).load(entries);
 #pragma unroll
       for (int i = kThreadChannels - 1; i > 0 && problem_.interleaved; --i)
@@ -125,7 +120,7 @@ class HeadThread {
         turn_one(i, values[i + 1]);
         turn_one(i + 1, first);
       }
-    } else if (has_even_halves()) {
+    } else if (has_even_halves(problem_)) {
       const int lane = pair_of(0).partner / kThreadChannels;
 #pragma unroll
       for (int i = 0; i < kThreadChannels; ++i)

@@ -251,13 +251,14 @@ HeadTiling plan_heads(const HeadProblem& problem, const Platform& platform) {
     const std::int64_t bytes = 16LL * problem.items * heads * problem.head_dim;
     workers = std::min(workers, ceil_div(bytes, kBytesPerThread));
   } else {
-    // A block reads its tokens' angles once for all its heads. On Hopper, 4 beat both 2 and 8.
-    constexpr int kMaxTileHeads = 4;
+    // A block reads its tokens' angles once for all its heads. Where they come in packets, 4
+    // heads beat both 2 and 8 on Hopper.
+    const int most_heads = problem.interleaved || has_even_halves(problem) ? 4 : 8;
     constexpr int kTilesPerCore = 16;
     constexpr int kMaxGridRows = 65535;
     tiling.tile_heads = static_cast<int>(
         std::max(std::clamp<std::int64_t>(tiling.item_tiles * heads / (kTilesPerCore * workers), 1,
-                                          kMaxTileHeads),
+                                          most_heads),
                  ceil_div(heads, kMaxGridRows)));
   }
   tiling.head_tiles = static_cast<int>(ceil_div(heads, tiling.tile_heads));

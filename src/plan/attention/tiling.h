@@ -134,6 +134,11 @@ constexpr int lanes_for_head(int head_dim) {
   return static_cast<int>(power_of_two_from(ceil_div(std::max(head_dim, 32), kThreadChannels)));
 }
 
+/// Whether each half of a turned head is whole threads' channels.
+constexpr bool has_even_halves(const HeadProblem& problem) {
+  return problem.rotary_dim % (2 * kThreadChannels) == 0;
+}
+
 /// A tile is some heads of some items.
 struct HeadTiling {
   int cores = 0;
