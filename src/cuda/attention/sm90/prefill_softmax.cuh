@@ -68,11 +68,11 @@ struct RowSoftmax {
     float totals[2][4];
     int tops[2]{};
     const auto find_weights = [&](int strip) {
-    // This changes nothing, as weights aren't negative, but holds the strip back until an earlier
-    // one is done. Or the assembler starts them all, runs out of registers, and ends them one by
-    // one.
 #pragma unroll
       for (int half = 0; half < 2 && strip >= kStripsAtOnce; ++half)
+        // This changes nothing, as weights aren't negative, but holds the strip back until an
+        // earlier one is done. Or the assembler starts them all, runs out of registers, and ends
+        // them one by one.
         weighing[half].slope =
             fmaxf(weighing[half].slope, -x[score_index(half, 4 * (strip - kStripsAtOnce) + 3)]);
       for_each_in(strip, scales + kStripKeys * sizeof(float), x,
@@ -131,7 +131,7 @@ struct RowSoftmax {
   static constexpr int kStripsAtOnce = kIsInt8 ? kStrips : 2;
 
   // Calls `visit(strip)` up to the last of the thread's keys that has a bit in `keys`, and then
-  // `skip(strip)`. On the diagonal that saves a third. Two strips at a time keep a warp busy.
+  // `skip(strip)`. That shortens a block on the diagonal. Two strips at a time keep a warp busy.
   template <class Visit, class Skip>
   static __device__ __forceinline__ void for_each_strip(std::uint32_t keys, const Visit& visit,
                                                         const Skip& skip) {
