@@ -1,8 +1,8 @@
 // A token from each row of logits.
 
 #include <fmt/format.h>
-#include <algorithm>
 
+#include <algorithm>
 #include <limits>
 #include <memory>
 

@@ -252,7 +252,8 @@ Plan describe(const MatmulProblem& problem, const MatmulTiling& tiling, const Pl
                                            {"cluster", tiling.cluster},
                                            {"cluster_rows", tiling.cluster_rows}});
   }
-  if (tiling.cpu.uses_amx) plan.tiling.emplace_back("amx", 1);
+  if (tiling.kernel == MatmulKernel::kPacked && tiling.cpu.uses_amx)
+    plan.tiling.emplace_back("amx", 1);
   if (tiling.kernel == MatmulKernel::kNarrow)
     plan.tiling.emplace_back("tile_matrices", tiling.cpu.tile_matrices);
   if (problem.has_runs()) plan.tiling.emplace_back("run_length", problem.runs.length);

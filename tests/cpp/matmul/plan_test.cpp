@@ -75,6 +75,19 @@ Platform cpu_of(int cores) {
           .shared_cache_bytes = 32 << 20};
 }
 
+TEST(MatmulPlan, ShowsAmxOnlyForTheKernelThatUsesIt) {
+  Platform platform = cpu_of(1);
+  platform.has_amx = true;
+  const auto shows_amx = [&](std::int64_t m, std::int64_t n) {
+    const MatmulProblem problem = product(m, n, 4096, DType::kInt8);
+    const Plan plan = describe(problem, plan_matmul(problem, platform), platform);
+    return std::ranges::count(plan.tiling, "amx", &Plan::Fields::value_type::first) > 0;
+  };
+  EXPECT_TRUE(shows_amx(256, 256));
+  EXPECT_FALSE(shows_amx(256, 1));  // matrix_vector
+  EXPECT_FALSE(shows_amx(8, 1));    // dots
+}
+
 TEST(MatmulPlan, CoversTheResultWithinTheChipsLimits) {
   std::mt19937 random(1);
   const auto size = [&](unsigned log) {
